@@ -1,0 +1,38 @@
+"""Errors that a user can act on. Each message names the cause and the remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InrError(Exception):
+    """An expected failure: the command line prints its message, without a traceback."""
+
+    exit_code = 1
+
+
+class InputError(InrError):
+    """Bad usage or bad input."""
+
+    exit_code = 2
+
+
+class FitError(InrError):
+    """The fit ran and gave nothing usable."""
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among `choices`, with the nearest one suggested."""
+    names = sorted(choices)
+    nearest = get_close_matches(name, names, n=1)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return InputError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(names)}.")
+
+
+def explain(error: Exception) -> str:
+    """Any error as a sentence or two."""
+    if isinstance(error, InrError):
+        return str(error)
+    if isinstance(error, MemoryError) or "allocate memory" in str(error):
+        return "Out of memory. Fit a part of the input, or lower --params."
+    detail = " ".join(str(error).split())[:300]
+    return f"Unexpected {type(error).__name__}: {detail} (--debug shows where)."

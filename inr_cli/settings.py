@@ -1,0 +1,20 @@
+"""The base of all settings. Each group of settings lives beside the code that it steers."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def _expand_suffix(value: Any) -> Any:
+    found = isinstance(value, str) and re.fullmatch(r"(\d+\.?\d*(?:e\d)?)([km]?)", value.lower())
+    return round(float(found[1]) * {"": 1, "k": 1e3, "m": 1e6}[found[2]]) if found else value
+
+
+Count = Annotated[int, Field(ge=1), BeforeValidator(_expand_suffix)]  # accepts 200k and 1.5m
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
