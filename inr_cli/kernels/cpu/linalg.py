@@ -1,0 +1,212 @@
+"""The Levenberg-Marquardt step of many small networks, one network at a time and all in cache.
+
+Matrices are rows of a scratch array whose length is padded to whole vectors. One micro-kernel,
+`_block`, does nearly all the arithmetic, for the Gram matrix and its Cholesky factor alike.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from inr_cli.kernels.cpu.simd import (
+    LANES,
+    inline,
+    kernel,
+    load,
+    peek,
+    read,
+    splat,
+    store,
+    total,
+    write,
+)
+
+Array = Any  # a contiguous float32 array, as numba sees it
+
+
+@kernel
+def _scratch(rows: int, columns: int) -> Array:
+    """Zeros, aligned to a cache line. The spare 16 columns keep rows out of one cache set."""
+    stride = -(-columns // LANES) * LANES + 16
+    flat = np.zeros(rows * stride + 16, np.float32)
+    start = (-flat.ctypes.data % 64) // 4
+    return flat[start : start + rows * stride].reshape(rows, stride)
+
+
+@inline
+def _block(x: Array, first: int, last: int, i: int, j: int) -> Any:
+    """Rows i..i+3 and columns j..j+LANES-1 of XᵀX, for X = x[first:last]."""
+    a = b = c = d = splat(0.0)
+    for row in range(first * x.shape[1], last * x.shape[1], x.shape[1]):
+        right = load(x, row + j)
+        a += right * peek(x, row + i)
+        b += right * peek(x, row + i + 1)
+        c += right * peek(x, row + i + 2)
+        d += right * peek(x, row + i + 3)
+    return a, b, c, d
+
+
+@inline
+def _store_block(matrix: Array, i: int, j: int, a: Any, b: Any, c: Any, d: Any) -> None:
+    stride = matrix.shape[1]
+    store(matrix, i * stride + j, a)
+    store(matrix, (i + 1) * stride + j, b)
+    store(matrix, (i + 2) * stride + j, c)
+    store(matrix, (i + 3) * stride + j, d)
+
+
+@inline
+def _dot(x: Array, x_row: int, y: Array, y_row: int, first: int, last: int) -> float:
+    sums = splat(0.0)
+    for j in range(first - first % LANES, last, LANES):
+        sums += load(x, x_row * x.shape[1] + j) * load(y, y_row * y.shape[1] + j)
+    return total(sums)
+
+
+@inline
+def _add_row(x: Array, row: int, factor: float, y: Array, first: int, last: int) -> None:
+    """y[0] += factor · x[row], on the whole vectors that cover first..last-1."""
+    for j in range(first - first % LANES, last, LANES):
+        store(y, j, load(y, j) + load(x, row * x.shape[1] + j) * factor)
+
+
+@kernel
+def _sample_gram(x: Array, pairs: Array, n: int, gram: Array) -> None:
+    """The upper triangle of JJᵀ = Σ (HᵀH) ⊙ (DᵀD)."""
+    for j in range(0, n, LANES):
+        for i in range(0, min(j + LANES, n), 4):
+            a = b = c = d = splat(0.0)
+            for pair in range(len(pairs)):
+                h = _block(x, pairs[pair, 0], pairs[pair, 1], i, j)
+                e = _block(x, pairs[pair, 1], pairs[pair, 2], i, j)
+                a, b, c, d = a + h[0] * e[0], b + h[1] * e[1], c + h[2] * e[2], d + h[3] * e[3]
+            _store_block(gram, i, j, a, b, c, d)
+
+
+@kernel
+def _parameter_gram(jacobian: Array, size: int, gram: Array) -> None:
+    """The upper triangle of JᵀJ."""
+    for j in range(0, size, LANES):
+        for i in range(0, min(j + LANES, size), 4):
+            a, b, c, d = _block(jacobian, 0, len(jacobian), i, j)
+            _store_block(gram, i, j, a, b, c, d)
+
+
+@kernel
+def _cholesky(u: Array, size: int) -> None:
+    """Overwrite the upper triangle of A with U, UᵀU = A. A pivot that is not positive gives NaN."""
+    stride = u.shape[1]
+    for i in range(0, size, 4):
+        start = i - i % LANES
+        for j in range(start, size, LANES):
+            a, b, c, d = _block(u, 0, i, i, j)
+            at = i * stride + j
+            a, b = load(u, at) - a, load(u, at + stride) - b
+            c, d = load(u, at + 2 * stride) - c, load(u, at + 3 * stride) - d
+            _store_block(u, i, j, a, b, c, d)
+        # Factor the 4×4 block on the diagonal; p, q, r and s are its inverse pivots.
+        one = np.float32(1)
+        p = one / np.sqrt(u[i, i])
+        pq, pr, ps = u[i, i + 1] * p, u[i, i + 2] * p, u[i, i + 3] * p
+        q = one / np.sqrt(u[i + 1, i + 1] - pq * pq)
+        qr, qs = (u[i + 1, i + 2] - pq * pr) * q, (u[i + 1, i + 3] - pq * ps) * q
+        r = one / np.sqrt(u[i + 2, i + 2] - pr * pr - qr * qr)
+        rs = (u[i + 2, i + 3] - pr * ps - qr * qs) * r
+        s = one / np.sqrt(u[i + 3, i + 3] - ps * ps - qs * qs - rs * rs)
+        for j in range(start, size, LANES):
+            at = i * stride + j
+            a = load(u, at) * p
+            b = (load(u, at + stride) - a * pq) * q
+            c = (load(u, at + 2 * stride) - a * pr - b * qr) * r
+            d = (load(u, at + 3 * stride) - a * ps - b * qs - c * rs) * s
+            _store_block(u, i, j, a, b, c, d)
+
+
+@kernel
+def _solve(gram: Array, size: int, shift: float, right: Array, solution: Array) -> None:
+    """solution[0] = (gram + shift·I)⁻¹ right[0]. Destroys `gram` and `right`."""
+    for i in range(size):
+        gram[i, i] += shift
+    for i in range(size, -(-size // 4) * 4):
+        gram[i, i] = 1
+    _cholesky(gram, size)
+    forward = np.empty(size, np.float32)
+    for i in range(size):
+        forward[i] = right[0, i] / gram[i, i]
+        _add_row(gram, i, -forward[i], right, i, size)
+    solution[:] = 0  # so the dot products below ignore whatever lies left of the diagonal
+    for i in range(size - 1, -1, -1):
+        solution[0, i] = (forward[i] - _dot(gram, i, solution, 0, i, size)) / gram[i, i]
+
+
+@kernel
+def _transpose_apply(x: Array, pairs: Array, n: int, dual: Array, out: Array) -> None:
+    """out = Jᵀ dual[0]."""
+    scaled, at = _scratch(1, n), 0
+    for pair in range(len(pairs)):
+        for h in range(pairs[pair, 0], pairs[pair, 1]):
+            for j in range(0, n, LANES):
+                store(scaled, j, load(x, h * x.shape[1] + j) * load(dual, j))
+            for d in range(pairs[pair, 1], pairs[pair, 2]):
+                out[at] = _dot(x, d, scaled, 0, 0, n)
+                at += 1
+
+
+@kernel
+def _fill_jacobian(x: Array, pairs: Array, jacobian: Array) -> None:
+    """Row s of J is the outer products H[:, s] ⊗ D[:, s], side by side."""
+    column = np.empty(len(x), np.float32)
+    for s in range(len(jacobian)):
+        for k in range(len(x)):
+            column[k] = x[k, s]
+        at = s * jacobian.shape[1]
+        for pair in range(len(pairs)):
+            first, count = pairs[pair, 1], pairs[pair, 2] - pairs[pair, 1]
+            for h in range(pairs[pair, 0], first):
+                for j in range(0, count, LANES):
+                    write(
+                        jacobian, at + j, count - j, read(column, first + j, count - j) * column[h]
+                    )
+                at += count
+
+
+@inline
+def _copy_rows(source: Array, target: Array) -> None:
+    rows, n = source.shape
+    for row in range(rows):
+        for j in range(0, n, LANES):
+            store(target, row * target.shape[1] + j, read(source, row * n + j, n - j))
+
+
+@kernel
+def damped_step(factors: Array, residual: Array, damping: Array, out: Array, pairs: Array) -> None:
+    """See `reference.damped_step`.
+
+    factors [networks, rows, n] stacks every H and D. A line (a, b, c) of `pairs` says that
+    H is rows a..b-1 and D is rows b..c-1. residual is [networks, 1, n], out [networks, parameters].
+    """
+    n, parameters = factors.shape[2], out.shape[1]
+    size = min(n, parameters)
+    x, error = _scratch(factors.shape[1], n), _scratch(1, n)
+    gram, right, solution = _scratch(size + 3, size), _scratch(1, size), _scratch(1, size)
+    jacobian = _scratch(n if parameters < n else 0, parameters)
+    for network in range(len(out)):
+        _copy_rows(factors[network], x)
+        _copy_rows(residual[network], error)
+        if parameters < n:
+            _fill_jacobian(x, pairs, jacobian)
+            _parameter_gram(jacobian, size, gram)
+        else:
+            _sample_gram(x, pairs, n, gram)
+        trace = np.float32(0)
+        for i in range(size):
+            trace += gram[i, i]
+        shift = damping[network] * trace / np.float32(size)
+        if parameters < n:
+            right[:] = 0
+            _transpose_apply(x, pairs, n, error, right[0])
+            _solve(gram, size, shift, right, solution)
+            out[network] = solution[0, :size]
+        else:
+            _solve(gram, size, shift, error, solution)
+            _transpose_apply(x, pairs, n, solution, out[network])

@@ -1,0 +1,82 @@
+"""The plain-torch twin of every fast kernel: its specification, and its fallback.
+
+Activations are [networks, features, samples]. A learnable parameter has a last axis of length 1,
+or is expanded along the samples, in which case autograd returns its gradient for each sample.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+Wave = Literal["sine", "spder", "arctan"]
+WAVES: tuple[Wave, ...] = ("sine", "spder", "arctan")
+Factors = Sequence[tuple[Tensor, Tensor]]
+
+ROOT_EPSILON = 1e-20  # keeps the derivative of sin(u)·√|u| finite at 0
+NORM_EPSILON = 1e-5
+
+
+def wave(u: Tensor, kind: Wave) -> Tensor:
+    """sin(u), sin(u)·√|u| or sin(u)·arctan(u)."""
+    if kind == "spder":
+        return u.sin() * (u.abs() + ROOT_EPSILON).sqrt()
+    return u.sin() * u.atan() if kind == "arctan" else u.sin()
+
+
+def product(u: Tensor, v: Tensor, kind: Wave) -> Tensor:
+    """Π_j (1 + v_j·wave(u_j)) for u and v [networks, r, d, samples]."""
+    return multiply_out(1 + v * wave(u, kind))
+
+
+def multiply_out(factors: Tensor) -> Tensor:
+    """The product along axis 2. `Tensor.prod` would divide, and ask the host about zeros."""
+    result, *others = factors.unbind(2)
+    for factor in others:
+        result = result * factor
+    return result
+
+
+def hermite(z: Tensor, a: Tensor) -> Tensor:
+    """Σ_k a_k·He_k(z)/k! for coefficients a [networks, degree + 1, samples]."""
+    # With T_k = He_k/k!:  T_(k+1) = (z·T_k - T_(k-1))/(k + 1).
+    before, term = torch.zeros_like(z), torch.ones_like(z)
+    result = a[:, :1] * term
+    for k in range(1, a.shape[1]):
+        before, term = term, (z * term - before) / k
+        result = result + a[:, k : k + 1] * term
+    return result
+
+
+def normalize(h: Tensor) -> Tensor:
+    """LayerNorm over the features, without gain or bias."""
+    centred = h - h.mean(1, keepdim=True)
+    return centred * (centred.square().mean(1, keepdim=True) + NORM_EPSILON).rsqrt()
+
+
+def damped_step(factors: Factors, residual: Tensor, damping: Tensor) -> Tensor:
+    """The step [networks, parameters] that minimises |J·step - residual|² + shift·|step|².
+
+    For each pair H [networks, a, samples] and D [networks, b, samples], a sample's row of J holds
+    the outer product H ⊗ D. The smaller of JJᵀ and JᵀJ is factored, and the shift is `damping`
+    times its mean diagonal. A factorisation that fails gives NaN.
+    """
+    if sum(h.shape[1] * d.shape[1] for h, d in factors) < residual.shape[-1]:
+        columns = torch.cat([(h[:, :, None] * d[:, None]).flatten(1, 2) for h, d in factors], 1)
+        return _shifted_solve(columns @ columns.mT, columns @ residual.mT, damping)[..., 0]
+    gram = residual.new_zeros(len(residual), residual.shape[-1], residual.shape[-1])
+    for h, d in factors:
+        gram.addcmul_(h.mT @ h, d.mT @ d)
+    dual = _shifted_solve(gram, residual.mT, damping).mT
+    return torch.cat([(h @ (d * dual).mT).flatten(1) for h, d in factors], 1)
+
+
+def _shifted_solve(gram: Tensor, right: Tensor, damping: Tensor) -> Tensor:
+    diagonal = gram.diagonal(dim1=1, dim2=2)
+    diagonal += damping[:, None] * diagonal.mean(1, keepdim=True)
+    lower, failed = torch.linalg.cholesky_ex(gram)
+    # Two triangular solves, because `cholesky_solve` waits for the device to report errors.
+    halfway = torch.linalg.solve_triangular(lower, right, upper=False)
+    solution = torch.linalg.solve_triangular(lower.mT, halfway, upper=True)
+    return solution.masked_fill(failed[:, None, None] != 0, torch.nan)

@@ -1,0 +1,62 @@
+"""Compare a fused kernel with its twin on a small input of awkward size."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inr_cli.kernels import reference
+from inr_cli.kernels.reference import WAVES, Wave
+
+TOLERANCE = 1e-3  # of the largest value: far above rounding, far below any real fault
+KERNELS: list[tuple[str, Wave | None]] = [
+    *((name, kind) for name in ("wave", "product") for kind in WAVES),
+    ("hermite", None),
+    ("normalize", None),
+    ("damped_step", None),
+]
+_SHAPES = {
+    "wave": [(2, 5, 37)],
+    "product": [(2, 5, 3, 37), (2, 5, 3, 1)],
+    "hermite": [(2, 5, 37), (2, 4, 1)],
+    "normalize": [(2, 5, 37)],
+}
+Pairs = list[tuple[Tensor, Tensor]]
+
+
+def disagreement(ops: Any, name: str, kind: Wave | None, device: torch.device) -> str | None:
+    """What is wrong with a kernel, or None."""
+    generator = torch.Generator().manual_seed(0)
+
+    def draw(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=torch.float32).to(device)
+
+    with torch.inference_mode(False), torch.enable_grad():
+        pairs = _layers(ops, name, kind, draw) if name in _SHAPES else _steps(ops, draw)
+        errors = [(got - wanted).abs().max() / wanted.abs().max() for got, wanted in pairs]
+        worst = float(torch.stack(errors).max().detach())
+    return None if worst <= TOLERANCE else f"it differs from its twin by {worst:.1e}"
+
+
+def _layers(ops: Any, name: str, kind: Wave | None, draw: Any) -> Pairs:
+    data, *parameters = (draw(*shape) for shape in _SHAPES[name])
+    named, numbered = ((), ()) if kind is None else ((kind,), (WAVES.index(kind),))
+    pairs = []
+    for samples in (1, data.shape[-1]):  # summed and per-sample gradients
+        inputs = [data, *(p.expand(*p.shape[:-1], samples) for p in parameters)]
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        wanted = getattr(reference, name)(*leaves, *named)
+        grad = draw(*wanted.shape)
+        pairs.append((getattr(ops, f"{name}_forward")(*inputs, *numbered), wanted))
+        gradients = getattr(ops, f"{name}_backward")(*inputs, grad, *numbered)
+        pairs += zip(gradients, torch.autograd.grad(wanted, leaves, grad), strict=True)
+    return pairs
+
+
+def _steps(ops: Any, draw: Any) -> Pairs:
+    pairs = []
+    for width in (3, 19):  # parameter space, then sample space
+        factors = [(draw(2, 3, 37), draw(2, width, 37)), (draw(2, 1, 37), draw(2, 5, 37))]
+        problem = (factors, draw(2, 1, 37), draw(2).abs() + 0.1)
+        pairs.append((ops.damped_step(*problem), reference.damped_step(*problem)))
+    return pairs
