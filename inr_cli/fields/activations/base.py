@@ -1,0 +1,46 @@
+"""What a layer needs from its activation."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from inr_cli.fields.draws import Draws
+from inr_cli.fields.jets import Jet
+from inr_cli.kernels.backend import Backend
+
+Parameters = dict[str, Tensor]  # each [networks, *shape, 1 or samples]
+
+
+class Slot(NamedTuple):
+    shape: tuple[int, ...]
+    role: str = "activation"  # solvers scale their steps by role
+
+
+class Activation:
+    """Maps [networks, neurons·fan_in, samples] to [networks, neurons·fan_out, samples]."""
+
+    fan_in = 1
+    fan_out = 1
+    smooth = False  # has `derivatives`, and so can solve a PDE
+
+    def slots(self, width: int) -> dict[str, Slot]:
+        """The learnable parameters of one network."""
+        return {}
+
+    def start(self, width: int, draws: Draws) -> Parameters:
+        return {}
+
+    def fold(self, weight: Tensor, p: Parameters) -> tuple[Tensor, Parameters]:
+        """Move into the preceding weights whatever can be applied to them instead."""
+        return weight, p
+
+    def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
+        raise NotImplementedError
+
+    def derivatives(self, z: Tensor, p: Parameters) -> tuple[Tensor, Tensor, Tensor]:
+        """The value and the first two derivatives, in differentiable torch."""
+        raise NotImplementedError
+
+    def carry(self, z: Jet, p: Parameters) -> Jet:
+        """The activation of a value together with its derivatives by the coordinates."""
+        return z.chain(*self.derivatives(z.value, p))

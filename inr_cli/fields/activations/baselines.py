@@ -1,0 +1,53 @@
+"""The fixed activations that are not periodic: ReLU, the Gaussian and WIRE's Gabor wavelet."""
+
+import torch
+from torch import Tensor
+
+from inr_cli.fields.activations.base import Activation, Parameters
+from inr_cli.kernels.backend import Backend
+
+_FAINTEST = -40.0  # exp() below this would only breed denormal numbers
+
+
+def _envelope(squared: Tensor, spread: float) -> Tensor:
+    return (squared * -(spread**2)).clamp(min=_FAINTEST).exp()
+
+
+class Relu(Activation):
+    def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
+        return z.relu()
+
+
+class Gabor(Activation):
+    """cos(frequency·u)·exp(-(spread·u)²): WIRE's real form, or at frequency 0 a Gaussian."""
+
+    smooth = True
+
+    def __init__(self, spread: float, frequency: float) -> None:
+        self.spread, self.frequency = spread, frequency
+
+    def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
+        envelope = _envelope(z * z, self.spread)
+        return envelope * (self.frequency * z).cos() if self.frequency else envelope
+
+    def derivatives(self, z: Tensor, p: Parameters) -> tuple[Tensor, Tensor, Tensor]:
+        f, rate = self.frequency, -2 * self.spread**2
+        envelope, growth = _envelope(z * z, self.spread), rate * z
+        value, turn = envelope * (f * z).cos(), -f * envelope * (f * z).sin()
+        return value, growth * value + turn, (rate + growth**2 - f * f) * value + 2 * growth * turn
+
+
+class ComplexGabor(Activation):
+    """exp(iu - |spread·u|²). Real parts come first, then imaginary ones."""
+
+    fan_out = 2
+
+    def __init__(self, spread: float, real_input: bool) -> None:
+        self.spread = spread
+        self.fan_in = 1 if real_input else 2
+
+    def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
+        real, imaginary = z.chunk(2, 1) if self.fan_in == 2 else (z, torch.zeros_like(z))
+        exponent = -imaginary - self.spread**2 * (real * real + imaginary * imaginary)
+        size = exponent.clamp(min=_FAINTEST).exp()
+        return torch.cat([size * real.cos(), size * real.sin()], 1)

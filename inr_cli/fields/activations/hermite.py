@@ -1,0 +1,37 @@
+"""Σ_k a_k·He_k(z)/k!, with one set of learnable coefficients a layer."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from inr_cli.fields.activations.base import Activation, Parameters, Slot
+from inr_cli.fields.draws import Draws
+from inr_cli.kernels import reference
+from inr_cli.kernels.backend import Backend
+
+
+class Hermite(Activation):
+    smooth = True
+
+    def __init__(self, degree: int) -> None:
+        self.degree = degree
+
+    def slots(self, width: int) -> dict[str, Slot]:
+        return {"a": Slot((self.degree + 1,))}
+
+    def start(self, width: int, draws: Draws) -> Parameters:
+        # For Gaussian z, E[f²] = Σ a_k²/k! and E[f′²] = Σ a_k²/(k-1)!. These values make the two
+        # equal, and they tend to 1 as the degree grows.
+        a = torch.ones(self.degree + 1)
+        a[0] = math.sqrt(1 - 1 / math.factorial(self.degree))
+        return {"a": draws.constant(a / math.sqrt(math.e))}
+
+    def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
+        return kernels.hermite(z, p["a"])
+
+    def derivatives(self, z: Tensor, p: Parameters) -> tuple[Tensor, Tensor, Tensor]:
+        # (He_k/k!)′ = He_(k-1)/(k-1)!, so a derivative shifts the coefficients.
+        a = p["a"]
+        curvature = reference.hermite(z, a[:, 2:]) if self.degree > 1 else torch.zeros_like(z)
+        return reference.hermite(z, a), reference.hermite(z, a[:, 1:]), curvature

@@ -1,0 +1,98 @@
+"""LRNN's neuron: Π_j (1 + γ·g_j(z_j)), with γ = d^(-1/2) and g(z) = Σ_m v_m·σ(a_m·z + b_m)."""
+
+import math
+import operator
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from inr_cli.fields.activations.base import Activation, Parameters, Slot
+from inr_cli.fields.activations.periodic import wave_derivatives
+from inr_cli.fields.draws import Draws
+from inr_cli.fields.jets import Jet
+from inr_cli.fields.settings import ModelSettings
+from inr_cli.kernels.backend import Backend
+from inr_cli.kernels.reference import NORM_EPSILON, multiply_out
+
+
+class Product(Activation):
+    """With one hidden unit, a and b only repeat the projection, and LayerNorm's gain and bias only
+    repeat the next layer. They are left out unless `affine` is set."""
+
+    def __init__(self, model: ModelSettings) -> None:
+        self.model = model
+        self.fan_in = model.factors
+        self.gamma = model.factors**-0.5
+        self.smooth = model.wave != "spder"
+        self.normalized = model.layer_norm and model.depth > 1
+
+    def _shape(self, width: int) -> tuple[int, int, int]:
+        return 1 if self.model.shared else width, self.model.factors, self.model.units
+
+    def slots(self, width: int) -> dict[str, Slot]:
+        slots = {"v": Slot(self._shape(width))}
+        if self.model.affine or self.model.units > 1:
+            slots |= dict.fromkeys("ab", Slot(self._shape(width), "inner"))
+        if self.model.affine and self.normalized:
+            slots |= dict.fromkeys(("gain", "bias"), Slot((width,), "norm"))
+        return slots
+
+    def start(self, width: int, draws: Draws) -> Parameters:
+        shape, units = self._shape(width), self.model.units
+        start = {
+            "v": draws.sign(*shape) * self.model.amplitude / math.sqrt(units),
+            "a": draws.constant(torch.linspace(1, 1 / units, units).expand(shape)),
+            "b": draws.uniform(*shape) * (math.pi if units > 1 else 0),
+            "gain": draws.constant(torch.ones(width)),
+            "bias": draws.constant(torch.zeros(width)),
+        }
+        if self.model.start == "published":  # a and b as an `nn.Linear` would start, times ω
+            start |= {name: draws.uniform(*shape) * (self.model.omega or 30) for name in "ab"}
+            start["v"] = draws.uniform(*shape) * self.model.amplitude
+        return {name: start[name] for name in self.slots(width)}
+
+    def fold(self, weight: Tensor, p: Parameters) -> tuple[Tensor, Parameters]:
+        if "a" not in p or self.model.units > 1:
+            return weight, p
+        a, b = (p[name][:, None, :, :, 0, 0] for name in "ab")  # [networks, 1, r, d]
+        scaled = weight.unflatten(2, (-1, self.fan_in)) * a
+        folded = torch.cat([scaled[:, :-1], scaled[:, -1:] + b], 1).flatten(2)
+        return folded, {name: value for name, value in p.items() if name not in ("a", "b")}
+
+    def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
+        u = z.unflatten(1, (-1, self.fan_in, 1))  # [networks, r, d, units, samples]
+        if "a" in p:
+            u = torch.addcmul(p["b"], p["a"], u)
+        if self.model.units > 1:
+            h = multiply_out(1 + self.gamma * (p["v"] * kernels.wave(u, self.model.wave)).sum(3))
+        else:
+            h = kernels.product(u.squeeze(3), self.gamma * p["v"].squeeze(3), self.model.wave)
+        if self.normalized:
+            h = kernels.normalize(h)
+        return torch.addcmul(p["bias"], p["gain"], h) if "gain" in p else h
+
+    def carry(self, z: Jet, p: Parameters) -> Jet:
+        factors = [self._factor(z, p, j) for j in range(self.fan_in)]
+        h = reduce(operator.mul, factors)
+        if self.normalized:
+            h = _normalize(h)
+        return h.linear(lambda t: t * p["gain"], p["bias"]) if "gain" in p else h
+
+    def _factor(self, z: Jet, p: Parameters, j: int) -> Jet:
+        z = Jet({stream: t[:, j :: self.fan_in] for stream, t in z.streams.items()})
+        u, v = z.value[:, :, None], self.gamma * p["v"][:, :, j]  # [networks, r, units, samples]
+        weights = (v, v, v)
+        if "a" in p:
+            a = p["a"][:, :, j]
+            u, weights = a * u + p["b"][:, :, j], (v, v * a, v * a * a)
+        terms = zip(weights, wave_derivatives(u, self.model.wave), strict=True)
+        g, slope, curvature = ((weight * term).sum(2) for weight, term in terms)
+        return z.chain(1 + g, slope, curvature)
+
+
+def _normalize(h: Jet) -> Jet:
+    centred = h.linear(lambda t: t - t.mean(1, keepdim=True))
+    variance = (centred * centred).linear(lambda t: t.mean(1, keepdim=True), NORM_EPSILON)
+    s = variance.value
+    return centred * variance.chain(s**-0.5, -0.5 * s**-1.5, 0.75 * s**-2.5)

@@ -1,0 +1,95 @@
+"""Which part of the domain each network of a bank covers.
+
+Positions are in samples: sample i covers [i, i + 1] and its centre is i + 0.5. A network sees its
+own tile as ±1. Neighbours cross-fade within `margin` of their common edge, with weights that sum
+to 1. At a margin of 0.5 the fade lies wholly between two sample centres.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Axis:
+    length: int
+    tile: int
+    margin: float
+
+    @classmethod
+    def cut(cls, length: int, tile: int, margin: float) -> Self:
+        """Equal tiles of at most `tile` samples, which overhang the end as little as possible."""
+        count = -(-length // tile)
+        tile = -(-length // count)
+        return cls(length, tile, min(margin, tile / 2) if count > 1 else 0.0)
+
+    @property
+    def count(self) -> int:
+        return -(-self.length // self.tile)
+
+    @property
+    def overlap(self) -> int:
+        """The samples beyond each edge of a tile that it has a share in."""
+        return max(0, math.ceil(self.margin - 0.5))
+
+    def local(self, tile: Tensor | int, position: Tensor) -> Tensor:
+        return 2 * (position / self.tile - tile) - 1
+
+    def weight(self, tile: Tensor, position: Tensor) -> Tensor:
+        rising = torch.where(tile > 0, self._fade(position - tile * self.tile), 1)
+        falling = self._fade(position - (tile + 1) * self.tile)
+        return rising - torch.where(tile < self.count - 1, falling, 0)
+
+    def _fade(self, distance: Tensor) -> Tensor:
+        if self.margin == 0:
+            return (distance >= 0).to(distance.dtype)
+        t = (distance / (2 * self.margin) + 0.5).clamp(0, 1)
+        return t * t * (3 - 2 * t)
+
+    def tiles_at(self, position: Tensor) -> tuple[Tensor, Tensor]:
+        """The first and the last tile with a share in each position. They differ by at most 1."""
+        low = ((position - self.margin) / self.tile).floor()
+        high = torch.maximum(low, ((position + self.margin) / self.tile).ceil() - 1)
+        return low.clamp(0, self.count - 1).long(), high.clamp(0, self.count - 1).long()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Networks are numbered in row-major order of their tiles."""
+
+    axes: tuple[Axis, ...]
+
+    @classmethod
+    def cut(cls, shape: tuple[int, ...], tile: int | None, margin: float = 0.5) -> Self:
+        """With no tile, one network covers everything."""
+        return cls(tuple(Axis.cut(length, tile or length, margin) for length in shape))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.length for axis in self.axes)
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(axis.count for axis in self.axes)
+
+    @property
+    def networks(self) -> int:
+        return math.prod(self.counts)
+
+
+def unravel(index: Tensor, shape: tuple[int, ...]) -> list[Tensor]:
+    """As `torch.unravel_index`, without its copy from the host."""
+    return [index // math.prod(shape[k + 1 :]) % size for k, size in enumerate(shape)]
+
+
+def mesh(per_axis: list[Tensor]) -> list[Tensor]:
+    """Tensors [tiles, n_k], one an axis, spread over their grid: each becomes [tiles, Π n_k]."""
+    sizes = [tensor.shape[1] for tensor in per_axis]
+    shapes = [[size if j == k else 1 for j, size in enumerate(sizes)] for k in range(len(sizes))]
+    return [
+        tensor.view(-1, *shape).expand(-1, *sizes).flatten(1)
+        for tensor, shape in zip(per_axis, shapes, strict=True)
+    ]

@@ -1,0 +1,202 @@
+"""A bank of networks of one architecture. The weights are one matrix θ [networks, parameters]."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from inr_cli.fields.activations.base import Activation, Parameters
+from inr_cli.fields.encodings import HashGrid, Positional
+from inr_cli.fields.jets import Jet, Stream
+from inr_cli.fields.models import recipe
+from inr_cli.fields.settings import ModelSettings
+from inr_cli.kernels.backend import Backend
+
+Weights = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Block:
+    """A named run of θ's columns."""
+
+    name: str
+    shape: tuple[int, ...]
+    role: str  # first, hidden, readout, activation, inner, norm or encoding
+    axes: tuple[int, ...] = ()  # a linear map's shape as a tensor, for SOAP; () for anything else
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A linear map stored as [inputs + 1, outputs], its bias last, and then an activation."""
+
+    name: str
+    activation: Activation | None
+    slots: tuple[str, ...] = ()
+    complex: bool = False
+
+    def parameters(self, weights: Weights) -> Parameters:
+        named = ((slot, f"{self.name}.{slot}") for slot in self.slots)
+        return {slot: weights[name] for slot, name in named if name in weights}
+
+
+class Network:
+    def __init__(self, model: ModelSettings, inputs: int, outputs: int) -> None:
+        assert model.width is not None, "see `fields.budget`"
+        self.model, self.inputs, self.outputs, self.width = model, inputs, outputs, model.width
+        self.blocks: list[Block] = []
+        self.layers: list[Layer] = []
+        self.encoding, features = self._add_encoding()
+        self.values_per_sample = features  # a measure of the memory that a pass needs
+        for index in range(model.depth):
+            features = self._add_layer(index, features, recipe(model.name)(model, index))
+        self.blocks.append(
+            Block("out", (features + 1, outputs), "readout", (features + 1, outputs))
+        )
+        self.layers.append(Layer("out", None))
+        self.size = sum(block.size for block in self.blocks)
+
+    def _add_encoding(self) -> tuple[Layer | None, int]:
+        if self.model.name == "relu":
+            encoding = Positional(self.model)
+            return Layer("encoding", encoding), self.inputs * encoding.fan_out
+        if self.model.name == "hashgrid":
+            grid = HashGrid(self.model, self.inputs)
+            return Layer("encoding", grid, self._add_slots("encoding", grid)), grid.features
+        return None, self.inputs
+
+    def _add_slots(self, layer: str, activation: Activation) -> tuple[str, ...]:
+        slots = activation.slots(self.width)
+        self.blocks += [Block(f"{layer}.{name}", *slot) for name, slot in slots.items()]
+        return tuple(slots)
+
+    def _add_layer(self, index: int, features: int, activation: Activation) -> int:
+        name, is_complex = f"layer{index}", activation.fan_out == 2 and index > 0
+        rows, wide = (features // 2 if is_complex else features) + 1, self.width * activation.fan_in
+        axes = (rows, self.width, activation.fan_in)
+        self.blocks.append(Block(name, (rows, wide), "hidden" if index else "first", axes))
+        self.layers.append(Layer(name, activation, self._add_slots(name, activation), is_complex))
+        self.values_per_sample += wide + self.width * activation.fan_out
+        return self.width * activation.fan_out
+
+    @property
+    def smooth(self) -> bool:
+        return all(layer.activation.smooth for layer in self.layers if layer.activation)
+
+    @property
+    def factorable(self) -> bool:
+        """Whether `linearize` applies: a table or a tied weight has no outer-product Jacobian."""
+        return self.model.name != "hashgrid" and not any(layer.complex for layer in self.layers)
+
+    def unpack(self, theta: Tensor) -> Weights:
+        """Views of θ by block. An activation's parameters get a last axis for the samples."""
+        parts = zip(self.blocks, theta.split([block.size for block in self.blocks], 1), strict=True)
+        return {
+            b.name: part.unflatten(1, b.shape if b.axes else (*b.shape, 1)) for b, part in parts
+        }
+
+    def pack(self, weights: Weights) -> Tensor:
+        return torch.cat([weights[block.name].flatten(1) for block in self.blocks], 1)
+
+    def rescaled(self, theta: Tensor, scale: Tensor, offset: Tensor) -> Tensor:
+        """The θ of scale·output + offset, for scale and offset [networks, outputs]."""
+        result = theta.clone()
+        readout = result[:, -self.blocks[-1].size :].unflatten(1, self.blocks[-1].shape)
+        readout *= scale[:, None]
+        readout[:, -1] += offset
+        return result
+
+    def prepare(self, theta: Tensor) -> Weights:
+        """The weights for `forward`, after the work that need not be repeated for each chunk."""
+        stored = self.unpack(theta)
+        ready: Weights = {}
+        for layer in self.layers:
+            weight, p = stored[layer.name], layer.parameters(stored)
+            if layer.complex:
+                weight = _as_real_map(weight)
+            if layer.activation:
+                weight, p = layer.activation.fold(weight, p)
+            ready |= {layer.name: weight} | {f"{layer.name}.{slot}": p[slot] for slot in p}
+        return ready | {
+            name: value for name, value in stored.items() if name.startswith("encoding")
+        }
+
+    def _encode(self, weights: Weights, x: Tensor, kernels: Backend) -> Tensor:
+        x = x.expand(len(weights["out"]), -1, -1)
+        if self.encoding is None or self.encoding.activation is None:
+            return x
+        return self.encoding.activation(x, self.encoding.parameters(weights), kernels)
+
+    def forward(self, weights: Weights, x: Tensor, kernels: Backend) -> Tensor:
+        """x [networks or 1, inputs, samples] in ±1 gives [networks, outputs, samples]."""
+        h = self._encode(weights, x, kernels)
+        for layer in self.layers:
+            h = _affine(weights[layer.name], h)
+            if layer.activation:
+                h = layer.activation(h, layer.parameters(weights), kernels)
+        return h
+
+    def __call__(self, theta: Tensor, x: Tensor, kernels: Backend) -> Tensor:
+        return self.forward(self.prepare(theta), x, kernels)
+
+    def _per_sample(self, theta: Tensor, samples: int) -> Weights:
+        """Weights whose activation parameters get a separate gradient for each sample."""
+        weights = self.unpack(theta.detach())
+        for block in self.blocks:
+            if not block.axes:
+                weights[block.name] = weights[block.name].expand(-1, *block.shape, samples)
+                weights[block.name].requires_grad_()
+        return weights
+
+    def linearize(
+        self, theta: Tensor, x: Tensor, seed: Tensor, kernels: Backend
+    ) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        """The output, and the Jacobian of seed·output as one pair (H, D) a block.
+
+        A sample's gradient for a linear map is its input H times the gradient D at its output.
+        Samples do not interact, so one backward pass gives D for all of them.
+        """
+        weights = self._per_sample(theta, x.shape[-1])
+        h = self._encode(weights, x, kernels)
+        ones = h.new_ones(len(h), 1, h.shape[-1])
+        inputs, probes = {}, dict(weights)
+        with torch.enable_grad():
+            for layer in self.layers:
+                inputs[layer.name] = torch.cat([h.detach(), ones], 1)
+                h = probes[layer.name] = _affine(weights[layer.name], h).requires_grad_()
+                if layer.activation:
+                    h = layer.activation(h, layer.parameters(weights), kernels)
+        deltas = torch.autograd.grad(h, [probes[b.name] for b in self.blocks], seed.expand_as(h))
+        pairs = zip(self.blocks, deltas, strict=True)
+        return h.detach(), [(inputs.get(b.name, ones), delta.flatten(1, -2)) for b, delta in pairs]
+
+    def jet(
+        self, weights: Weights, x: Tensor, streams: list[Stream], tape: dict | None = None
+    ) -> Jet:
+        """The output with its derivatives by x. `tape` gets each linear map's two ends."""
+        h = Jet.of_coordinates(x, streams)
+        for layer in self.layers:
+            weight = weights[layer.name]
+            before, h = h, h.linear(weight[:, :-1].mT.matmul, weight[:, -1, :, None])
+            if tape is not None:
+                tape[layer.name] = before, h
+                for tensor in h.streams.values():
+                    tensor.requires_grad_()
+            if layer.activation:
+                h = layer.activation.carry(h, layer.parameters(weights))
+        return h
+
+
+def _affine(weight: Tensor, h: Tensor) -> Tensor:
+    matrix, bias = weight.split([h.shape[1], 1], 1)
+    return torch.baddbmm(bias.mT, matrix.mT, h)
+
+
+def _as_real_map(weight: Tensor) -> Tensor:
+    """A complex map, stored as [real | imaginary] columns, as a real map of twice the size."""
+    real, imaginary = weight[:, :-1].chunk(2, 2)
+    return torch.cat([weight[:, :-1], torch.cat([-imaginary, real], 2), weight[:, -1:]], 1)

@@ -1,0 +1,38 @@
+"""What a network looks like, and how it starts."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from inr_cli.kernels.reference import Wave
+from inr_cli.settings import NonNegative, Positive, Settings
+
+
+class ModelSettings(Settings):
+    name: str = "lrnn"
+    depth: int = Field(2, ge=1, le=64)  # hidden layers
+    width: int | None = Field(None, ge=1, le=8192)  # neurons a layer; None: fill the budget
+
+    wave: Wave = "sine"  # LRNN's components, and SPDER's activation
+    factors: int = Field(2, ge=1, le=256)  # LRNN: d, the factors of a neuron
+    units: int = Field(1, ge=1, le=64)  # LRNN: hidden units of a component
+    shared: bool = False  # LRNN: the neurons of a layer share their components
+    layer_norm: bool = True  # LRNN: after each layer of a deep network
+    affine: bool = False  # LRNN: keep the parameters that only repeat a neighbouring linear map
+    degree: int = Field(3, ge=1, le=16)  # Hermite, Fourier and tropical
+    rational: bool = False  # tropical: a difference of two polynomials
+    spread: Positive = 0.3  # WIRE and Gauss: the envelope is exp(-(spread·u)²)
+    complex: bool = False  # WIRE: complex weights
+    octaves: int = Field(10, ge=0, le=24)  # ReLU: positional encoding; hash grid: levels
+    table: int = Field(4096, ge=1, le=1 << 24)  # hash grid: most entries a level
+    resolution: int = Field(256, ge=1, le=1 << 30)  # hash grid: cells along the finest level
+
+    start: Literal["tuned", "published"] = "tuned"
+    omega: Positive | None = (
+        None  # top first-layer frequency, per unit of ±1; None: from the signal
+    )
+    bandwidth: Positive = 1.0  # multiplies the frequency that comes from the signal
+    hidden_scale: Positive = 0.5  # hidden weights start in ±hidden_scale·√(6/inputs)
+    hidden_bias: NonNegative = 1.0
+    readout_scale: NonNegative = 0.1  # the size of the first output
+    amplitude: Positive = 0.5  # LRNN: the size of a component's output weights

@@ -1,0 +1,63 @@
+"""A field as named tensors and JSON, and back."""
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from pydantic import Field as Bounded
+from torch import Tensor
+
+from inr_cli.fields.field import Bank, Field
+from inr_cli.fields.layout import Axis, Layout
+from inr_cli.fields.network import Network
+from inr_cli.fields.settings import ModelSettings
+from inr_cli.settings import NonNegative, Settings
+
+
+class _Axis(Settings):
+    length: int = Bounded(ge=1, le=2**31)
+    tile: int = Bounded(ge=1, le=2**31)
+    margin: NonNegative
+
+
+class _Bank(Settings):
+    model: ModelSettings
+    outputs: int = Bounded(ge=1, le=2**16)
+
+
+class _Description(Settings):
+    axes: list[_Axis] = Bounded(min_length=1, max_length=4)
+    banks: list[_Bank] = Bounded(min_length=1, max_length=2**16)
+    opponent: bool
+
+
+def describe(field: Field) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    banks, tensors = [], {}
+    for k, bank in enumerate(field.banks):
+        network, parts = bank.network, bank.network.unpack(bank.theta)
+        banks.append({"model": network.model.model_dump(mode="json"), "outputs": network.outputs})
+        for block in network.blocks:
+            tensors[f"bank{k}.{block.name}"] = parts[block.name].reshape(-1, *block.shape).clone()
+    axes = [asdict(axis) for axis in field.layout.axes]
+    return {"axes": axes, "banks": banks, "opponent": field.opponent}, tensors
+
+
+def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> Field:
+    """Raises ValueError unless the description matches the tensors; it allocates nothing itself."""
+    checked = _Description.model_validate(description)
+    layout = Layout(tuple(Axis(**axis.model_dump()) for axis in checked.axes))
+    banks = []
+    for k, bank in enumerate(checked.banks):
+        network = Network(bank.model, len(layout.axes), bank.outputs)
+        parts = {block.name: tensors[f"bank{k}.{block.name}"] for block in network.blocks}
+        for block in network.blocks:
+            part, wanted = parts[block.name], (layout.networks, *block.shape)
+            if part.shape != wanted or part.dtype not in (torch.float32, torch.float64):
+                raise ValueError(f"{block.name} has shape {tuple(part.shape)}, not {wanted}")
+        banks.append(Bank(network, network.pack(parts)))
+    field = Field(layout, banks, checked.opponent)
+    if any(axis.margin > axis.tile / 2 for axis in layout.axes):
+        raise ValueError("a margin is wider than half its tile")
+    if field.opponent and field.channels < 3:
+        raise ValueError("opponent colours need three channels")
+    return field
