@@ -1,0 +1,85 @@
+"""Gradient descent on banks, with Adam or SOAP, keeping the best weights seen."""
+
+import math
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from inr_cli.fields.field import Bank
+from inr_cli.kernels.compute import Compute
+from inr_cli.solvers.loop import Progress, State
+from inr_cli.solvers.optimizers import Optimizer, scheduled_rate
+from inr_cli.solvers.settings import SolverSettings
+
+
+class Objective(Protocol):
+    check_every: int  # steps between two calls of `loss`; 0 if every gradient sees all the data
+
+    def gradients(self, banks: list[Bank], step: int) -> tuple[Tensor, list[Tensor]]:
+        """The loss of this step's batch, and its gradient by each bank's θ."""
+
+    def loss(self, banks: list[Bank]) -> Tensor:
+        """The loss on all the data."""
+
+
+class DescentLearner:
+    def __init__(
+        self, banks: list[Bank], objective: Objective, settings: SolverSettings, compute: Compute
+    ) -> None:
+        self.banks, self.objective, self.settings, self.compute = (
+            banks,
+            objective,
+            settings,
+            compute,
+        )
+        self.optimizers = [Optimizer(bank.network, bank.theta, settings) for bank in banks]
+        self.best = [bank.theta.clone() for bank in banks]
+        self.best_loss = banks[0].theta.new_full((), math.inf)
+        self.best_step = torch.zeros_like(self.best_loss, dtype=torch.int64)
+        self.steps = 0
+
+    def advance(self, spent: float) -> Progress:
+        loss = float(self.step(spent))  # the step's one wait for the device
+        return Progress(self.steps, loss)
+
+    def step(self, spent: float) -> Tensor:
+        """Returns the best loss so far, or NaN once the fit has blown up."""
+        every = self.objective.check_every
+        loss, grads = self.objective.gradients(self.banks, self.steps)
+        if every == 0:
+            self._consider(loss)
+        rate = scheduled_rate(self.settings, self.steps, spent)
+        self.steps += 1
+        for optimizer, grad in zip(self.optimizers, grads, strict=True):
+            optimizer.update(grad, rate, self.steps, self.compute)
+        if every and self.steps % every == 0:
+            self._consider(self.objective.loss(self.banks))
+        # Until the first check, the batch's loss is all there is to show.
+        shown = loss if self.steps < every else self.best_loss
+        return torch.where(loss.isfinite(), shown, math.nan)
+
+    def _consider(self, loss: Tensor) -> None:
+        better = loss < self.best_loss
+        for best, bank in zip(self.best, self.banks, strict=True):
+            torch.where(better, bank.theta, best, out=best)
+        self.best_loss.copy_(torch.where(better, loss, self.best_loss))
+        self.best_step.masked_fill_(better, self.steps)
+
+    def finish(self) -> list[Bank]:
+        """The best banks, the last weights having had their chance."""
+        self._consider(self.objective.loss(self.banks))
+        return [Bank(bank.network, best) for bank, best in zip(self.banks, self.best, strict=True)]
+
+    def state_dict(self) -> State:
+        """The live tensors, not copies."""
+        state = {"steps": torch.tensor(self.steps), "loss": self.best_loss, "step": self.best_step}
+        for k, (bank, optimizer) in enumerate(zip(self.banks, self.optimizers, strict=True)):
+            state |= {f"theta{k}": bank.theta, f"best{k}": self.best[k]}
+            state |= {f"optimizer{k}.{name}": value for name, value in optimizer.state().items()}
+        return state
+
+    def load_state_dict(self, state: State) -> None:
+        self.steps = int(state["steps"])
+        for name, tensor in self.state_dict().items():
+            tensor.copy_(state[name])

@@ -1,0 +1,91 @@
+"""The one loop. It advances any learner, checks the limits, and names the outcome."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from torch import Tensor
+
+Reason = Literal["target", "steps", "time", "converged", "diverged", "interrupted"]
+State = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Progress:
+    steps: int  # completed so far
+    loss: float
+    finished: Reason | None = None  # set by a learner that has nothing left to do
+    fraction: float = 0.0  # its own estimate of the work done, if it has one
+
+
+class Learner(Protocol):
+    def advance(self, spent: float) -> Progress:
+        """Work for a moment: one step, or a part of one. `spent`, from 0 to 1, is the share of the
+        step or time limit that is used up, for schedules."""
+
+    def state_dict(self) -> State:
+        """All that a resumed fit needs to continue exactly: weights, optimiser, random state."""
+
+    def load_state_dict(self, state: State) -> None: ...
+
+
+@dataclass(frozen=True)
+class Limits:
+    steps: int | None = None
+    seconds: float | None = None
+    loss: float | None = None
+
+    def spent(self, steps: int, seconds: float) -> float:
+        return min(1.0, max(steps / (self.steps or math.inf), seconds / (self.seconds or math.inf)))
+
+
+@dataclass
+class Outcome:
+    """Where a fit stands. `reason` is None until it stops."""
+
+    reason: Reason | None = None
+    steps: int = 0
+    seconds: float = 0.0
+    loss: float = math.nan
+    fraction: float = 0.0
+    history: list[tuple[int, float, float]] = field(default_factory=list)  # steps, seconds, loss
+
+
+def run(
+    learner: Learner,
+    limits: Limits,
+    outcome: Outcome | None = None,
+    observe: Callable[[Outcome], None] = lambda _: None,
+    interrupted: Callable[[], bool] = lambda: False,
+    clock: Callable[[], float] = time.perf_counter,
+) -> Outcome:
+    """Advance until a limit is met. Pass the `outcome` of an earlier call to continue it."""
+    outcome = outcome or Outcome()
+    while outcome.reason is None:
+        start = clock()
+        progress = learner.advance(limits.spent(outcome.steps, outcome.seconds))
+        outcome.seconds += clock() - start
+        outcome.steps, outcome.loss = progress.steps, progress.loss
+        outcome.fraction = max(progress.fraction, limits.spent(outcome.steps, outcome.seconds))
+        outcome.history.append((outcome.steps, outcome.seconds, outcome.loss))
+        outcome.reason = _reason(progress, limits, outcome.seconds)
+        if outcome.reason is None and interrupted():
+            outcome.reason = "interrupted"
+        observe(outcome)
+    return outcome
+
+
+def _reason(progress: Progress, limits: Limits, seconds: float) -> Reason | None:
+    if not math.isfinite(progress.loss):
+        return "diverged"
+    if limits.loss is not None and progress.loss <= limits.loss:
+        return "target"
+    if progress.finished:
+        return progress.finished
+    if limits.steps is not None and progress.steps >= limits.steps:
+        return "steps"
+    if limits.seconds is not None and seconds >= limits.seconds:
+        return "time"
+    return None

@@ -1,0 +1,121 @@
+"""Adam and SOAP on a bank's θ. Every network of the bank has its own statistics."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from inr_cli.fields.network import Block, Network
+from inr_cli.kernels.compute import Compute
+from inr_cli.solvers.loop import State
+from inr_cli.solvers.settings import SolverSettings
+
+_LONGEST_AXIS = 1024  # a longer axis is not rotated: its basis would cost more than the network
+_EARLY_STEPS = 6  # the bases are refreshed at each of these, while they are far from settled
+
+
+class Moments:
+    """Adam for one block, seen as a tensor [networks, *axes]."""
+
+    def __init__(self, shape: tuple[int, ...], like: Tensor, settings: SolverSettings) -> None:
+        self.settings = settings
+        self.mean, self.square = like.new_zeros(shape), like.new_zeros(shape)
+
+    def direction(self, grad: Tensor, step: int) -> Tensor:
+        """The update for a rate of 1; `step` counts from 1."""
+        first, second = self.settings.betas
+        self.mean.lerp_(grad, 1 - first)
+        self.square.mul_(second).addcmul_(grad, grad, value=1 - second)
+        size = self.square.sqrt().add_(1e-15)
+        return (self.mean / size).mul_(math.sqrt(1 - second**step) / (1 - first**step))
+
+    def state(self) -> State:
+        return {"mean": self.mean, "square": self.square}
+
+
+class RotatedMoments(Moments):
+    """SOAP (Vyas et al., 2024): Adam in the eigenbases of the gradient's covariances."""
+
+    def __init__(self, shape: tuple[int, ...], like: Tensor, settings: SolverSettings) -> None:
+        super().__init__(shape, like, settings)
+        axes = [axis for axis in range(1, len(shape)) if 1 < shape[axis] <= _LONGEST_AXIS]
+        eye = {axis: torch.eye(shape[axis], dtype=like.dtype, device=like.device) for axis in axes}
+        self.bases = {axis: eye[axis].repeat(shape[0], 1, 1) for axis in axes}
+        self.covariances = {axis: torch.zeros_like(basis) for axis, basis in self.bases.items()}
+
+    def direction(self, grad: Tensor, step: int) -> Tensor:
+        for axis, covariance in self.covariances.items():
+            rows = grad.movedim(axis, 1).flatten(2)
+            covariance.baddbmm_(rows, rows.mT, beta=self.settings.betas[1])
+        if step <= _EARLY_STEPS or step % self.settings.refresh == 0:
+            self._refresh()
+        # After a refresh, a direction's second moment can be stale and tiny: hence the clip.
+        rotated = super().direction(self._rotate(grad), step).clamp_(-1, 1)
+        return self._rotate(rotated, back=True)
+
+    def _rotate(self, tensor: Tensor, back: bool = False) -> Tensor:
+        for axis, basis in self.bases.items():
+            matrix = basis if back else basis.mT  # applied from the left
+            if axis == tensor.ndim - 1:
+                tensor = (tensor.flatten(1, -2) @ matrix.mT).view(tensor.shape)
+            else:
+                moved = tensor.movedim(axis, 1)
+                tensor = (matrix @ moved.flatten(2)).view(moved.shape).movedim(1, axis)
+        return tensor
+
+    def _refresh(self) -> None:
+        """One power iteration. Unlike `eigh`, QR keeps a basis near the last one."""
+        mean = self._rotate(self.mean, back=True)
+        for axis, basis in self.bases.items():
+            covariance = self.covariances[axis]
+            size = covariance.diagonal(dim1=1, dim2=2).amax(1)[:, None, None] + 1e-30
+            image = torch.baddbmm(basis, covariance / size, basis, beta=1e-7)
+            order = (basis * image).sum(1).argsort(dim=1, descending=True, stable=True)
+            basis.copy_(torch.linalg.qr(image.gather(2, order[:, None].expand_as(image))).Q)
+            shape = [n if k in (0, axis) else 1 for k, n in enumerate(mean.shape)]
+            self.square.copy_(self.square.gather(axis, order.view(shape).expand_as(mean)))
+        self.mean.copy_(self._rotate(mean))
+
+    def state(self) -> State:
+        bases = {f"basis{axis}": basis for axis, basis in self.bases.items()}
+        return super().state() | bases | {f"covariance{a}": c for a, c in self.covariances.items()}
+
+
+class Optimizer:
+    def __init__(self, network: Network, theta: Tensor, settings: SolverSettings) -> None:
+        self.network, self.theta, self.settings = network, theta, settings
+        self.moments = [self._moments(block) for block in network.blocks]
+
+    def _moments(self, block: Block) -> Moments:
+        # Only a linear map is rotated. Its role says so, never the number of its axes.
+        if self.settings.name == "soap" and block.axes:
+            axes = block.axes[:2] if block.axes[-1] == 1 else block.axes
+            return RotatedMoments((len(self.theta), *axes), self.theta, self.settings)
+        return Moments((len(self.theta), block.size), self.theta, self.settings)
+
+    def update(self, grad: Tensor, rate: float, step: int, compute: Compute) -> None:
+        sizes = [block.size for block in self.network.blocks]
+        thetas, grads = self.theta.split(sizes, 1), grad.split(sizes, 1)
+
+        def work(k: int) -> None:
+            direction = self.moments[k].direction(grads[k].view(self.moments[k].mean.shape), step)
+            scale = getattr(self.settings.scales, self.network.blocks[k].role)
+            thetas[k].sub_(direction.flatten(1), alpha=rate * scale)
+
+        compute.each(work, sorted(range(len(sizes)), key=lambda k: -sizes[k]))
+
+    def state(self) -> State:
+        named = zip(self.network.blocks, self.moments, strict=True)
+        return {f"{b.name}.{key}": value for b, m in named for key, value in m.state().items()}
+
+
+def scheduled_rate(settings: SolverSettings, step: int, spent: float) -> float:
+    """The rate for the step after `step` completed ones, with the share `spent` of the run over."""
+    factor = 1.0
+    if settings.schedule == "hold":
+        factor = min((step + 1) / 10, 1.0, (1 - spent) / (1 - settings.hold))
+    elif settings.schedule == "stairs":
+        factor = settings.decay ** (step // settings.decay_steps)
+    elif settings.schedule == "exponential":
+        factor = settings.decay**spent
+    return settings.rate * factor

@@ -1,0 +1,38 @@
+"""How a field is trained."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from inr_cli.settings import Count, NonNegative, Positive, Settings
+
+
+class Scales(Settings):
+    """The relative size of a step, for each role that a parameter can have."""
+
+    first: NonNegative = 1.0
+    hidden: NonNegative = 1.0
+    readout: NonNegative = 1.0
+    activation: NonNegative = 1.0  # LRNN's v, and the coefficients of a learnable activation
+    inner: NonNegative = 1.0  # LRNN's a and b
+    norm: NonNegative = 1.0
+    encoding: NonNegative = 1.0
+
+
+class SolverSettings(Settings):
+    name: Literal["lm", "soap", "adam"] = "lm"
+    scales: Scales = Scales()
+
+    # Levenberg-Marquardt
+    damping: Positive = 0.3  # at the start, relative to the mean curvature
+    guide_steps: int = Field(0, ge=0, le=1000)  # first steps, taken between the samples
+
+    # SOAP and Adam
+    rate: Positive = 1e-2
+    batch: Count | None = None  # samples a step; None: all of them
+    betas: tuple[float, float] = (0.9, 0.99)
+    refresh: Count = 20  # SOAP: steps between two updates of its bases
+    schedule: Literal["hold", "constant", "stairs", "exponential"] = "hold"
+    hold: float = Field(0.3, ge=0, lt=1)  # hold: the share of the run before the linear decay
+    decay: Positive = 0.8  # stairs: the factor every `decay_steps`; exponential: over the run
+    decay_steps: Count = 100
