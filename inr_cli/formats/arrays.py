@@ -1,0 +1,85 @@
+"""NumPy files. Nothing is ever unpickled."""
+
+import math
+import zipfile
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from inr_cli.errors import InputError
+from inr_cli.formats import limits
+from inr_cli.formats.files import atomic, decoding, first_bytes
+
+NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
+
+
+def _header(file: IO[bytes], name: object) -> tuple[tuple[int, ...], np.dtype]:
+    old = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    if dtype.hasobject:
+        raise InputError(
+            f"{name} holds pickled Python objects, which are never loaded. "
+            "Save plain arrays with np.save or np.savez."
+        )
+    limits.check(name, math.prod(shape), limits.VALUES, "values", "Save a part of it.")
+    file.seek(0)
+    return shape, dtype
+
+
+def npy_shape(path: Path) -> tuple[int, ...]:
+    with decoding(path, "a NumPy array"), path.open("rb") as file:
+        return _header(file, path)[0]
+
+
+def read_npy(path: Path) -> np.ndarray:
+    """An array of real numbers, in the machine's byte order."""
+    if not first_bytes(path).startswith(NPY_MAGIC):
+        raise InputError(f"{path} is not a .npy file. Save the array with np.save.")
+    with decoding(path, "a NumPy array"), path.open("rb") as file:
+        if _header(file, path)[1].kind not in "biuf":
+            raise InputError(f"{path} does not hold real numbers. Save integers or floats.")
+        return _native(npy.read_array(file, allow_pickle=False))
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    """The archive's arrays of real numbers, by name."""
+    if not first_bytes(path).startswith(ZIP_MAGIC):
+        raise InputError(f"{path} is not a .npz file. Save the arrays with np.savez.")
+    arrays = {}
+    with decoding(path, "a .npz archive"), zipfile.ZipFile(path) as archive:
+        for name in (name for name in archive.namelist() if name.endswith(".npy")):
+            with archive.open(name) as file:
+                if _header(file, f"'{name[:-4]}' in {path}")[1].kind in "biuf":
+                    arrays[name[:-4]] = _native(npy.read_array(file, allow_pickle=False))
+    if not arrays:
+        raise InputError(f"{path} holds no array of numbers. Save the arrays with np.savez.")
+    return arrays
+
+
+def _native(array: np.ndarray) -> np.ndarray:
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def require_finite(array: np.ndarray, name: object) -> None:
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        bad = ~np.isfinite(array)
+        first = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
+        raise InputError(
+            f"{name} has {bad.sum():,} NaN or infinite value(s), the first at index {first}. "
+            "Replace them, for example with np.nan_to_num."
+        )
+
+
+def write_npy(path: Path, array: np.ndarray) -> None:
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        np.save(file, array)
+
+
+def write_npz(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """Unlike `np.savez`, this takes any names, such as 'file'."""
+    with atomic(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                npy.write_array(file, array, allow_pickle=False)

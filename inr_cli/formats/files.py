@@ -1,0 +1,97 @@
+"""Opening and writing files safely, whatever they hold."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from inr_cli.errors import InputError, InrError
+from inr_cli.formats import limits
+
+PARTIAL = ".partial-"  # starts the name of a file that is still being written
+
+
+def first_bytes(path: Path, count: int = 32) -> bytes:
+    """The start of a file, which says what it is more reliably than its name does."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and a file is needed here.")
+    try:
+        with path.open("rb") as file:
+            start = file.read(count)
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the name and the folder.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    if not start:
+        raise InputError(f"{path} is empty (0 bytes). Copy or export it again.")
+    return start
+
+
+@contextmanager
+def decoding(path: Path, kind: str) -> Iterator[None]:
+    """Decoders raise all sorts of errors for a damaged file. Reword them."""
+    try:
+        yield
+    except (InrError, MemoryError):
+        raise
+    except Exception as error:
+        detail = (str(error).strip().splitlines() or [type(error).__name__])[0][:120].rstrip(".")
+        raise InputError(
+            f"{path} is damaged or cut off, and cannot be read as {kind} ({detail}). "
+            "Copy or export it again."
+        ) from error
+
+
+def read_text(path: Path, limit: int = limits.TEXT_BYTES) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Line ends become \\n."""
+    start = first_bytes(path, 4)
+    limits.check(path, path.stat().st_size, limit, "bytes", "Check that it is the right file.")
+    return path.read_text(json.detect_encoding(start), errors="replace")
+
+
+def digest(path: Path) -> str:
+    """The SHA-256 of a file; for a folder, that of its files' names and contents."""
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if file.is_file())
+        listing = [(file.relative_to(path).as_posix(), _file_digest(file)) for file in files]
+        return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+    first_bytes(path)
+    return _file_digest(path)
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def cannot_write(path: Path, error: OSError) -> InputError:
+    return InputError(
+        f"Cannot write {path}: {error.strerror or error}. "
+        "Choose a folder that is writable and has room."
+    )
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A temporary name to write to. It becomes `path` only if the block completes."""
+    temporary = path.with_name(f"{PARTIAL}{os.urandom(6).hex()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        temporary.replace(path)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def write_bytes(path: Path, data: bytes | memoryview) -> None:
+    with atomic(path) as temporary:
+        temporary.write_bytes(data)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="replace"))
