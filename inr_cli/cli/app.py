@@ -1,0 +1,51 @@
+"""The `inrfit` command. Commands import torch only when they run, so `--help` answers at once."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from inr_cli.cli import fit, tools
+from inr_cli.errors import InrError
+from inr_cli.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (fit.image, fit.audio):
+    app.command(rich_help_panel="Fit")(command)
+for tool in (tools.render, tools.info, tools.metrics, tools.presets):
+    app.command(rich_help_panel="Use")(tool)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"inrfit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on error.")] = False,
+) -> None:
+    """Fit implicit neural representations to pictures, sound, CT scans and PDEs."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        app([word for word in arguments if word != "--debug"], prog_name="inrfit")
+    except Exception as error:
+        if "--debug" in arguments:
+            raise
+        from inr_cli.cli.display import tell
+        from inr_cli.errors import explain
+
+        tell(f"Error: {explain(error)}", "red")
+        sys.exit(error.exit_code if isinstance(error, InrError) else 1)

@@ -1,0 +1,128 @@
+"""What the terminal shows. Results go to standard output, and all else to standard error."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Table
+from rich.text import Text
+
+from inr_cli.runs import scores
+from inr_cli.runs.listener import Listener
+
+if TYPE_CHECKING:
+    from inr_cli.runs.run import Run
+    from inr_cli.tasks.base import Stage
+
+_LOG_SECONDS = 15  # between two lines of progress, where there is no terminal for a bar
+
+
+def console(stderr: bool = False) -> Console:
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 200
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text that carries neither Rich's markup nor a terminal's control codes."""
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text)), style)
+
+
+def tell(text: str, style: str = "") -> None:
+    console(stderr=True).print(plain(text, style), soft_wrap=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, allow_nan=False), flush=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers: bool = True) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for k, name in enumerate(header):
+        table.add_column(plain(name), justify="right" if k and numbers else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console().print(table)
+
+
+def print_facts(facts: Iterable[tuple[str, object]]) -> None:
+    facts = list(facts)
+    width = max(len(name) for name, _ in facts) + 2
+    for name, text in facts:
+        console().print(plain(name.ljust(width), "dim") + plain(text), soft_wrap=True)
+
+
+def print_run(run: "Run", as_json: bool) -> None:
+    report = run.report
+    if run.reused:
+        tell(f"{run.folder} is already finished, so nothing was fitted. --force fits it again.")
+    for warning in report["warnings"]:
+        tell(f"Warning: {warning}", "yellow")
+    if as_json:
+        print_json(report | {"folder": str(run.folder)})
+    else:
+        print_table(*scores.scores(report))
+        console().print()
+        print_facts([*scores.facts(report), ("folder", run.folder)])
+    if report.get("failure"):
+        tell(f"Error: {report['failure']}", "red")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class Bar(Listener):
+    """A progress bar on a terminal, and an occasional line in a log."""
+
+    def __init__(self, quiet: bool) -> None:
+        self.quiet, self._console = quiet, console(stderr=True)
+        text = [TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("name", "status")]
+        hidden = quiet or not self._console.is_terminal
+        self._bar = Progress(
+            text[0],
+            BarColumn(),
+            text[1],
+            console=self._console,
+            transient=True,
+            disable=hidden,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("", total=1, name="starting", status="")
+        self._next_line = 3.0
+
+    def __enter__(self) -> Self:
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            self.warn(text, "")
+
+    def warn(self, text: str, style: str = "yellow") -> None:
+        self._console.print(plain(text, style), soft_wrap=True)
+
+    def progress(self, stage: "Stage") -> None:
+        outcome = stage.outcome
+        if len(outcome.history) == 1:  # a new stage, with a clock of its own
+            self._next_line = 3.0
+        status = f"step {outcome.steps:,}  {stage.gauge.text(outcome.loss)}"
+        self.show(stage.name, outcome.fraction, outcome.seconds, status)
+
+    def show(self, name: str, fraction: float, seconds: float, status: str) -> None:
+        if fraction > 0:
+            status += f"  {duration(seconds * (1 - fraction) / fraction)} left"
+        self._bar.update(self._task, completed=fraction, name=name, status=status)
+        if self._bar.disable and seconds > self._next_line:
+            self._next_line = seconds + _LOG_SECONDS
+            self.say(f"{name}: {fraction:.0%}  {status}")

@@ -1,0 +1,93 @@
+"""From a fitting command's flags to its runs and its exit code."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+import inr_cli
+from inr_cli.cli.flags import MANY
+from inr_cli.errors import InputError
+
+if TYPE_CHECKING:
+    from inr_cli.runs.run import Run
+
+_NOT_SETTINGS = (
+    "preset",
+    "set",
+    "out",
+    "out_root",
+    "json",
+    "quiet",
+    "force",
+    "device",
+    "threads",
+    *MANY,
+)
+
+
+def fit_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a `Request`. Any flag that is not about the run itself is a setting."""
+    from inr_cli.runs.resolve import parse_assignments
+
+    if flags.get("out") and flags.get("out_root"):
+        raise InputError("Give --out for the run folder itself, or --out-root for its parent.")
+    given = {
+        name: str(value) if isinstance(value, Path) else value
+        for name, value in flags.items()
+        if name not in _NOT_SETTINGS and value is not None and value is not False
+    }
+    return {
+        "preset": flags.get("preset"),
+        "settings": parse_assignments(flags.get("set") or []),
+        "flags": given,
+        "out_root": flags.get("out_root") or Path("runs"),
+        "device": flags["device"],
+        "threads": flags["threads"],
+        "force": flags["force"],
+    }
+
+
+def fit_one(task: str, path: Path, flags: dict[str, Any]) -> "Run":
+    """Fit one input and print its report. A flag's name is its setting's (dotted) key."""
+    from inr_cli.cli import display
+    from inr_cli.runs.run import Interrupted
+
+    options = fit_options(flags)
+    try:
+        with display.Bar(flags["quiet"]) as bar:
+            run = inr_cli.fit(
+                task, path, out=flags["out"], listener=bar, **options.pop("flags"), **options
+            )
+    except Interrupted as stop:
+        if stop.run:
+            display.print_run(stop.run, flags["json"])
+        display.tell("Interrupted. The best result so far is saved; the same command resumes.")
+        raise typer.Exit(128 + stop.signal) from None
+    display.print_run(run, flags["json"])
+    if run.report.get("failure"):
+        raise typer.Exit(1)
+    return run
+
+
+def fit_inputs(task: str, inputs: Sequence[Path], flags: dict[str, Any]) -> None:
+    """One file is one run. Several, a folder or a pattern are a batch."""
+    from inr_cli.runs.inputs import expand
+    from inr_cli.runs.run import Request
+
+    paths = expand(task, inputs, skip=flags["out_root"] or Path("runs"))
+    if flags["out"] and len(paths) > 1:
+        raise InputError(
+            f"--out is one input's folder, and there are {len(paths)}. Use --out-root."
+        )
+    batch_flags = flags["shard"] or flags["slurm"]
+    if flags["out"] and batch_flags:
+        raise InputError("--shard and --slurm write into --out-root, not --out.")
+    if flags["out"] or (len(paths) == 1 and paths == list(inputs) and not batch_flags):
+        fit_one(task, paths[0], flags)
+        return
+    from inr_cli.cli.batch import run_batch
+
+    options = fit_options(flags)
+    run_batch([Request(task, path, **options) for path in paths], flags)

@@ -1,0 +1,2 @@
+description: 0.5 parameters a value, fitted as well as they allow.
+params_per_value: 0.5

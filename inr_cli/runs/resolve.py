@@ -1,0 +1,123 @@
+"""One settings object from its sources: defaults, then the preset, then --set, then flags."""
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from inr_cli.errors import InputError, unknown
+from inr_cli.formats import yamlfile
+from inr_cli.runs import presets
+from inr_cli.runs.presets import Layer, Tree
+from inr_cli.tasks.base import RunSettings
+from inr_cli.tasks.registry import find_task
+
+_NAMED_GROUPS = ("model", "solver")  # `model: siren` is short for `model: {name: siren}`
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """`key=value` strings. A value in brackets is a YAML list; any other stays text."""
+    parsed: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not equals or not key:
+            raise InputError(f"--set takes key=value, such as model.depth=3, not '{assignment}'.")
+        structured = value in ("", "null", "~") or value.startswith(("[", "{"))
+        parsed[key] = yamlfile.parse(value, f"--set {key}") if structured else value
+    return parsed
+
+
+def _merge(base: Tree, update: Tree) -> Tree:
+    merged = dict(base)
+    for key, value in update.items():
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _merge(merged[key], value) if both else value
+    return merged
+
+
+def _merge_all(trees: Iterable[Tree]) -> Tree:
+    return reduce(_merge, trees)
+
+
+def _nest(settings: Mapping[str, Any], schema: type[BaseModel] | None = None) -> Tree:
+    """Dotted keys as nested mappings."""
+    tree: Tree = {}
+    for key, value in settings.items():
+        group = schema and key in _NAMED_GROUPS and _group(schema, key)
+        if group and "name" in group.model_fields and isinstance(value, str):
+            value = {"name": value}
+        value = _nest(value) if isinstance(value, Mapping) else value
+        tree = _merge(tree, reduce(lambda inner, part: {part: inner}, key.split(".")[::-1], value))
+    return tree
+
+
+def _group(schema: type[BaseModel], key: object) -> type[BaseModel] | None:
+    annotation = schema.model_fields[str(key)].annotation if key in schema.model_fields else None
+    kinds = (annotation, *get_args(annotation))
+    return next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), None)
+
+
+def resolve(task: str, preset: str | None, *overrides: Mapping[str, Any]) -> RunSettings:
+    schema = find_task(task).settings
+    layers = [Layer({}, {}, "")]
+    layers += presets.layers(task, "default") if "default" in presets.built_in(task) else []
+    layers += presets.layers(task, preset) if preset else []
+    layers += [Layer(dict(override), {}, "") for override in overrides]
+    trees = [_nest(layer.settings, schema) for layer in layers]
+    # The model and the layout decide which cases apply, so they are settled first.
+    plain = _merge_all(t for t, layer in zip(trees, layers, strict=True) if not layer.when)
+    model = plain.get("model")
+    facts = {
+        "model": model.get("name", "lrnn") if isinstance(model, dict) else "",
+        "single": str(
+            str(plain.get("single")).lower() in ("true", "yes", "on", "1", "y", "t")
+        ).lower(),
+    }
+    chosen = [(t, layer) for t, layer in zip(trees, layers, strict=True) if layer.applies(facts)]
+    try:
+        return schema.model_validate(_merge_all(tree for tree, _ in chosen))
+    except ValidationError as error:
+        raise _explain(error.errors()[0], schema, chosen) from None
+
+
+def _has(tree: Any, location: tuple[Any, ...]) -> bool:
+    for key in location:
+        if isinstance(tree, dict) and key not in tree:
+            return False
+        tree = tree[key] if isinstance(tree, dict) else tree
+    return True
+
+
+def _explain(
+    problem: Any, schema: type[BaseModel], sources: list[tuple[Tree, Layer]]
+) -> InputError:
+    location = problem["loc"]
+    key = ".".join(map(str, location))
+    source = next((layer.source for tree, layer in sources[::-1] if _has(tree, location)), "")
+    where = f" (in {source})" if source and location else ""
+    if problem["type"] == "extra_forbidden":
+        group = reduce(lambda outer, part: _group(outer, part) or outer, location[:-1], schema)
+        prefix = key.removesuffix(location[-1])
+        elsewhere = [name for name in _keys(schema) if name.endswith(f".{location[-1]}")]
+        names = [prefix + name for name in group.model_fields]
+        return InputError(f"{unknown('setting', key, elsewhere or names)}{where}")
+    message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
+    if not location:
+        return InputError(f"{message}.")
+    return InputError(
+        f"The setting {key} is {str(problem['input'])[:80]!r}{where}, but {_predicate(message)}."
+    )
+
+
+def _predicate(message: str) -> str:
+    message = message.split(", unable to")[0]
+    return message if message.startswith("should") else f"that is not allowed: {message}"
+
+
+def _keys(schema: type[BaseModel], prefix: str = "") -> list[str]:
+    keys = []
+    for name in schema.model_fields:
+        group = _group(schema, name)
+        keys += _keys(group, f"{prefix}{name}.") if group else [prefix + name]
+    return keys

@@ -1,0 +1,156 @@
+"""One run: settings, then the task, then the run folder."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from inr_cli.formats.files import digest
+from inr_cli.formats.models import read_model, rebuilding
+from inr_cli.kernels.compute import choose_device, select
+from inr_cli.runs.folder import RunFolder, default_name, identity
+from inr_cli.runs.listener import Listener
+from inr_cli.runs.report import Record, write_run
+from inr_cli.runs.resolve import resolve
+from inr_cli.runs.scores import Report
+from inr_cli.runs.trainer import RunTrainer, Stop
+from inr_cli.tasks.base import RunSettings, Stage
+from inr_cli.tasks.registry import find_task
+
+LARGE_INPUT = 5_000_000  # values; above this the default preset is `fast`
+
+
+@dataclass(frozen=True)
+class Request:
+    """Everything that says what to fit and where to put it."""
+
+    task: str
+    input: Path
+    preset: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # as --set
+    flags: Mapping[str, Any] = field(default_factory=dict)  # these win over `settings`
+    out: Path | None = None
+    out_root: Path = Path("runs")
+    device: str = "auto"
+    threads: int | None = None
+    force: bool = False
+
+    def resolved(self, preset: str | None = None) -> RunSettings:
+        overrides = [dict(self.settings), dict(self.flags)]
+        for override in overrides:  # a target that the user gives replaces the preset's
+            if self.task == "audio" and "target_psnr" in override:
+                overrides[0].setdefault("target_snr", None)
+        return resolve(self.task, preset or self.preset, *overrides)
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    report: Report
+    reused: bool = False  # it was already finished, and nothing was fitted
+
+    def load(self, device: str = "auto") -> Any:
+        return load(self.folder, device)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended a fit. `run` is the best result so far, which has been saved."""
+
+    def __init__(self, run: Run | None, signal: int) -> None:
+        super().__init__(run, signal)
+        self.run, self.signal = run, signal
+
+
+class _Estimator(Listener):
+    """Tells, once and within seconds, how long a large fit will take."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.listener, self.told = listener, False
+
+    def say(self, text: str) -> None:
+        self.listener.say(text)
+
+    def progress(self, stage: Stage) -> None:
+        outcome = stage.outcome
+        if not self.told and outcome.fraction > 0 and (outcome.seconds > 2 or outcome.reason):
+            self.told = True
+            self.say(f"The fit should take roughly {outcome.seconds / outcome.fraction:.0f} s.")
+        self.listener.progress(stage)
+
+
+def _settle(request: Request) -> tuple[RunSettings, int | None]:
+    """The settings, and the input's size if that is what chose their preset."""
+    settings, count = request.resolved(), find_task(request.task).count_values
+    if (
+        request.preset is None
+        and count
+        and (values := count(request.input, settings)) > LARGE_INPUT
+    ):
+        return request.resolved("fast"), values
+    return settings, None
+
+
+def execute(request: Request, listener: Listener | None = None) -> Run:
+    started, listener = time.perf_counter(), listener or Listener()
+    choose_device(request.device)
+    settings, large = _settle(request)
+    input_digest = digest(request.input)
+    run_id = identity(request.task, input_digest, settings)
+    model = getattr(getattr(settings, "model", None), "name", request.task)
+    path = request.out or request.out_root / default_name(request.input, model, run_id)
+    folder, inputs = RunFolder(path, run_id), [request.input, *settings.other_inputs()]
+    if not request.force and (report := folder.finished_report()):
+        return Run(path, report, reused=True)
+    folder.check(inputs, request.force)
+    compute = select(request.device, settings.backend, request.threads)
+    compiled, stop = compute.kernels.compile_seconds, Stop()
+    job = find_task(request.task).prepare(request.input, settings, compute)
+    if large:
+        listener = _Estimator(listener)
+        listener.say(
+            f"With {large / 1e6:.1f} million values, this input gets the preset 'fast'. "
+            "For an exact fit, add --preset default."
+        )
+    with folder.locked(), stop.listening():
+        if not request.force and (report := folder.finished_report()):  # by another process
+            return Run(path, report, reused=True)
+        folder.check(inputs, request.force)
+        folder.begin(request.force)
+        trainer = RunTrainer(folder, compute, listener, stop)
+        before = trainer.clock()
+        job.fit(trainer)
+        trainer.release()
+        fitted = trainer.clock()
+        result = job.result()
+        seconds = {
+            "fit": fitted - before + trainer.earlier_seconds,
+            "compile": compute.kernels.compile_seconds - compiled,
+            "score": trainer.clock() - fitted,
+        }
+        started -= trainer.earlier_seconds
+        record = Record(
+            request.task,
+            request.input,
+            input_digest,
+            settings,
+            compute,
+            trainer.stages,
+            started,
+            seconds,
+        )
+        run = Run(path, write_run(folder, record, result))
+        if run.report["stop_reason"] != "interrupted":
+            folder.finish()
+    if stop.signal:
+        raise Interrupted(run, stop.signal)
+    return run
+
+
+def load(
+    path: str | Path, device: str = "auto", backend: str = "auto", threads: int | None = None
+) -> Any:
+    stored = read_model(Path(path))
+    compute = select(device, backend, threads)
+    with rebuilding(Path(path)):
+        return find_task(stored.task).open(stored, compute)

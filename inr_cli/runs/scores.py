@@ -1,0 +1,87 @@
+"""A report as rows of text, for the terminal and the web page alike."""
+
+from typing import Any
+
+Report = dict[str, Any]
+
+_LABELS = {
+    "psnr": "PSNR", "snr": "SNR", "ssim": "SSIM", "mse": "MSE", "l2": "L2", "rms": "RMS",
+    "fbp": "FBP", "tv": "TV", "pca": "PCA", "mlp": "MLP",
+}  # fmt: skip
+_STOPS = {
+    "target": "reached the target",
+    "steps": "step limit",
+    "time": "time limit",
+    "converged": "no further gain",
+}
+
+
+def label(key: str) -> str:
+    """A nested key may hold the user's own words, which stay as they are."""
+    head, dot, rest = key.partition(".")
+    words = " ".join(_LABELS.get(word, word) for word in head.split("_"))
+    return f"{words}: {rest}" if dot else words
+
+
+def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        elif not isinstance(value, list):
+            flat[prefix + key] = value
+    return flat
+
+
+def number(key: str, value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if key.endswith("snr"):
+        return f"{value:.2f} dB"
+    if key.endswith(("ssim", "similarity")):
+        return f"{value:.4f}"
+    return (
+        f"{value:,}"
+        if isinstance(value, int)
+        else f"{value:.5g}"
+        if abs(value) >= 1
+        else f"{value:.3g}"
+    )
+
+
+def score_table(columns: dict[str, dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows, with a column for each set of scores."""
+    flat = [flatten(scores) for scores in columns.values()]
+    for scores in flat:
+        if scores.get("mse") == 0 and "psnr" in scores:
+            scores["psnr"] = "infinite"
+    keys = dict.fromkeys(key for s in flat for key, value in s.items() if value is not None)
+    rows = [[label(key), *(number(key, scores.get(key)) for scores in flat)] for key in keys]
+    return ["", *columns], [row for key, row in zip(keys, rows, strict=True) if key != "data_range"]
+
+
+def scores(report: Report) -> tuple[list[str], list[list[str]]]:
+    baselines = {label(name): values for name, values in report["baselines"].items()}
+    return score_table({report["model"]["name"]: report["metrics"], **baselines})
+
+
+def facts(report: Report) -> list[tuple[str, str]]:
+    model, written, reason = report["model"], report["written"], report["stop_reason"]
+    size = f"{model['parameters']:,} parameters in {model['networks']:,} network(s)"
+    if model.get("parameters_per_value"):
+        size += f", {model['parameters_per_value']:.2f} a value"
+    where = f"{report['device']} ({report['backend']})"
+    rows = [
+        ("model", size),
+        ("fit", f"{report['seconds']['fit']:.2f} s, {report['steps']:,} steps on {where}"),
+        ("stopped", _STOPS.get(reason) or reason),
+    ]
+    if written.get("exact"):
+        rows.append(("written", f"{written.get('file', 'the file')} equals the input"))
+    elif written.get("psnr") is not None:
+        rows.append(
+            ("written", f"{written.get('file', 'the file')}, PSNR {written['psnr']:.2f} dB")
+        )
+    return rows

@@ -1,0 +1,58 @@
+"""Write the sample picture, recording and sinogram files. Run it from anywhere."""
+
+from pathlib import Path
+
+import imageio.v3 as imageio
+import numpy as np
+import soundfile
+from skimage import data, transform
+
+FOLDER = Path(__file__).parent
+RATE = 22050
+
+# Bars 1 and 2 of the Prelude in C major, BWV 846, as MIDI notes. Each half bar plays the five
+# notes of a chord upward, and then its top three again.
+CHORDS = [(60, 64, 67, 72, 76)] * 2 + [(60, 62, 69, 74, 77)] * 2
+SIXTEENTH = 0.15  # seconds
+
+
+def shrink(picture, factor):
+    factors = (factor, factor, 1)[: picture.ndim]
+    return transform.downscale_local_mean(picture, factors).round().astype(np.uint8)
+
+
+def pluck(note, seconds):
+    """A string whose higher partials are weaker, slightly sharp, and die sooner."""
+    t, pitch = np.arange(round(seconds * RATE)) / RATE, 440 * 2 ** ((note - 69) / 12)
+    k = np.arange(1, 11)[:, None]
+    partials = np.sin(2 * np.pi * pitch * k * np.sqrt(1 + 2e-4 * k**2) * t) / k**1.3
+    envelope = np.minimum(t / 0.004, 1) * np.minimum((seconds - t) / 0.05, 1)
+    return (partials * np.exp(-(1.5 + 0.9 * k) * t)).sum(0) * envelope
+
+
+def prelude():
+    notes = [note for chord in CHORDS for note in (*chord, *chord[2:])]
+    sound = np.zeros(round((len(notes) + 3) * SIXTEENTH * RATE))
+    for index, note in enumerate(notes):
+        held = 8 - index % 8 if index % 8 < 2 else 3  # the two bass notes ring on
+        tone, first = pluck(note, held * SIXTEENTH), round(index * SIXTEENTH * RATE)
+        sound[first : first + len(tone)] += tone
+    return 0.8 * sound / np.abs(sound).max()
+
+
+def sinogram():
+    """60 views of the Shepp-Logan phantom as views × bins, with noise of 1% of the mean."""
+    truth = transform.resize(data.shepp_logan_phantom(), (128, 128), anti_aliasing=True)
+    clean = transform.radon(truth, np.arange(60) * 3.0).T
+    noise = np.random.default_rng(0).normal(0, 0.01 * clean.mean(), clean.shape)
+    return (clean + noise).astype(np.float32, order="C"), truth.astype(np.float32)
+
+
+if __name__ == "__main__":
+    imageio.imwrite(FOLDER / "cameraman.png", shrink(data.camera(), 2))
+    imageio.imwrite(FOLDER / "astronaut.png", shrink(data.astronaut(), 4))
+    with soundfile.SoundFile(FOLDER / "bach.wav", "w", RATE, 1, "PCM_16") as file:
+        file.title = "Prelude in C major, BWV 846, bars 1-2 (synthetic)"
+        file.write(prelude())
+    for name, array in zip(("sinogram", "sinogram_truth"), sinogram(), strict=True):
+        np.save(FOLDER / f"{name}.npy", array)

@@ -1,0 +1,85 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from inr_cli.cli.app import main
+from inr_cli.kernels.backend import REFERENCE
+from inr_cli.kernels.compute import Compute, select
+
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parent.parent
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("slurm") and not os.environ.get("INRFIT_TEST_SLURM"):
+        pytest.skip("run tests/slurm.sh")
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def report(self):
+        """The one line that --json prints."""
+        assert self.out, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def inrfit(capsys, tmp_path, monkeypatch):
+    """Runs the command in this process, with an empty folder as the working directory."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return Finished(ended.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes longer than a small fit, so tests that do not look at the figure skip it."""
+    monkeypatch.setattr("inr_cli.runs.pages.write_figure", lambda *_: b"")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    return ROOT / "samples"
+
+
+@pytest.fixture(scope="session")
+def fixtures():
+    return ROOT / "tests" / "fixtures"
+
+
+@pytest.fixture
+def cpu():
+    return select("cpu")
+
+
+@pytest.fixture
+def meta():
+    """A device without data: a stray CPU tensor, or a wait for a value, is an error on it."""
+    return Compute(torch.device("meta"), REFERENCE, chunk_bytes=1 << 28)
