@@ -1,12 +1,18 @@
 """Values carried together with their first and second derivatives by the coordinates."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
-Stream = tuple[int, ...]  # () is the value, (0,) is ∂/∂x₀, (0, 1) is ∂²/∂x₀∂x₁
+Stream = tuple[int, ...]  # () is the value, (0,) is ∂/∂x₀, (0, 1) is ∂²/∂x₀∂x₁; axes ascend
+
+
+def closure(wanted: Iterable[Stream]) -> list[Stream]:
+    """The streams that must be carried to get those wanted, in a jet's order."""
+    needed = {part for stream in wanted for part in (stream, stream[:1], stream[1:])}
+    return sorted(needed | {()}, key=lambda stream: (len(stream), stream))
 
 
 @dataclass
@@ -18,20 +24,17 @@ class Jet:
     @staticmethod
     def of_coordinates(x: Tensor, wanted: list[Stream]) -> "Jet":
         """The jet of x [networks, axes, samples] itself."""
-        needed = {(), *wanted, *((axis,) for stream in wanted for axis in stream)}
-        streams = {
-            s: torch.zeros_like(x) if s else x for s in sorted(needed, key=lambda s: (len(s), s))
-        }
+        streams = {s: torch.zeros_like(x) if s else x for s in closure(wanted)}
         for stream, tensor in streams.items():
             if len(stream) == 1:
-                tensor[:, stream[0]] = 1
+                tensor[:, stream[0]].fill_(1)
         return Jet(streams)
 
     @property
     def value(self) -> Tensor:
         return self.streams[()]
 
-    def linear(self, function: Any, offset: Tensor | float = 0.0) -> "Jet":
+    def linear(self, function: Callable[[Tensor], Tensor], offset: Tensor | float = 0.0) -> "Jet":
         """function(self) + offset, for a linear function."""
         return Jet({s: function(t) if s else function(t) + offset for s, t in self.streams.items()})
 
@@ -44,17 +47,16 @@ class Jet:
                 result[s] = torch.addcmul(result[s], curvature, z[s[:1]] * z[s[1:]])
         return Jet(result)
 
-    def __sub__(self, other: "Jet") -> "Jet":
-        return Jet({s: tensor - other.streams[s] for s, tensor in self.streams.items()})
-
     def __mul__(self, other: "Jet") -> "Jet":
         """(ab)_ij = a_ij·b + a·b_ij + a_i·b_j + a_j·b_i."""
         a, b, result = self.streams, other.streams, {}
         for s in a:
-            term = a[s] * b[()]
+            term, i, j = a[s] * b[()], s[:1], s[1:]
             if s:
                 term = torch.addcmul(term, a[()], b[s])
-            if len(s) == 2:
-                term = torch.addcmul(torch.addcmul(term, a[s[:1]], b[s[1:]]), a[s[1:]], b[s[:1]])
+            if j and i == j:
+                term = torch.addcmul(term, a[i], b[i], value=2)
+            elif j:
+                term = torch.addcmul(torch.addcmul(term, a[i], b[j]), a[j], b[i])
             result[s] = term
         return Jet(result)

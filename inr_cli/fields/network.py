@@ -8,7 +8,6 @@ from torch import Tensor
 
 from inr_cli.fields.activations.base import Activation, Parameters
 from inr_cli.fields.encodings import HashGrid, Positional
-from inr_cli.fields.jets import Jet, Stream
 from inr_cli.fields.models import recipe
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import Backend
@@ -143,7 +142,7 @@ class Network:
     def __call__(self, theta: Tensor, x: Tensor, kernels: Backend) -> Tensor:
         return self.forward(self.prepare(theta), x, kernels)
 
-    def _per_sample(self, theta: Tensor, samples: int) -> Weights:
+    def per_sample(self, theta: Tensor, samples: int) -> Weights:
         """Weights whose activation parameters get a separate gradient for each sample."""
         weights = self.unpack(theta.detach())
         for block in self.blocks:
@@ -160,7 +159,7 @@ class Network:
         A sample's gradient for a linear map is its input H times the gradient D at its output.
         Samples do not interact, so one backward pass gives D for all of them.
         """
-        weights = self._per_sample(theta, x.shape[-1])
+        weights = self.per_sample(theta, x.shape[-1])
         h = self._encode(weights, x, kernels)
         ones = h.new_ones(len(h), 1, h.shape[-1])
         inputs, probes = {}, dict(weights)
@@ -173,22 +172,6 @@ class Network:
         deltas = torch.autograd.grad(h, [probes[b.name] for b in self.blocks], seed.expand_as(h))
         pairs = zip(self.blocks, deltas, strict=True)
         return h.detach(), [(inputs.get(b.name, ones), delta.flatten(1, -2)) for b, delta in pairs]
-
-    def jet(
-        self, weights: Weights, x: Tensor, streams: list[Stream], tape: dict | None = None
-    ) -> Jet:
-        """The output with its derivatives by x. `tape` gets each linear map's two ends."""
-        h = Jet.of_coordinates(x, streams)
-        for layer in self.layers:
-            weight = weights[layer.name]
-            before, h = h, h.linear(weight[:, :-1].mT.matmul, weight[:, -1, :, None])
-            if tape is not None:
-                tape[layer.name] = before, h
-                for tensor in h.streams.values():
-                    tensor.requires_grad_()
-            if layer.activation:
-                h = layer.activation.carry(h, layer.parameters(weights))
-        return h
 
 
 def _affine(weight: Tensor, h: Tensor) -> Tensor:

@@ -73,21 +73,27 @@ class Product(Activation):
         return torch.addcmul(p["bias"], p["gain"], h) if "gain" in p else h
 
     def carry(self, z: Jet, p: Parameters) -> Jet:
-        factors = [self._factor(z, p, j) for j in range(self.fan_in)]
+        # `unbind` is undone by one copy in the backward pass; slices would each fill with zeros.
+        parts = {s: t.unflatten(1, (-1, self.fan_in)).unbind(2) for s, t in z.streams.items()}
+        slots = {name: p[name].unbind(2) for name in "vab" if name in p}
+        factors = (
+            self._factor(Jet({s: t[j] for s, t in parts.items()}), *(t[j] for t in slots.values()))
+            for j in range(self.fan_in)
+        )
         h = reduce(operator.mul, factors)
         if self.normalized:
             h = _normalize(h)
         return h.linear(lambda t: t * p["gain"], p["bias"]) if "gain" in p else h
 
-    def _factor(self, z: Jet, p: Parameters, j: int) -> Jet:
-        z = Jet({stream: t[:, j :: self.fan_in] for stream, t in z.streams.items()})
-        u, v = z.value[:, :, None], self.gamma * p["v"][:, :, j]  # [networks, r, units, samples]
+    def _factor(self, z: Jet, v: Tensor, *inner: Tensor) -> Jet:
+        """1 + γ·g(z). The parameters v, a and b are [networks, r, units, samples]."""
+        u, v = z.value[:, :, None], self.gamma * v
         weights = (v, v, v)
-        if "a" in p:
-            a = p["a"][:, :, j]
-            u, weights = a * u + p["b"][:, :, j], (v, v * a, v * a * a)
-        terms = zip(weights, wave_derivatives(u, self.model.wave), strict=True)
-        g, slope, curvature = ((weight * term).sum(2) for weight, term in terms)
+        if inner:
+            a, b = inner
+            u, weights = a * u + b, (v, v * a, v * a * a)
+        terms = map(operator.mul, weights, wave_derivatives(u, self.model.wave))
+        g, slope, curvature = (t.sum(2) if self.model.units > 1 else t.squeeze(2) for t in terms)
         return z.chain(1 + g, slope, curvature)
 
 

@@ -1,0 +1,75 @@
+"""A network's derivatives by the coordinates, and the Jacobian of those by its weights."""
+
+import torch
+from torch import Tensor
+
+from inr_cli.fields.jets import Jet, Stream
+from inr_cli.fields.network import Network, Weights
+
+Tape = dict[str, tuple[Jet, Jet]]  # each linear map's input and output
+
+
+def carry(
+    network: Network, weights: Weights, x: Tensor, streams: list[Stream], tape: Tape | None = None
+) -> Jet:
+    """The output [networks, outputs, samples] at x [networks, inputs, samples], as a jet."""
+    h = Jet.of_coordinates(x, streams)
+    for layer in network.layers:
+        weight = weights[layer.name]
+        before, h = h, h.linear(weight[:, :-1].mT.bmm, weight[:, -1, :, None])
+        if tape is not None:
+            tape[layer.name] = before, h
+            for tensor in h.streams.values():
+                tensor.requires_grad_()
+        if layer.activation:
+            h = layer.activation.carry(h, layer.parameters(weights))
+    return h
+
+
+class Linearization:
+    """One network at x [1, inputs, samples], ready to give a Jacobian row for each sample."""
+
+    def __init__(self, network: Network, theta: Tensor, x: Tensor, streams: list[Stream]) -> None:
+        self._blocks, weights = network.blocks, network.per_sample(theta, x.shape[-1])
+        tape: Tape = {}
+        with torch.enable_grad():
+            self._output = carry(network, weights, x, streams, tape)
+        self.output = Jet({s: tensor.detach() for s, tensor in self._output.streams.items()})
+        self._inputs = {name: _with_bias(before) for name, (before, _) in tape.items()}
+        self._probes = [
+            list(tape[block.name][1].streams.values()) if block.axes else [weights[block.name]]
+            for block in network.blocks
+        ]
+
+    def rows(self, seeds: Tensor, out: Tensor) -> None:
+        """Fill `out` [samples, parameters] with each sample's gradient of Σ seeds·output, for
+        seeds [streams, outputs, samples].
+
+        Every stream passes through the same linear map, so a row is the sum over streams of the
+        map's input ⊗ the gradient at its output. Samples do not interact, so one backward pass
+        gives that gradient for all of them.
+        """
+        deltas = iter(
+            torch.autograd.grad(
+                list(self._output.streams.values()),
+                [probe for probes in self._probes for probe in probes],
+                seeds.split(1),
+                retain_graph=True,
+                materialize_grads=True,
+            )
+        )
+        columns = out.split([block.size for block in self._blocks], 1)
+        for block, probes, part in zip(self._blocks, self._probes, columns, strict=True):
+            delta = torch.cat([next(deltas) for _ in probes])
+            if block.axes:
+                delta = delta.flatten(0, 1).T.contiguous().unflatten(1, delta.shape[:2])
+                part.copy_(torch.bmm(self._inputs[block.name].mT, delta).flatten(1))
+            else:
+                part.copy_(delta.flatten(0, -2).T)
+
+
+def _with_bias(jet: Jet) -> Tensor:
+    """[samples, streams, features + 1]. The bias's input is 1, whose derivatives are 0."""
+    stacked = torch.nn.functional.pad(torch.cat(list(jet.streams.values())).detach(), (0, 0, 0, 1))
+    stacked[0, -1] = 1
+    return stacked.flatten(0, 1).T.contiguous().unflatten(1, stacked.shape[:2])

@@ -1,0 +1,70 @@
+import pytest
+import torch
+
+from inr_cli.fields.derivatives import Linearization, carry
+from inr_cli.fields.draws import Draws
+from inr_cli.fields.jets import closure
+from inr_cli.fields.network import Network
+from inr_cli.fields.settings import ModelSettings
+from inr_cli.fields.starts import start
+from inr_cli.kernels.backend import REFERENCE
+
+STREAMS = [(0, 0), (0, 2), (1,), (2, 2)]
+MODELS = {
+    "lrnn": {"layer_norm": False},
+    "lrnn-normalized": {},
+    "lrnn-affine": {"affine": True, "factors": 3, "wave": "arctan"},
+    "lrnn-shared": {"units": 2, "shared": True, "factors": 1},
+    "siren": {},
+    "spder": {"wave": "arctan"},
+    "hermite": {"degree": 4},
+    "hermite-linear": {"degree": 1},
+    "fourier": {},
+    "wire": {},
+    "gauss": {},
+}
+
+
+@pytest.fixture(params=MODELS)
+def case(request):
+    model = ModelSettings(name=request.param.split("-")[0], width=4, **MODELS[request.param])
+    network, random = Network(model, 3, 2), torch.Generator().manual_seed(0)
+    theta = start(network, Draws(0, torch.arange(1)), torch.full((1, 1), 3.0)).double()
+    theta += 0.1 * torch.randn(theta.shape, generator=random)
+    return network, theta, torch.rand(1, 3, 5, generator=random).double() * 2 - 1
+
+
+def by_autograd(network, theta, x, stream):
+    """[outputs, samples], from the ordinary forward pass."""
+    x = x.clone().requires_grad_()
+    rows = list(network(theta, x, REFERENCE)[0])
+    for axis in stream:
+        rows = [torch.autograd.grad(row.sum(), x, create_graph=True)[0][0, axis] for row in rows]
+    return torch.stack(rows)
+
+
+def test_a_second_derivative_brings_its_first_ones():
+    assert closure([(0, 2)]) == [(), (0,), (2,), (0, 2)]
+
+
+def test_carried_derivatives_equal_autograd(case):
+    network, theta, x = case
+    assert network.smooth
+    jet = carry(network, network.unpack(theta), x, STREAMS)
+    for stream in closure(STREAMS):
+        expected = by_autograd(network, theta, x, stream)
+        torch.testing.assert_close(jet.streams[stream][0], expected, rtol=1e-9, atol=1e-11)
+
+
+def test_jacobian_rows_equal_autograd(case):
+    network, theta, x = case
+    streams, random = closure(STREAMS), torch.Generator().manual_seed(1)
+    seeds = torch.randn(len(streams), 2, 5, generator=random).double()
+    rows = theta.new_empty(5, network.size)
+    Linearization(network, theta, x, STREAMS).rows(seeds, rows)
+
+    theta.requires_grad_()
+    outputs = torch.stack([by_autograd(network, theta, x, stream) for stream in streams])
+    totals = (seeds * outputs).sum((0, 1))
+    expected = torch.cat([torch.autograd.grad(t, theta, retain_graph=True)[0] for t in totals])
+    torch.testing.assert_close(rows, expected, rtol=1e-9, atol=1e-10)
