@@ -34,5 +34,5 @@ def sepia(pictures: np.ndarray) -> np.ndarray:
 def ink(pictures: np.ndarray) -> np.ndarray:
     """Strong colours, with dark outlines."""
     grey = pictures.mean(axis=3, keepdims=True)
-    edges = ndimage.gaussian_gradient_magnitude(grey, 0.8, axes=(1, 2))
-    return np.clip(0.2 + grey + 1.8 * (pictures - grey), 0, 1) * np.exp(-15 * edges)
+    edges = np.stack([ndimage.gaussian_gradient_magnitude(one[..., 0], 0.8) for one in grey])
+    return np.clip(0.2 + grey + 1.8 * (pictures - grey), 0, 1) * np.exp(-15 * edges[..., None])
