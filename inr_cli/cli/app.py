@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from inr_cli.cli import fit, tools
+from inr_cli.cli import fit, linearizer, tools, vn
 from inr_cli.errors import InrError
 from inr_cli.version import __version__
 
@@ -17,6 +17,8 @@ app = typer.Typer(
 )
 for command in (fit.image, fit.audio):
     app.command(rich_help_panel="Fit")(command)
+app.add_typer(linearizer.app, name="linearizer", rich_help_panel="Fit")
+app.add_typer(vn.app, name="vn", rich_help_panel="Fit")
 for tool in (tools.render, tools.info, tools.metrics, tools.presets):
     app.command(rich_help_panel="Use")(tool)
 
