@@ -82,6 +82,15 @@ def read_table(
     return _from_text(path, options or TableOptions(), width)
 
 
+def read_list(path: Path) -> np.ndarray:
+    """A table of one row or one column, as (N,)."""
+    values = read_table(path).values
+    if min(values.shape) > 1:
+        rows, columns = values.shape
+        raise InputError(f"{path} has {rows} rows of {columns}. Give one row or one column.")
+    return values.ravel()
+
+
 def write_table(path: Path, table: Table) -> None:
     """.npy, or CSV or TSV with decimal points."""
     if path.suffix.lower() == ".npy":
@@ -106,7 +115,7 @@ def _from_array(array: np.ndarray, path: Path) -> Table:
 
 
 def _from_text(path: Path, options: TableOptions, least_width: int) -> Table:
-    rows, delimiter = _split(path)
+    rows, delimiter = _split(path, options.decimal)
     header, rows, notes = _find_header(path, rows, options.header)
     width = _checked_width(path, header, rows)
     names = (header.cells + [""] * width)[:width] if header else None
@@ -121,7 +130,7 @@ def _from_text(path: Path, options: TableOptions, least_width: int) -> Table:
     return Table(values, columns, None, notes, rows[0].number)
 
 
-def _split(path: Path) -> tuple[list[_Row], str]:
+def _split(path: Path, decimal: str) -> tuple[list[_Row], str]:
     """The rows that hold anything, and the delimiter."""
     text = read_text(path)
     if "\0" in text:
@@ -137,14 +146,31 @@ def _split(path: Path) -> tuple[list[_Row], str]:
                 break
         else:
             delimiter = "\t"
+        if delimiter == "," and _is_one_column(path, lines, decimal):
+            delimiter = ";"
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         rows = [_Row(number, [c.strip() for c in cells]) for number, cells in enumerate(reader, 1)]
-    return [row for row in rows if any(row.cells) and not _is_comment(row.cells)], delimiter
+    return [
+        row for row in rows if any(row.cells) and not _is_comment(row.cells, delimiter)
+    ], delimiter
 
 
-def _is_comment(cells: list[str]) -> bool:
-    """A first cell of '#' alone or '#name' may be a header, and '#N/A' a cell's error."""
-    return cells[0].startswith("# ") and not any(cells[1:])
+def _is_one_column(path: Path, lines: list[str], decimal: str) -> bool:
+    """Lines such as 1,5 are one column with decimal commas, or two columns of whole numbers."""
+    fits = [re.fullmatch(r"[+-]?\d+(,\d+([eE][+-]\d+)?)?", line.strip()) for line in lines]
+    if decimal == "point" or len(lines) < 2 or not all(fits[1:]):
+        return False
+    if decimal == "auto" and fits[0]:
+        raise InputError(
+            f"{path}, row 1, column 1: '{lines[0]}' could be one number or two. "
+            "Add --decimal comma for one, or --decimal point for two."
+        )
+    return bool(fits[0]) or "," not in lines[0]
+
+
+def _is_comment(cells: list[str], delimiter: str) -> bool:
+    """'# text' is one. '#,a,b' and '# a,b' are headers, and '#N/A' is a gap."""
+    return cells[0] == "#" if delimiter == " " else cells[0][:2] == "# " and not any(cells[1:])
 
 
 def _is_number(cell: str) -> bool:
@@ -167,7 +193,8 @@ def _find_header(
     def is_data(row: _Row) -> bool:
         text = sum(not _is_number(cell) and cell.lower() not in _GAPS for cell in row.cells)
         is_title = text > 0 and 2 * len(_filled(row)) <= full
-        return 2 * text <= len(_filled(row)) and not is_title
+        is_units = set(_filled(row)) == {"-"}
+        return 2 * text <= len(_filled(row)) and not is_title and not is_units
 
     first = next((index for index, row in enumerate(rows) if is_data(row)), len(rows))
     wide = [row for row in rows[:first] if 2 * len(_filled(row)) > full]
