@@ -17,6 +17,9 @@ def read_rows(fitted: FittedNetwork, path: Path, options: TableOptions, forecast
     table = read_table(path, options, wanted, description.row_shape)
     if table.values.shape == (wanted, 1) or table.values.shape == description.row_shape:
         table.values, table.columns = table.values.reshape(1, -1), None  # a single sample
+    if table.values.shape[1] < wanted and np.isnan(table.values[:, wanted - forecast :]).all():
+        table.values = table.values[:, : wanted - forecast]  # a delimiter ended each row
+        table.columns = table.columns and table.columns[: wanted - forecast]
     found = table.values.shape[1]
     if found not in (wanted, wanted - forecast) and forecast < wanted:
         fault = "is missing" if found < wanted else "is one too many"

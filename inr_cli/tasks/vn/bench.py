@@ -11,6 +11,7 @@ from inr_cli.tasks.vn.baselines import LinearBaseline, MlpBaseline
 from inr_cli.tasks.vn.model import TableModel
 from inr_cli.tasks.vn.problems import Problem
 from inr_cli.tasks.vn.settings import TrainingSettings
+from inr_cli.tasks.vn.sparsity import calibrate, choose_sparsity
 
 MLP_STEPS_PER_STEP = 10  # its steps are that much cheaper
 
@@ -36,8 +37,9 @@ def _network_entry(
     if "atoms" in changes:
         name += f", {settings.atoms} atoms"
     entry = Entry(name, model.network.count_parameters(), {}, outcome.seconds)
+    calibration = calibrate(model, problem.train)
     for label, case in problem.cases.items():
-        sparsity = model.choose_sparsity(case.given)
+        sparsity = choose_sparsity(model, case.given, calibration)
         entry.k[label] = sparsity.k
         entry.mse[label] = case.mse(model.complete(case.given, sparsity).rows)
     return entry

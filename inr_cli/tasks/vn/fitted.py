@@ -14,6 +14,7 @@ from inr_cli.settings import Settings
 from inr_cli.tasks.vn.inference import Sparsity
 from inr_cli.tasks.vn.model import Array, TableModel
 from inr_cli.tasks.vn.settings import NetworkSettings
+from inr_cli.tasks.vn.sparsity import Calibration, calibrate, choose_sparsity
 
 
 class Description(Settings):
@@ -25,6 +26,7 @@ class Description(Settings):
     columns: tuple[str, ...] | None = None
     target_columns: tuple[str, ...] | None = None
     row_shape: tuple[int, ...] | None = None  # if each row was an array, such as a picture
+    calibration: Calibration | None = None
 
     def build(self) -> TableModel:
         return TableModel(self.inputs + self.targets, self.targets, self.network)
@@ -58,6 +60,11 @@ class FittedNetwork:
         tensors = self.model.state_dict() | {"units": torch.from_numpy(self.model.units)}
         return StoredModel("vn", {"vn": self.description.model_dump(mode="json")}, tensors)
 
+    def calibrate(self, train: Array) -> None:
+        """Record which sparsity suits the targets, if there are any."""
+        found = calibrate(self.model, train)
+        self.description = self.description.model_copy(update={"calibration": found})
+
     def atoms(self) -> Array:
         """The first layer's atoms in the table's units, (atoms, inputs + targets)."""
         return self.model.parts()
@@ -68,7 +75,7 @@ class FittedNetwork:
         With `forecast`, that many last columns are predicted. The rows may stop short of them.
         """
         given = self._given(rows, forecast)
-        sparsity = self.model.choose_sparsity(given, k)
+        sparsity = choose_sparsity(self.model, given, self.description.calibration, k)
         found, inputs = self.model.complete(given, sparsity), self.description.inputs
         return Inference(found.rows[:, :inputs], found.rows[:, inputs:], found.codes, sparsity)
 

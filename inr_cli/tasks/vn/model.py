@@ -1,15 +1,13 @@
 """A Vector Network on a table: rows in the user's units, with NaN for whatever is unknown."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from inr_cli.errors import InputError
 from inr_cli.tasks.vn.hebb import HebbLearner
 from inr_cli.tasks.vn.inference import Coder, Sparsity
 from inr_cli.tasks.vn.network import VectorNetwork
@@ -19,14 +17,8 @@ Array = NDArray[np.floating]
 
 SWEEPS, TOLERANCE = 200, 1e-4
 CHUNK_ROWS = 256
+LARGEST_VALUE = 1e12  # in the network's units; squares must stay within float32
 TARGET_LENGTH = 0.3  # of the inputs' length, so that the inputs decide an atom's norm
-
-# What `choose_sparsity` tries, on at most PROBE_ROWS rows.
-PROBE_ROWS = 128
-K_FACTORS = (1, 2, 3, 4, 8)
-PENALTIES = (0.05, 0.01, 0.003, 0.001)
-RIDGES = (1e-2, 1e-4)
-NEARLY_BEST = 1.03
 
 
 @dataclass(frozen=True)
@@ -52,7 +44,7 @@ class TableModel(nn.Module):
     def learner(self, rows: Array, training: TrainingSettings, seed: int) -> HebbLearner:
         """Take the units from the training rows, and start the atoms."""
         self.units = _units(rows, self.inputs, training.standardize)
-        values, known = self._normalized(rows)
+        values, known = self.normalized(rows)
         given = (torch.arange(self.width) < self.inputs)[None].to(values) if self.targets else None
         gaps = known.expand_as(values) if np.isnan(rows).any() else None
         return HebbLearner(self.network, values, gaps, given, self.settings.k, training, seed)
@@ -62,7 +54,7 @@ class TableModel(nn.Module):
         return self.network[0].atoms.cpu().numpy() * self.units[1]
 
     def coder(self, rows: Array) -> Coder:
-        return Coder(self.network, *self._normalized(rows))
+        return Coder(self.network, *self.normalized(rows))
 
     def complete(self, rows: Array, sparsity: Sparsity) -> Completion:
         chunks = []
@@ -73,50 +65,15 @@ class TableModel(nn.Module):
         codes = np.concatenate(chunks)
         return Completion(codes @ self.parts() + self.units[0], codes)
 
-    def choose_sparsity(self, rows: Array, k: int | None = None) -> Sparsity:
-        """Hide some known entries, and take the sparsest setting that predicts them nearly best.
-
-        A sum of n parts needs about n times the atoms of training, and noise needs fewer.
-        """
-        rng = np.random.default_rng(0)
-        probe = rows[rng.permutation(len(rows))[:PROBE_ROWS]]
-        hidden = self._entries_to_hide(probe, rng)
-        trials = list(self._trials(probe, hidden, k))
-        errors = torch.stack([error for _, error in trials]).tolist()
-        good = [
-            s for (s, _), e in zip(trials, errors, strict=True) if e <= NEARLY_BEST * min(errors)
-        ]
-        return min(good or [trials[0][0]], key=lambda sparsity: sparsity.k)
-
-    def _entries_to_hide(self, rows: Array, rng: np.random.Generator) -> NDArray[np.bool_]:
-        """Rehearse the job: the last known columns for a forecast, else a tenth of the entries."""
-        known = ~np.isnan(rows[:, : self.inputs])
-        end = np.flatnonzero(known.any(axis=0)).max(initial=-1) + 1
-        columns = np.arange(self.width)
-        if end < self.inputs:
-            chosen = columns >= end - min(self.inputs - end, math.ceil(end / 5))
-            return chosen & ~np.isnan(rows)
-        return (rng.random(rows.shape) < 0.1) & (columns < self.inputs) & ~np.isnan(rows)
-
-    def _trials(
-        self, rows: Array, hidden: NDArray[np.bool_], k: int | None
-    ) -> Iterator[tuple[Sparsity, Tensor]]:
-        """Each candidate setting, and its squared error on the hidden entries."""
-        truth, _ = self._normalized(rows)
-        scored = torch.from_numpy(hidden).to(truth)
-        coder = self.coder(np.where(hidden, np.nan, rows))
-        most = min(self.settings.atoms, self.inputs)
-        budgets = [k] if k else sorted({min(f * self.settings.k, most) for f in K_FACTORS})
-        for penalty in PENALTIES:
-            settled = coder.settle(penalty, SWEEPS, TOLERANCE)
-            for budget, ridge in product(budgets, RIDGES):
-                estimate = coder.keep_largest(settled, budget, ridge)[0] @ self.network[0].atoms
-                yield Sparsity(budget, penalty, ridge), ((estimate - truth) * scored).square().sum()
-
-    def _normalized(self, rows: Array) -> tuple[Tensor, Tensor]:
+    def normalized(self, rows: Array) -> tuple[Tensor, Tensor]:
         """The rows with 0 in their gaps; and the mask, as one row if all rows share it."""
         known = ~np.isnan(rows)
         values = np.where(known, (rows - self.units[0]) / self.units[1], 0)
+        for row, column in np.argwhere(np.abs(values) > LARGEST_VALUE)[:1]:
+            raise InputError(
+                f"{rows[row, column]:g} in column {column + 1} is far beyond what the model was "
+                "fitted to. If it marks a gap, write NaN instead."
+            )
         mask = known[:1] if (known == known[:1]).all() else known
         atoms = self.network[0].atoms
         return torch.from_numpy(values).to(atoms.dtype).to(atoms.device), torch.from_numpy(mask).to(

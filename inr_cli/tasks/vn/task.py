@@ -54,6 +54,7 @@ class VnJob:
         limits = Limits(settings.steps or (None if settings.time else DEFAULT_STEPS), settings.time)
         learner = self.model.learner(self.train, settings.training, settings.seed)
         trainer.run(learner, limits, gauge=Gauge("energy", "energy"))
+        self.fitted.calibrate(self.train)
 
     def result(self) -> Result:
         model, truth = self.model, self.held_out[:SCORED_ROWS]
@@ -96,7 +97,8 @@ class VnJob:
     def _hidden_entries(self, given: Array, truth: Array) -> tuple[float, float, LinearBaseline]:
         """The errors of the model and of ridge regression, where `given` hides the truth."""
         linear, hidden = LinearBaseline(self.train), np.isnan(given)
-        own = self.model.complete(given, self.model.choose_sparsity(given)).rows
+        found = self.fitted.infer(given[:, : self.model.inputs])
+        own = np.hstack([found.rows, found.targets])
         return (
             _mse(truth[hidden], own[hidden]),
             _mse(truth[hidden], linear.fill(given)[hidden]),
@@ -162,6 +164,11 @@ def _usable_rows(path: Path, data: Table, targets: Table, notes: list[str]) -> A
         raise InputError(
             f"{path} has {(~empty).sum()} row(s) of {data.values.shape[1]} column(s), and a fit "
             f"needs at least {FEWEST_ROWS} of 2. Give a row for each sample."
+        )
+    for row, column in np.argwhere(np.abs(rows) > 1e100)[:1]:
+        raise InputError(
+            f"{rows[row, column]:g} in column {column + 1} is too large to fit. "
+            "If it marks a gap, write NaN instead."
         )
     if not np.nan_to_num(data.values).any():
         raise InputError(f"{path} holds only zeros. There is nothing to learn.")
