@@ -39,8 +39,13 @@ def likeness(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float]:
     }
 
 
+def _lost(own: dict[str, Any], linear: dict[str, Any], key: str) -> list[str]:
+    lost = not own[key] < linear[key]
+    return [f"The linear baseline has the lower {key}. Give the fit more --time."] * lost
+
+
 def _rows(*sets: np.ndarray) -> np.ndarray:
-    return np.stack([pictures[:SHOWN] for pictures in sets])
+    return np.stack([np.resize(each[:SHOWN], (SHOWN, *each.shape[1:])) for each in sets])
 
 
 def _block(pictures: np.ndarray, rows: int) -> np.ndarray:
@@ -72,18 +77,14 @@ def assess_generator(model: FittedLinearizer, data: Data) -> Assessment:
     pca = scores.PrincipalComponents(train, scores.BASELINE_RANK)
     gaussian = pca.sample(SAMPLES, torch.Generator().manual_seed(0))
     linear = quality(gaussian, to_array(pca.project(held_out)))
-    warnings = []
-    if not own["frechet_distance"] < linear["frechet_distance"]:
-        warnings.append("The samples do not beat the PCA-Gaussian's. Give the fit more --time.")
+    warnings = _lost(own, linear, "frechet_distance")
     if own["nearest_ratio"] < COPYING:
         warnings.append("The samples lie close to training pictures. Add pictures, or fit less.")
+    beside = [_rows(data.held_out, inverted), _block(to_array(gaussian), 6)]
     panels = {
         "Samples, in one step": _block(samples, 8),
-        "Held out; inverted; PCA-Gaussian samples": np.concatenate(
-            [_rows(*(np.resize(p, samples.shape) for p in (data.held_out, inverted))),
-             _block(to_array(gaussian), 6)]
-        ),
-    }  # fmt: skip
+        "A held-out row; its inversion; PCA-Gaussian samples": np.concatenate(beside),
+    }
     real = {"frechet_distance": distance(train[:SAMPLES])}
     return Assessment(own, {"pca_gaussian": linear, "training_pictures": real}, panels, warnings)
 
@@ -122,7 +123,8 @@ def assess_projector(model: FittedLinearizer, data: Data) -> Assessment:
         )
         for name, results in (("projection", outputs), ("PCA projection", linear))
     }
-    return Assessment(own, {"pca": quality(linear)}, panels)
+    baseline = quality(linear)
+    return Assessment(own, {"pca": baseline}, panels, _lost(own, baseline, "mse"))
 
 
 def _colour_map(train: np.ndarray, content: np.ndarray, style: int) -> np.ndarray:
@@ -170,4 +172,5 @@ def assess_stylizer(model: FittedLinearizer, data: Data) -> Assessment:
             [data.held_out[:4], styled[:4]], axis=1
         ),
     }
-    return Assessment(quality(styled), {"colour_map": quality(mapped)}, panels)
+    own, baseline = quality(styled), quality(mapped)
+    return Assessment(own, {"colour_map": baseline}, panels, _lost(own, baseline, "mse"))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from inr_cli.errors import FitError
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.adamw import AdamWLearner
 from inr_cli.solvers.loop import Limits, Outcome
@@ -66,6 +67,10 @@ class LinearizerJob:
                 break
             done, trained = done + share, trained + outcome.seconds
         self._collapse()
+        if not all(tensor.isfinite().all() for tensor in module.state_dict().values()):
+            raise FitError(
+                "The fit diverged. Lower the learning rate, with --set training.rate=..."
+            )
 
     def preview(self) -> tuple[np.ndarray, int]:
         """Pictures that show how far training has come, and how many go in a row."""
