@@ -1,6 +1,6 @@
 """The figures of docs/linearizer.md.
 
-    python benchmarks/linearizer.py digits MNIST_FOLDER [--preset paper] [--time SECONDS]
+    python benchmarks/linearizer.py digits MNIST_FOLDER [--preset paper] [--steps N]
     python benchmarks/linearizer.py projector MNIST_FOLDER
     python benchmarks/linearizer.py colour
     python benchmarks/linearizer.py styles
@@ -74,8 +74,10 @@ class Judge:
 
 def fit(data, options, name, preset=None, **flags):
     preset = preset or options.preset
-    flags |= {"time": options.time, "seed": options.seed}
-    folder = options.out / f"{name}-{preset or 'default'}-{options.time}-{options.seed}"
+    flags |= {"steps": options.steps, "time": options.time, "seed": options.seed}
+    folder = (
+        options.out / f"{name}-{preset or 'default'}-{options.time or options.steps}-{options.seed}"
+    )
     done = inr_cli.fit(
         "linearizer", data, preset=preset, out=folder, threads=options.threads, **flags
     )
@@ -171,6 +173,7 @@ def main():
     parser.add_argument("part", choices=parts)
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--preset")
+    parser.add_argument("--steps", type=int)
     parser.add_argument("--time", type=float)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--threads", type=int)

@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -76,10 +77,16 @@ def read_array(path: Path, names: Sequence[str] = DATA_NAMES) -> np.ndarray:
     )
 
 
+def _counting_order(path: Path) -> tuple[str, str]:
+    """2.png comes before 10.png."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), path.name), path.name
+
+
 def files_in(folder: Path) -> list[Path]:
     """All the way down, in order of name, less hidden files and run folders."""
     files = []
-    for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
+    for path in sorted(visible, key=_counting_order):
         if not path.is_dir():
             files.append(path)
         elif not path.is_symlink() and not (path / MODEL_NAME).exists():

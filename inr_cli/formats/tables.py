@@ -76,6 +76,8 @@ def read_table(
         pixels = pictures.pixels
         table = _from_array(pixels[..., 0] if pixels.shape[3] == 1 else pixels, path)
         table.notes = pictures.notes
+        if pictures.names != sorted(pictures.names):
+            table.notes.append("The rows follow the numbers in the files' names: 2 before 10.")
         return table
     if datasets.holds_array(path):
         return _from_array(datasets.read_array(path, names), path)

@@ -65,6 +65,12 @@ def test_a_mixed_folder(tmp_path):
     assert "notes.txt" in pictures.notes[0]
 
 
+def test_files_are_read_in_counting_order(tmp_path):
+    for name in ("10.png", "2.png", "1.png"):
+        write_image(tmp_path / name, GREY[0])
+    assert read_pictures(tmp_path).names == ["1.png", "2.png", "10.png"]
+
+
 def test_an_archive_with_no_obvious_array_lists_them(tmp_path):
     np.savez(tmp_path / "a.npz", cats=GREY, dogs=GREY)
     with pytest.raises(InputError, match="cats, dogs"):
