@@ -16,8 +16,8 @@ import numpy as np
 from inr_cli.errors import InputError, unknown
 from inr_cli.formats import datasets
 from inr_cli.formats.arrays import write_npy
-from inr_cli.formats.files import decoding, read_text, write_text
-from inr_cli.formats.sheets import _cell
+from inr_cli.formats.files import decoding, read_text
+from inr_cli.formats.sheets import write_rows
 from inr_cli.settings import Settings
 
 SUFFIXES = (".npy", ".csv", ".tsv")  # that `write_table` knows
@@ -99,12 +99,8 @@ def write_table(path: Path, table: Table) -> None:
         shape = table.row_shape or table.values.shape[1:]
         write_npy(path, table.values.reshape(len(table.values), *shape))
         return
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
-    if table.columns:
-        writer.writerow(name if _is_number(name) else _cell(name) for name in table.columns)
-    writer.writerows(table.values.tolist())
-    write_text(path, text.getvalue())
+    header = [table.columns] if table.columns else []
+    write_rows(path, header + table.values.tolist(), "\t" if path.suffix.lower() == ".tsv" else ",")
 
 
 def _from_array(array: np.ndarray, path: Path) -> Table:

@@ -9,9 +9,11 @@ where hidden entries of the data drop out of the first term.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, islice
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from inr_cli.tasks.vn.network import Layer, VectorNetwork
@@ -49,34 +51,34 @@ def norm_bound(gram: Tensor) -> Tensor:
 
 
 class _Curvature:
-    """H = S^T M S + beta U^T U of one layer, for a mask M of shape (N, width) or (1, width)."""
+    """H = S^T M S + beta U^T U of one layer, for a mask M of shape (N, width) or (1, width).
+
+    It is kept as F F^T with F = [S^T, sqrt(beta) U^T], and multiplied out only where that pays.
+    """
 
     def __init__(self, layer: Layer, mask: Tensor | None, feedback: float) -> None:
-        self.atoms = layer.atoms
-        self.row_mask = mask if mask is not None and len(mask) > 1 else None
-        seen = layer.atoms if mask is None or len(mask) > 1 else layer.atoms * mask
-        top_down = feedback * layer.messages @ layer.messages.T
-        whole = seen @ seen.T + top_down
-        self.step = 1 / norm_bound(whole)
-        # The part that all rows share is applied as one (count, count) matrix.
-        self.shared = whole if self.row_mask is None else None if layer.is_top else top_down
+        factor = torch.cat([layer.atoms, feedback**0.5 * layer.messages], dim=1)
+        self.row_mask = None if mask is None else F.pad(mask, (0, layer.messages.shape[1]), value=1)
+        if self.row_mask is not None and len(self.row_mask) == 1:
+            factor, self.row_mask = factor * self.row_mask, None
+        count, width = factor.shape
+        gram = factor @ factor.T if count <= width else factor.T @ factor
+        self.factor, self.step = factor, 1 / norm_bound(gram)
+        self.whole = gram if count <= width and self.row_mask is None else None
 
     def times(self, code: Tensor) -> Tensor:
-        if self.row_mask is None:
-            assert self.shared is not None
-            return code @ self.shared
-        product = (code @ self.atoms * self.row_mask) @ self.atoms.T
-        return product if self.shared is None else product + code @ self.shared
+        if self.whole is not None:
+            return code @ self.whole
+        inner = code @ self.factor
+        return (inner if self.row_mask is None else inner * self.row_mask) @ self.factor.T
 
     def among(self, chosen: Tensor) -> Tensor:
         """H restricted to each row's chosen atoms: (N, k) -> (N, k, k)."""
-        parts = []
-        if self.shared is not None:
-            parts.append(self.shared[chosen[:, :, None], chosen[:, None, :]])
-        if self.row_mask is not None:
-            seen = self.atoms[chosen] * self.row_mask[:, None]
-            parts.append(seen @ seen.mT)
-        return sum(parts[1:], parts[0])
+        if self.whole is not None:
+            return self.whole[chosen[:, :, None], chosen[:, None, :]]
+        seen = self.factor[chosen]
+        seen = seen if self.row_mask is None else seen * self.row_mask[:, None]
+        return seen @ seen.mT
 
 
 class Coder:
@@ -91,11 +93,14 @@ class Coder:
         self.rows = rows if mask is None else rows * mask
         self.lengths = self.rows.norm(dim=1, keepdim=True)
         self._data_drive = self.rows @ network[0].atoms.T
-        self._curvatures = [
-            _Curvature(layer, mask if depth == 0 else None, network.feedback)
-            for depth, layer in enumerate(network)
-        ]
         self._up_and_down = [*range(len(network)), *reversed(range(len(network) - 1))]
+
+    @cached_property
+    def _curvatures(self) -> list[_Curvature]:
+        return [
+            _Curvature(layer, self.mask if depth == 0 else None, self.network.feedback)
+            for depth, layer in enumerate(self.network)
+        ]
 
     def zero_codes(self) -> list[Tensor]:
         return [self.rows.new_zeros(len(self.rows), len(layer.atoms)) for layer in self.network]
