@@ -1,11 +1,12 @@
 """The `inrfit` command. Commands import torch only when they run, so `--help` answers at once."""
 
+import os
 import sys
 from typing import Annotated
 
 import typer
 
-from inr_cli.cli import fit, linearizer, tools, vn
+from inr_cli.cli import batch, compare, fit, linearizer, pde, tools, vn
 from inr_cli.errors import InrError
 from inr_cli.version import __version__
 
@@ -15,11 +16,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit.image, fit.audio):
+for command in (fit.image, fit.audio, fit.ct, pde.pde):
     app.command(rich_help_panel="Fit")(command)
 app.add_typer(linearizer.app, name="linearizer", rich_help_panel="Fit")
 app.add_typer(vn.app, name="vn", rich_help_panel="Fit")
-for tool in (tools.render, tools.info, tools.metrics, tools.presets):
+for many in (compare.compare, batch.batch):
+    app.command(rich_help_panel="Fit many")(many)
+for tool in (tools.render, tools.info, tools.metrics, tools.presets, tools.doctor):
     app.command(rich_help_panel="Use")(tool)
 
 
@@ -40,6 +43,8 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Idle OpenMP threads would otherwise spin for milliseconds, on cores that our workers need.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         app([word for word in arguments if word != "--debug"], prog_name="inrfit")

@@ -1,0 +1,110 @@
+"""Levenberg-Marquardt in float64 on one dense Jacobian, with corrections for curvature.
+
+`marquardt.py` serves thousands of tiny float32 problems whose Jacobians are never formed. Here
+there is one problem, and JᵀJ costs so much more than a residual that each factorisation is used
+several times.
+"""
+
+import math
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from inr_cli.kernels.compute import Compute, even_slices
+
+DAMPING_RANGE = (1e-16, 1e6)  # relative to the mean curvature
+_ROUNDING = 1e-14  # of a diagonal entry: with less added, the factorisation can fail
+_STRIP = 128  # columns of J in one job of the Gram product
+_LARGEST_BEND = 0.5  # a step is shortened until its correction is at most this share of it
+_RELAX = 0.5  # the damping's factor after a full step downhill
+_UPHILL = 30.0  # the factor by which a bold step may raise the loss
+
+
+class LeastSquares(Protocol):
+    def residuals(self, theta: Tensor) -> Tensor:
+        """[rows], for θ [1, parameters]."""
+
+    def linearize(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """The residuals and their Jacobian [rows, parameters]."""
+
+
+class Linearized(NamedTuple):
+    """It stays valid after a rejected step."""
+
+    theta: Tensor
+    residuals: Tensor
+    jacobian: Tensor
+    gram: Tensor
+
+
+def linearize(problem: LeastSquares, theta: Tensor, compute: Compute) -> Linearized:
+    residuals, jacobian = problem.linearize(theta)
+    return Linearized(theta, residuals, jacobian, lower_gram(jacobian, compute))
+
+
+def lower_gram(jacobian: Tensor, compute: Compute) -> Tensor:
+    """JᵀJ, of which only the lower triangle is sure to be set. That nearly halves a CPU's work."""
+    size = jacobian.shape[1]
+    if jacobian.device.type != "cpu":
+        return jacobian.T @ jacobian
+    gram = jacobian.new_zeros(size, size)
+
+    def strip(rows: slice) -> None:
+        torch.mm(jacobian[:, rows].T, jacobian[:, : rows.stop], out=gram[rows, : rows.stop])
+
+    compute.each(strip, even_slices(size, -(-size // _STRIP))[::-1])
+    return gram
+
+
+def trials(
+    problem: LeastSquares, at: Linearized, damping: float, scale: Tensor, corrections: int
+) -> tuple[list[Tensor], Tensor]:
+    """Candidates for the next θ, starting with θ itself. Nothing here waits for the device.
+
+    The tensor holds their losses, and last the share of the straight step that was taken.
+
+    The straight step δ minimises |r + Jδ|² + λ|δ/scale|². The valleys of a network's loss are
+    curved, so the true residual r(θ + δ) misses r + Jδ. Solving again for what it missed bends the
+    step: once is geodesic acceleration, and each repeat lands nearer the valley's floor.
+    """
+    curvature, shifted = at.gram.diagonal(), at.gram.clone()
+    shifted.diagonal().add_(damping * curvature.mean() / scale**2 + _ROUNDING * curvature)
+    lower, failed = torch.linalg.cholesky_ex(shifted)
+
+    def solve(residuals: Tensor) -> Tensor:
+        slope = (residuals @ at.jacobian)[:, None]
+        halfway = torch.linalg.solve_triangular(lower, slope, upper=False)
+        return -torch.linalg.solve_triangular(lower.T, halfway, upper=True)[:, 0]
+
+    straight = step = solve(at.residuals).masked_fill(failed != 0, math.nan)
+    thetas, found = [at.theta, at.theta + step], [at.residuals, problem.residuals(at.theta + step)]
+    length = step.new_ones(())
+    for count in range(corrections):
+        bend = solve(found[-1] - at.residuals - at.jacobian @ step)
+        if count == 0:  # the bend grows as the square of the step's length
+            length = _LARGEST_BEND * (straight / scale).norm() / (bend / scale).norm()
+            length = length.clamp(max=1)
+            straight, bend = length * straight, length**2 * bend
+        step = straight + bend
+        thetas.append(at.theta + step)
+        found.append(problem.residuals(thetas[-1]))
+    return thetas, torch.cat([torch.stack(found).square().sum(1), length[None]])
+
+
+def judge(outcome: list[float], damping: float, bold: bool) -> tuple[int, float]:
+    """The candidate to keep, and the next damping.
+
+    A bold step may go uphill. It has then left the valley's floor, but the next step returns to it
+    at no cost, and the ground gained along the valley is kept.
+    """
+    *losses, length = outcome
+    finite = [loss if math.isfinite(loss) else math.inf for loss in losses]
+    best = min(range(1, len(finite)), key=finite.__getitem__)
+    if finite[best] < finite[0]:
+        factor = _RELAX if length == 1 else min(4, 1 / length)
+    elif bold and finite[best] < _UPHILL * finite[0]:
+        factor = 1.5
+    else:
+        best, factor = 0, 4
+    return best, min(max(damping * factor, DAMPING_RANGE[0]), DAMPING_RANGE[1])

@@ -1,0 +1,1 @@
+"""Solve a differential equation that is written in a YAML file. See docs/pde.md."""

@@ -1,0 +1,72 @@
+"""Solve one time window with Adam or SOAP, for networks too large for Levenberg-Marquardt."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from inr_cli.fields.field import Bank
+from inr_cli.solvers.descent import DescentLearner
+from inr_cli.solvers.loop import Progress
+from inr_cli.tasks.pde.collocation import Collocation, Window
+from inr_cli.tasks.pde.plan import Plan
+from inr_cli.tasks.pde.problem import Equation
+from inr_cli.tasks.pde.sampling import Survey, counts, draw
+
+_CHECKED = 4  # points that judge the weights, for each one that is trained on
+
+
+class _Residuals:
+    """Implements `Objective`. The points depend on the step alone, so there is no state to save."""
+
+    check_every = 50
+
+    def __init__(self, window: Window, plan: Plan, first: Bank, seed: int) -> None:
+        self.window, self.settings, self.seed = window, plan.settings, seed * 100_003
+        self.sizes = counts(window.problem, plan.points(first.network))
+        unseen = draw(window, [_CHECKED * size for size in self.sizes], self.seed)
+        self._unseen = Collocation(window, first.network, unseen)
+        self._round, self._points = -1, self._unseen
+
+    def gradients(self, banks: list[Bank], step: int) -> tuple[Tensor, list[Tensor]]:
+        if step // self.settings.resample != self._round:
+            self._round = step // self.settings.resample
+            inside, *edges = draw(self.window, self.sizes, self.seed + 1 + self._round)
+            edges = [edge.weighted(self.settings.condition_weight) for edge in edges]
+            self._points = Collocation(self.window, banks[0].network, [inside, *edges])
+        loss, gradient = self._points.gradient(banks[0].theta)
+        return loss.sqrt(), [gradient]
+
+    def loss(self, banks: list[Bank]) -> Tensor:
+        return torch.linalg.vector_norm(self._unseen.residuals(banks[0].theta))
+
+
+class GradientLearner:
+    """`DescentLearner`, with the interface of `MarquardtLearner`."""
+
+    def __init__(self, window: Window, plan: Plan, first: Bank, seed: int) -> None:
+        self.window, self._residuals = window, _Residuals(window, plan, first, seed)
+        bank = Bank(first.network, first.theta.clone())
+        self._learner = DescentLearner(
+            [bank], self._residuals, plan.settings.solver, window.compute
+        )
+        self.state_dict = self._learner.state_dict
+        self.load_state_dict = self._learner.load_state_dict
+        self.undefined: Equation | None = None
+        self._shown = 1.0
+
+    def advance(self, spent: float) -> Progress:
+        bank = self._learner.banks[0]
+        before = Bank(bank.network, bank.theta.clone())
+        progress = self._learner.advance(spent)
+        if math.isnan(progress.loss):
+            sizes = [_CHECKED * size for size in self._residuals.sizes]
+            self.undefined = Survey.of(self.window, before, sizes, 0).undefined()
+            if self.undefined:
+                return Progress(progress.steps, self._shown, "converged")
+        self._shown = progress.loss
+        met = progress.loss <= self._residuals.settings.tolerance
+        return Progress(progress.steps, progress.loss, "target" if met else None)
+
+    def finish(self) -> Bank:
+        return self._learner.finish()[0]

@@ -1,0 +1,210 @@
+"""summary.png: a row for each unknown, and then the residual and the convergence."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from inr_cli.tasks import plots
+from inr_cli.tasks.base import Stage
+from inr_cli.tasks.pde.model import PdeModel, mesh_points
+from inr_cli.tasks.pde.problem import Problem
+from inr_cli.tasks.pde.truth import Truth, exact_at
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_ROWS = 4
+_SLICE_POINTS = 161
+_SHARES = (0.1, 0.45, 0.85)  # of a range; off the middle, where many solutions vanish
+
+
+@dataclass
+class Plane:
+    """Values on a grid in which all but one or two variables are fixed."""
+
+    grid: list[np.ndarray]
+    values: np.ndarray  # (*lengths, unknowns)
+
+
+@dataclass
+class Summary:
+    problem: Problem
+    model: PdeModel
+    truth: Truth | None
+    estimate: np.ndarray | None  # at the truth's points
+    residuals: dict[str, float]
+    failed: bool
+
+    @property
+    def shown(self) -> list[int]:
+        """The axes of a panel: t and x, or else the first variables of space."""
+        time, axes = self.problem.domain.time, range(self.problem.domain.axes)
+        space = [axis for axis in axes if axis != time]
+        return space[:2] if len(space) > 1 or time is None else [time, *space]
+
+    def draw(self, figure: "Figure", stages: list[Stage]) -> None:
+        rows = min(len(self.problem.unknowns), _MOST_ROWS)
+        sliced = self.problem.domain.axes > 2
+        per_unknown = 2 if sliced and self.truth else 1
+        figure.set_size_inches(13, 3.3 * (rows * per_unknown + 1) + 0.3)
+        halves = figure.add_gridspec(2, 1, height_ratios=[rows * per_unknown, 1])
+        top, bottom = (figure.add_subfigure(halves[k]) for k in range(2))
+        columns = 3 if sliced else 1 + (len(self.shown) == 2) + bool(self.truth)
+        panels = top.subplots(rows * per_unknown, columns, squeeze=False).reshape(rows, -1)
+        planes = [self._plane(share) for share in (_SHARES if sliced else _SHARES[:1])]
+        for unknown, row in enumerate(panels):
+            self._draw_unknown(unknown, list(row), planes)
+        bars, curve = bottom.subplots(1, 2)
+        self._draw_residuals(bars)
+        plots.convergence(curve, stages)
+
+    def _plane(self, share: float) -> Plane:
+        ranges, count = self.model.signal.ranges, self.problem.domain.axes
+        points = {1: 1001, 2: 401}.get(count, _SLICE_POINTS)
+        grid = [
+            np.linspace(low, high, points)
+            if axis in self.shown
+            else np.array([low + share * (high - low)])
+            for axis, (low, high) in enumerate(ranges)
+        ]
+        return Plane(grid, self.model.on_grid(grid))
+
+    def _draw_unknown(self, unknown: int, panels: list["Axes"], planes: list[Plane]) -> None:
+        name = self.problem.unknowns[unknown]
+        low, high = _finite_range(np.stack([plane.values[..., unknown] for plane in planes]))
+        signed = low < -0.2 * high and high > -0.2 * low
+        style = _diverging(max(-low, high)) if signed else {"vmin": low, "vmax": high}
+        for plane in planes:
+            title = f"{name} (not solved)" if self.failed else name
+            self._show(panels.pop(0), plane.grid, plane.values[..., unknown], title, style)
+        if self.problem.domain.axes == 2:
+            self._profiles(panels.pop(0), planes[0], unknown)
+        for panel, plane in zip(panels, planes, strict=False):
+            if self.truth and unknown in self.truth.unknowns:
+                self._error(panel, plane, unknown, self.truth)
+            else:
+                panel.set_axis_off()
+
+    def _error(self, panel: "Axes", plane: Plane, unknown: int, truth: Truth) -> None:
+        title, column = (
+            f"{self.problem.unknowns[unknown]} − {truth.name}",
+            truth.unknowns.index(unknown),
+        )
+        grid = plane.grid
+        if truth.name == "exact":
+            found = plane.values[..., unknown]
+            error = found - exact_at(self.problem, mesh_points(grid))[:, column].reshape(
+                found.shape
+            )
+        else:
+            assert self.estimate is not None
+            error = self.estimate[:, unknown] - truth.values[:, column]
+            if truth.grid is None:
+                return self._scatter(panel, truth.points, error, title, grid)
+            nearest = [
+                np.arange(len(own))
+                if axis in self.shown
+                else np.abs(own - grid[axis]).argmin(keepdims=True)
+                for axis, own in enumerate(truth.grid)
+            ]
+            error = error.reshape(*map(len, truth.grid))[np.ix_(*nearest)]
+            grid = [own[index] for own, index in zip(truth.grid, nearest, strict=True)]
+        self._show(panel, grid, error, title, _diverging(_finite_range(np.abs(error))[1]))
+
+    def _show(
+        self,
+        panel: "Axes",
+        grid: list[np.ndarray],
+        values: np.ndarray,
+        title: str,
+        style: dict[str, Any],
+    ) -> None:
+        across, *up = self.shown
+        if up:
+            picture = np.moveaxis(values, (*up, across), (0, 1)).reshape(-1, len(grid[across]))
+            drawn = panel.pcolormesh(grid[across], grid[up[0]], picture, shading="nearest", **style)
+            plots.colour_bar(panel, drawn)
+        else:
+            panel.plot(grid[across], values, color=plots.BLUE)
+            panel.grid(alpha=0.3)
+        self._label(panel, title, grid)
+
+    def _scatter(
+        self,
+        panel: "Axes",
+        points: np.ndarray,
+        error: np.ndarray,
+        title: str,
+        grid: list[np.ndarray],
+    ) -> None:
+        """A reference that is a list of points. A slice shows those near it."""
+        near = np.isfinite(error)
+        for axis in set(range(len(grid))) - set(self.shown):
+            near &= np.abs(points[:, axis] - grid[axis]) <= 0.2 * self.problem.domain.half[axis]
+        chosen = np.flatnonzero(near)[:: 1 + int(near.sum()) // 50_000]
+        style = _diverging(_finite_range(np.abs(error))[1])
+        across, up = points[chosen][:, self.shown].T
+        drawn = panel.scatter(across, up, c=error[chosen], s=6, **style)
+        plots.colour_bar(panel, drawn)
+        self._label(panel, title, grid)
+
+    def _label(self, panel: "Axes", title: str, grid: list[np.ndarray]) -> None:
+        names, domain = self.problem.variables, self.problem.domain
+        fixed = [f"{names[k]} = {x[0]:.3g}" for k, x in enumerate(grid) if k not in self.shown]
+        panel.set_title(f"{title} at {', '.join(fixed)}" if fixed else title)
+        for axis, letter in zip(self.shown, "xy", strict=False):
+            panel.set(
+                **{
+                    f"{letter}label": names[axis],
+                    f"{letter}lim": (domain.low[axis], domain.high[axis]),
+                }
+            )
+        lengths = [domain.half[axis] for axis in self.shown if axis != domain.time]
+        if len(lengths) == 2 and 1 / 3 < lengths[0] / lengths[1] < 3:
+            panel.set_aspect("equal")
+
+    def _profiles(self, panel: "Axes", plane: Plane, unknown: int) -> None:
+        """Curves along one variable, at several values of t or of the second variable."""
+        time, names = self.problem.domain.time, self.problem.variables
+        fixed, shares = (1, _SHARES) if time is None else (time, (0, 0.2, 0.45, 0.7, 1))
+        for share in shares:
+            index = round(share * (len(plane.grid[fixed]) - 1))
+            label = f"{names[fixed]} = {plane.grid[fixed][index]:.3g}"
+            panel.plot(
+                plane.grid[1 - fixed], plane.values[..., unknown].take(index, fixed), label=label
+            )
+        panel.set(
+            title=f"{self.problem.unknowns[unknown]} along {names[1 - fixed]}",
+            xlabel=names[1 - fixed],
+        )
+        panel.legend(fontsize=7, framealpha=0.6)
+        panel.grid(alpha=0.3)
+
+    def _draw_residuals(self, panel: "Axes") -> None:
+        largest = set(sorted(self.residuals, key=lambda label: -self.residuals[label])[:10])
+        shown = {label: value for label, value in self.residuals.items() if label in largest}
+        values = np.nan_to_num(list(shown.values()), nan=1, posinf=1).clip(1e-16)
+        bars = panel.barh(
+            range(len(shown)),
+            values,
+            0.6,
+            log=True,
+            color=plots.ORANGE if self.failed else plots.BLUE,
+        )
+        panel.bar_label(bars, [f"{value:.1e}" for value in shown.values()], padding=3, fontsize=8)
+        labels = [label if len(label) <= 42 else label[:40] + "…" for label in shown]
+        panel.set_yticks(range(len(shown)), labels, parse_math=False)
+        panel.set(title="Relative residual on fresh points", ylim=(len(shown) - 0.4, -0.6))
+        panel.set_xlim(values.min() / 30, max(1, values.max() * 30))
+        panel.spines[["top", "right"]].set_visible(False)
+
+
+def _finite_range(values: np.ndarray) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+
+
+def _diverging(largest: float) -> dict[str, Any]:
+    return {"cmap": "RdBu_r", "vmin": -(largest or 1), "vmax": largest or 1}

@@ -1,0 +1,43 @@
+"""A network starts small and is widened when it stops improving."""
+
+import torch
+from torch import Tensor
+
+from inr_cli.fields import budget
+from inr_cli.fields.draws import Draws
+from inr_cli.fields.field import Bank
+from inr_cli.fields.network import Network
+from inr_cli.fields.starts import start
+
+GROWTH = 1.6  # in parameters
+
+
+def ladder(smallest: int, largest: Network) -> list[Network]:
+    """Ever wider networks, from about `smallest` parameters up to `largest`."""
+    model, networks = largest.model.model_copy(update={"width": None}), [largest]
+    while networks[0].size / GROWTH >= smallest * GROWTH**-0.5:
+        size = round(largest.size / GROWTH ** len(networks))
+        narrower = budget.largest(model, largest.inputs, largest.outputs, size)
+        if narrower.width >= networks[0].width:
+            break
+        networks.insert(0, narrower)
+    return networks
+
+
+def fresh(network: Network, omega: list[float], seed: int, device: torch.device) -> Bank:
+    theta = start(network, Draws(seed, torch.tensor([network.width])), torch.tensor([omega]))
+    return Bank(network, theta.to(device, torch.float64))
+
+
+def widened(bank: Bank, wider: Bank) -> Bank:
+    """The same function in a wider network. The new neurons keep their weights from `wider`, and
+    feed the old ones and the read-out through weights of 0."""
+    old, theta = bank.network.unpack(bank.theta), wider.theta.clone()
+    for block, new in zip(wider.network.blocks, wider.network.unpack(theta).values(), strict=True):
+        kept: Tensor = old[block.name]
+        if block.axes:  # [1, inputs + 1, outputs], with the bias last
+            columns = new[..., : kept.shape[2]].zero_()
+            columns[:, : kept.shape[1] - 1], columns[:, -1] = kept[:, :-1], kept[:, -1]
+        else:
+            new[:, : kept.shape[1]] = kept
+    return Bank(wider.network, theta)

@@ -1,0 +1,151 @@
+"""Where equations hold, and random points there. Points are [axes, samples], on the host."""
+
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from inr_cli.tasks.pde.tree import Node, along, at_points
+
+_TOLERANCE = 1e-6  # of the box: points this close to the domain's edge count as inside
+_CHORD = 0.15  # of the box: the longest chord that looks for a surface
+_TRIES = 1 << 16  # candidates after which a place counts as empty
+
+
+class Points(NamedTuple):
+    x: Tensor
+    normal: Tensor  # outward and of length 1; 0 away from a boundary
+
+    def take(self, which: Tensor | slice) -> "Points":
+        return Points(self.x[:, which], self.normal[:, which])
+
+    @staticmethod
+    def join(parts: "list[Points]") -> "Points":
+        return Points(*(torch.cat(tensors, 1) for tensors in zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The part of a box where every level is negative."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    levels: tuple[Node, ...] = ()
+    time: int | None = None  # the axis of t
+
+    @property
+    def axes(self) -> int:
+        return len(self.low)
+
+    @property
+    def half(self) -> tuple[float, ...]:
+        return tuple((high - low) / 2 for low, high in zip(self.low, self.high, strict=True))
+
+    def from_unit(self, unit: Tensor) -> Tensor:
+        """From 0..1 along each side of the box."""
+        return torch.lerp(_column(self.low), _column(self.high), unit)
+
+    def to_local(self, x: Tensor) -> Tensor:
+        """To a network's own coordinates, ±1, on any device."""
+        sides = zip(x, self.low, self.half, strict=True)
+        return torch.stack([(row - low) / half - 1 for row, low, half in sides])
+
+    def period(self, first: float, last: float) -> Self:
+        """The part between two shares of the range of t."""
+        if self.time is None:
+            return self
+        low, high = list(self.low), list(self.high)
+        start, end = low[self.time], high[self.time]
+        low[self.time], high[self.time] = (start * (1 - s) + end * s for s in (first, last))
+        return replace(self, low=tuple(low), high=tuple(high))
+
+    def holds(self, x: Tensor) -> Tensor:
+        """Whether each point is in the domain or on its edge."""
+        inside = (self.to_local(x).abs() <= 1 + 2 * _TOLERANCE).all(0)
+        for level in self.levels:
+            slack = (gradient(level, x) * _column(self.half)).abs().sum(0).nan_to_num(0, 0, 0)
+            inside &= at_points([level], x)[0] <= 2 * _TOLERANCE * slack
+        return inside
+
+
+def _column(values: tuple[float, ...]) -> Tensor:
+    return torch.tensor(values, dtype=torch.float64)[:, None]
+
+
+@lru_cache(64)
+def _slopes(level: Node, axes: int) -> list[Node]:
+    return [along(level, axis) for axis in range(axes)]
+
+
+def gradient(level: Node, x: Tensor) -> Tensor:
+    return at_points(_slopes(level, len(x)), x)
+
+
+@dataclass(frozen=True)
+class Place:
+    """The points of the domain where some variables are fixed, and where `surface` is 0."""
+
+    fixed: dict[int, float] = field(default_factory=dict)
+    surface: Node | None = None
+
+    def dimension(self, domain: Domain) -> int:
+        return domain.axes - len(self.fixed) - (self.surface is not None)
+
+    def sample(self, domain: Domain, count: int, seed: int) -> Points:
+        """Up to `count` evenly spread points: fewer where the place is tiny, and none if empty."""
+        if len(self.fixed) == domain.axes:
+            count = 1
+        # A surface is found along chords, whose directions take as many numbers again.
+        numbers = domain.axes * (1 if self.surface is None else 2)
+        sequence = torch.quasirandom.SobolEngine(numbers, scramble=True, seed=seed)
+        parts: list[Points] = []
+        batch, missing = count if self.surface is None else 8 * count, count
+        while missing > 0 and sequence.num_generated < max(_TRIES, 64 * count):
+            drawn = sequence.draw(batch, dtype=torch.float64).T.contiguous()
+            unit, direction = drawn[: domain.axes], drawn[domain.axes :]
+            x = self._fix(domain.from_unit(unit))
+            if self.surface is not None:
+                x = _crossings(self.surface, x, self._fix(domain.from_unit(_near(unit, direction))))
+            x = x[:, domain.holds(x)][:, :missing]
+            parts.append(Points(x, self._normal(domain, x)))
+            batch, missing = min(2 * batch, _TRIES), missing - x.shape[1]
+        return Points.join(parts)
+
+    def _fix(self, x: Tensor) -> Tensor:
+        for axis, value in self.fixed.items():
+            x[axis] = value
+        return x
+
+    def _normal(self, domain: Domain, x: Tensor) -> Tensor:
+        normal = torch.zeros_like(x)
+        if self.surface is not None:
+            normal = gradient(self.surface, x).nan_to_num()
+        else:
+            for axis, value in self.fixed.items():
+                normal[axis] = (value == domain.high[axis]) - (value == domain.low[axis])
+        if domain.time is not None:
+            normal[domain.time] = 0
+        normal = torch.nn.functional.normalize(normal, dim=0, eps=1e-300)
+        if self.surface is None:
+            return normal
+        reach = 100 * _TOLERANCE / (normal / _column(domain.half)).norm(dim=0).clamp(min=1e-300)
+        return torch.where(domain.holds(x + reach * normal), -normal, normal)
+
+
+def _near(unit: Tensor, direction: Tensor) -> Tensor:
+    """The far ends of short chords. They may leave the box, as a surface may touch its side."""
+    return unit + _CHORD * (2 * direction - 1)
+
+
+def _crossings(level: Node, a: Tensor, b: Tensor) -> Tensor:
+    """Where the chords from a to b cross level = 0. Random chords meet a surface by its area."""
+    first, second = at_points([level], a)[0], at_points([level], b)[0]
+    crossing, rising = first * second < 0, first < 0
+    a, b = torch.where(rising, a, b)[:, crossing], torch.where(rising, b, a)[:, crossing]
+    for _ in range(52):  # the bits of a float64
+        middle = (a + b) / 2
+        below = at_points([level], middle)[0] < 0
+        a, b = torch.where(below, middle, a), torch.where(below, b, middle)
+    return a

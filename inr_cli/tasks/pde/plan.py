@@ -1,0 +1,128 @@
+"""What the settings leave open, decided from the problem: the networks, windows and points."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from inr_cli.errors import InputError
+from inr_cli.fields import budget
+from inr_cli.fields.field import Bank
+from inr_cli.fields.network import Network
+from inr_cli.fields.settings import ModelSettings
+from inr_cli.solvers.loop import Limits, Outcome
+from inr_cli.tasks.pde import growth
+from inr_cli.tasks.pde.problem import Problem
+from inr_cli.tasks.pde.settings import PdeSettings
+from inr_cli.tasks.pde.units import FASTEST, Units
+from inr_cli.tasks.settings import over_budget
+
+FIRST_SIZE, LAST_SIZE = 450, 2000  # parameters of one network, for Levenberg-Marquardt
+_MOST_DENSE = 20_000  # parameters; J alone is then 6 GB
+_DESCENT_SIZE, _DESCENT_POINTS, _DESCENT_STEPS = 8000, 1024, 5000
+_DEFAULT_SECONDS = 600.0
+_MOST_WINDOWS = 32  # that are chosen without being asked for
+_WINDOW_FREQUENCY = 15.0  # along t, in a window's own coordinates: about five periods
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: PdeSettings
+    networks: list[Network]  # ever wider
+    windows: int
+    # A nonlinear evolution has false solutions that ignore the start. To stay clear of them, the
+    # first steps see only early times, and the range then creeps forward.
+    creeps: bool
+    omega: list[float]  # the first layer's top frequency along each axis
+    equations: int
+    device: torch.device
+
+    def fresh(self, network: Network, seed: int) -> Bank:
+        return growth.fresh(network, self.omega, seed, self.device)
+
+    def wider(self, network: Network) -> Network | None:
+        return next((other for other in self.networks if other.width > network.width), None)
+
+    def points(self, network: Network) -> int:
+        """Inside the domain. With fewer rows than twice its parameters, a network fits the points
+        and not the equation."""
+        if self.settings.solver.name != "lm":
+            return self.settings.points or self.settings.solver.batch or _DESCENT_POINTS
+        return self.settings.points or math.ceil(2 * max(network.size, 100) / self.equations**0.5)
+
+    def limits(self, earlier: list[Outcome]) -> Limits:
+        """A window's share of what the earlier ones have left."""
+        most_steps, most_seconds = self.settings.steps, self.settings.time
+        steps, seconds = sum(o.steps for o in earlier), sum(o.seconds for o in earlier)
+        left = self.windows - len(earlier)
+        if most_steps is None and most_seconds is None:
+            dense = self.settings.solver.name == "lm"
+            most_steps, most_seconds = (None, _DEFAULT_SECONDS) if dense else (_DESCENT_STEPS, None)
+        return Limits(
+            most_steps and max(1, (most_steps - steps) // left),
+            most_seconds and max(1e-9, (most_seconds - seconds) / left),
+        )
+
+
+def plan(problem: Problem, units: Units, settings: PdeSettings, device: torch.device) -> Plan:
+    fronts = problem.marches and not problem.linear  # such an equation can steepen its solution
+    depth = settings.model.depth or (4 if fronts else 2)
+    # Small components keep a shallow LRNN nearly linear, but would fade out through a deep one.
+    amplitude = settings.model.amplitude or (0.25 if depth <= 2 else 0.8)
+    model = ModelSettings(**settings.model.model_dump() | {"depth": depth, "amplitude": amplitude})
+    windows = _windows(problem, units, settings)
+    frequency = [
+        f / (windows if axis == problem.domain.time else 1)
+        for axis, f in enumerate(units.frequency)
+    ]
+    omega = [model.omega or model.bandwidth * min(max(f, math.pi / 2), FASTEST) for f in frequency]
+    networks = _networks(model, problem, settings, windows)
+    return Plan(settings, networks, windows, fronts, omega, len(problem.equations), device)
+
+
+def _windows(problem: Problem, units: Units, settings: PdeSettings) -> int:
+    time = problem.domain.time
+    if time is not None and problem.marches:
+        periods = min(units.frequency[time] / _WINDOW_FREQUENCY, _MOST_WINDOWS)
+        affordable = max(1, (settings.params or 1 << 30) // FIRST_SIZE)
+        return settings.windows or min(math.ceil(periods), affordable, settings.steps or 1 << 30)
+    if (settings.windows or 1) > 1:
+        raise InputError(
+            "Time windows need an equation with a derivative by t, and no condition at a later "
+            "time than the first. Drop the setting 'windows'."
+        )
+    return 1
+
+
+def _networks(
+    model: ModelSettings, problem: Problem, settings: PdeSettings, windows: int
+) -> list[Network]:
+    shape, dense = (len(problem.variables), len(problem.unknowns)), settings.solver.name == "lm"
+    smallest = budget.smallest(model, *shape)
+    if not (smallest.smooth and smallest.factorable):
+        raise InputError(_too_rough(model))
+    if settings.params and smallest.size * windows > settings.params:
+        raise over_budget(smallest.size * windows, settings.params, model)
+    size = settings.params // windows if settings.params else LAST_SIZE if dense else _DESCENT_SIZE
+    # LayerNorm mixes the neurons, so new ones would change what the old ones compute.
+    fixed = model.width or (model.name == "lrnn" and model.layer_norm and model.depth > 1)
+    if dense and settings.grow and not fixed:
+        return growth.ladder(FIRST_SIZE, budget.largest(model, *shape, min(size, _MOST_DENSE)))
+    largest = budget.largest(model, *shape, size)
+    if dense and largest.size > _MOST_DENSE:
+        raise InputError(
+            f"{largest.size:,} parameters are too many for Levenberg-Marquardt, which takes "
+            f"{_MOST_DENSE:,}. Lower --params or the width, or use --preset soap."
+        )
+    return [largest]
+
+
+def _too_rough(model: ModelSettings) -> str:
+    if model.name in ("lrnn", "spder"):
+        cause, remedy = "sin(u)·√|u| has no bounded second derivative", "--set model.wave=arctan"
+    elif model.name == "wire":
+        cause, remedy = "complex WIRE carries no derivatives", "--set model.complex=false"
+    else:
+        cause = f"{model.name} has kinks, so its derivatives jump"
+        remedy = "lrnn, siren, spder, hermite, fourier, wire or gauss"
+    return f"This model cannot solve a differential equation: {cause}. Use {remedy}."

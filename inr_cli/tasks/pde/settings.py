@@ -1,0 +1,31 @@
+"""The settings of `inrfit pde`. The tuned values are in presets/pde/."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from inr_cli.fields.settings import ModelSettings
+from inr_cli.settings import Count, Positive
+from inr_cli.tasks.settings import FieldSettings
+
+
+class PdeModelSettings(ModelSettings):
+    depth: int | None = Field(None, ge=1, le=64)  # type: ignore[assignment]  # None: by the problem
+    amplitude: Positive | None = None  # type: ignore[assignment]  # None: by the depth
+
+
+class PdeSettings(FieldSettings):
+    model: PdeModelSettings = PdeModelSettings()
+    reference: str | None = None  # a .npz file to score against, in place of the spec's own
+    tolerance: Positive = 2e-7  # the relative residual on fresh points at which a solve stops
+    windows: int | None = Field(None, ge=1, le=256)  # along t; None: from the problem
+    points: Count | None = Field(None, ge=16, le=1 << 20)  # inside; None: from the network's size
+    condition_weight: Positive = 0.25  # of a condition's residual, against an equation's
+
+    # Levenberg-Marquardt
+    grow: bool = True  # start small and widen up to `params`; false: take the full size at once
+    corrections: int = Field(4, ge=0, le=16)  # for curvature, in each step
+    resample: int = Field(10, ge=2, le=10_000)  # steps between two choices of points
+
+    def other_inputs(self) -> list[Path]:
+        return [Path(self.reference)] if self.reference else []

@@ -1,0 +1,128 @@
+"""An exact or a reference solution. It is used for scores and figures, and never for training."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import permutations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from inr_cli import metrics
+from inr_cli.errors import InputError
+from inr_cli.formats.arrays import read_npz
+from inr_cli.tasks.pde.model import mesh_points
+from inr_cli.tasks.pde.places import Place
+from inr_cli.tasks.pde.problem import Problem
+from inr_cli.tasks.pde.tree import at_points
+
+_EXACT_POINTS = 1 << 15
+
+
+@dataclass
+class Truth:
+    name: str  # "exact" or "reference"
+    unknowns: list[int]  # those that it gives
+    points: np.ndarray  # (points, axes)
+    values: np.ndarray  # (points, unknowns); NaN where it says nothing
+    grid: list[np.ndarray] | None = None  # if the points are one: each axis's ascending values
+    notes: list[str] = field(default_factory=list)
+
+    def scores(self, estimate: np.ndarray, names: tuple[str, ...]) -> dict[str, Any]:
+        """For an estimate (points, all unknowns). The first figures pool the unknowns."""
+        estimate, known = estimate[:, self.unknowns], np.isfinite(self.values)
+        truth, found = self.values[known], estimate[known]
+        error, span = metrics.mse(truth, found), float(np.ptp(truth))
+        scores: dict[str, Any] = {
+            "relative_l2": metrics.relative_l2(truth, found),
+            "max_error": float(np.abs(found - truth).max()),
+            "mse": error,
+            "psnr": metrics.decibels(span**2, error) if span else math.nan,
+            "ssim": math.nan,
+            "data_range": span,
+        }
+        if len(names) > 1:
+            columns = zip(self.unknowns, self.values.T, estimate.T, known.T, strict=True)
+            each = {names[k]: metrics.relative_l2(a[ok], b[ok]) for k, a, b, ok in columns}
+            scores["relative_l2_of"] = each
+        return scores
+
+
+def exact_at(problem: Problem, points: np.ndarray) -> np.ndarray:
+    """(points, the unknowns that have an exact solution)."""
+    return at_points(list(problem.exact.values()), torch.from_numpy(points.T.copy())).T.numpy()
+
+
+def find_truth(problem: Problem, reference: Path | None) -> Truth | None:
+    """A reference from the settings wins over what the spec gives."""
+    if path := reference or problem.reference:
+        return _read_reference(problem, path)
+    if not problem.exact:
+        return None
+    points = Place().sample(problem.domain, _EXACT_POINTS, 2**62).x.T.numpy()
+    values = exact_at(problem, points)
+    for k, column in zip(problem.exact, values.T, strict=True):
+        if not np.isfinite(column).all():
+            where = problem.describe(points[np.isfinite(column).argmin()].tolist())
+            raise InputError(
+                f"The exact solution for {problem.unknowns[k]} is infinite or undefined at "
+                f"{where}. Correct it, or remove 'exact'."
+            )
+    return Truth("exact", list(problem.exact), points, values)
+
+
+def _read_reference(problem: Problem, path: Path) -> Truth:
+    arrays = {name: array.astype(np.float64) for name, array in read_npz(path).items()}
+    given = [k for k, name in enumerate(problem.unknowns) if name in arrays]
+    if not given or not arrays.keys() >= set(problem.variables):
+        raise InputError(
+            f"{path} holds {', '.join(arrays)[:200]}. A reference needs an array for each of "
+            f"{', '.join(problem.variables)}, and for {' or '.join(problem.unknowns)}."
+        )
+    axes = [arrays[name].squeeze() for name in problem.variables]
+    fields = [arrays[problem.unknowns[k]].squeeze() for k in given]
+    if len(axes) > 1 and len({array.shape for array in axes + fields}) == 1:  # a list, or a mesh
+        points, values = (np.stack([a.ravel() for a in part], 1) for part in (axes, fields))
+        truth = Truth("reference", given, points, values)
+    else:
+        truth = _gridded(problem, path, [np.atleast_1d(axis) for axis in axes], given, fields)
+    inside = problem.domain.holds(torch.from_numpy(truth.points.T.copy())).numpy()
+    ignored = int((~inside & np.isfinite(truth.values).any(1)).sum())
+    truth.values[~inside] = np.nan
+    if not np.isfinite(truth.values).any(0).all():
+        raise InputError(f"{path} has no finite value within the domain. Check its coordinates.")
+    if ignored:
+        truth.notes.append(
+            f"{ignored:,} point(s) of {path} lie outside the domain and are ignored."
+        )
+    truth.points = np.clip(np.nan_to_num(truth.points), problem.domain.low, problem.domain.high)
+    return truth
+
+
+def _gridded(
+    problem: Problem, path: Path, axes: list[np.ndarray], given: list[int], fields: list[np.ndarray]
+) -> Truth:
+    """An unknown's axes may come in any order that their lengths show."""
+    lengths, columns, notes = tuple(axis.size for axis in axes), [], []
+    sorting = [np.argsort(axis, axis=None) for axis in axes]
+    for k, values in zip(given, fields, strict=True):
+        values = values.reshape(values.shape + (1,) * (len(axes) - values.ndim))
+        orders = permutations(range(values.ndim))
+        fitting = [order for order in orders if values.transpose(order).shape == lengths]
+        name = f"{problem.unknowns[k]}[{', '.join(problem.variables)}]"
+        if not fitting or any(axis.ndim > 1 for axis in axes):
+            raise InputError(
+                f"In {path}, {problem.unknowns[k]} has shape {values.shape}, and the variables "
+                f"have {' and '.join(str(axis.shape) for axis in axes)}. Save {name} with a list "
+                "of values for each variable, or give all arrays one shape."
+            )
+        ordered = values.transpose(fitting[0])
+        if not np.array_equal(ordered, values.transpose(fitting[-1]), equal_nan=True):
+            notes.append(
+                f"Axes of {path} are equally long, so they were read in the spec's order: {name}. "
+                "If that is wrong, transpose the array."
+            )
+        columns.append(ordered[np.ix_(*sorting)].ravel())
+    grid = [axis[order] for axis, order in zip(axes, sorting, strict=True)]
+    return Truth("reference", given, mesh_points(grid), np.stack(columns, 1), grid, notes)

@@ -1,0 +1,12 @@
+description: Poisson's equation, with a solution that swings faster towards the top and the bottom.
+variables: {x: [-1, 1], y: [-1, 1]}
+constants: {n: 2}
+helpers:
+  wave: sin(n*pi*x) * sin(n*pi*y^2)
+  source: 2*n*pi*sin(n*pi*x)*cos(n*pi*y^2) - (n*pi)^2 * (1 + 4*y^2) * wave
+unknowns: [u]
+equations:
+  - laplacian(u) = source
+conditions:
+  boundary: u = 0
+exact: {u: wave}

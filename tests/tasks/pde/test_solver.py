@@ -1,0 +1,143 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from inr_cli.fields.field import Bank
+from inr_cli.kernels.backend import REFERENCE
+from inr_cli.runs.resolve import resolve
+from inr_cli.solvers import dense
+from inr_cli.tasks.pde import growth
+from inr_cli.tasks.pde.collocation import Collocation, Window
+from inr_cli.tasks.pde.descent import GradientLearner
+from inr_cli.tasks.pde.learner import MarquardtLearner
+from inr_cli.tasks.pde.plan import plan
+from inr_cli.tasks.pde.sampling import Survey, counts, draw
+from inr_cli.tasks.pde.units import estimate
+
+SYSTEM = """\
+variables: {x: [0, 3], t: [1, 2]}
+unknowns: [u, v]
+equations: [u_t + u*v_x = 0.1*u_xx, v_tt = u_xt - sin(v) + x]
+conditions:
+  t = 1: [u = 5 + cos(x), v = 0, v_t = u]
+periodic: x
+"""
+
+
+@pytest.fixture
+def setup(problem, cpu):
+    def build(content=SYSTEM, compute=cpu, **settings):
+        read = problem(content)
+        units = estimate(read)
+        chosen = plan(read, units, resolve("pde", None, settings), compute.device)
+        return Window(read, units, compute), chosen, chosen.fresh(chosen.networks[0], 0)
+
+    return build
+
+
+def test_the_jacobian_and_the_gradient_equal_autograd(setup):
+    window, _, bank = setup(params=80)
+    window = replace(window, problem=window.problem.window(1, 2))
+    window = replace(window, earlier=(window.problem.domain, bank))
+    points = Collocation(window, bank.network, draw(window, [5, 3, 2], 0))
+    theta = bank.theta + 0.1
+    residuals, jacobian = points.linearize(theta)
+
+    def plain(theta):
+        return torch.cat([lane.residuals(bank.network, theta) for lane in points.lanes])
+
+    torch.testing.assert_close(residuals, plain(theta))
+    torch.testing.assert_close(jacobian, torch.autograd.functional.jacobian(plain, theta)[:, 0])
+    torch.testing.assert_close(points.gradient(theta)[1][0], 2 * residuals @ jacobian)
+
+
+def test_the_gram_matrix(cpu):
+    jacobian = torch.randn(20, 300, generator=torch.Generator().manual_seed(0)).double()
+    torch.testing.assert_close(
+        dense.lower_gram(jacobian, cpu).tril(), (jacobian.T @ jacobian).tril()
+    )
+
+
+def test_corrections_follow_a_curved_valley(cpu):
+    class Rosenbrock:
+        def residuals(self, theta):
+            x, y = theta[0]
+            return torch.stack([1000 * (y - x * x), 1 - x])
+
+        def linearize(self, theta):
+            jacobian = torch.autograd.functional.jacobian(self.residuals, theta)[:, 0]
+            return self.residuals(theta), jacobian
+
+    def loss_after_30_steps(corrections):
+        theta, damping = torch.tensor([[-1.2, 1.0]], dtype=torch.float64), 1e-3
+        for _ in range(30):
+            at = dense.linearize(Rosenbrock(), theta, cpu)
+            thetas, outcome = dense.trials(Rosenbrock(), at, damping, torch.ones(2), corrections)
+            kept, damping = dense.judge(outcome.tolist(), damping, bold=False)
+            theta = thetas[kept]
+        return outcome[kept]
+
+    assert loss_after_30_steps(3) < 1e-8
+    assert loss_after_30_steps(0) > 1
+
+
+@pytest.mark.parametrize("model", ["lrnn", "siren", "hermite", "fourier"])
+def test_widening_keeps_the_function(setup, model):
+    _, chosen, bank = setup(model=model)
+    wider = growth.widened(bank, chosen.fresh(chosen.networks[1], 0))
+    x = torch.linspace(-1, 1, 20).double().view(1, 2, 10)
+    assert wider.network.size > bank.network.size
+    torch.testing.assert_close(*(b.network(b.theta, x, REFERENCE) for b in (wider, bank)))
+
+
+def test_points_gather_where_the_residual_is_large_and_still_estimate_the_mean(setup):
+    window, _, _ = setup()
+    samples = draw(window, [8000, 10, 10], 0)
+    residuals = [(sample.points.x[:1] < 0.15).double() for sample in samples]
+    chosen = Survey(window.problem, samples, residuals, residuals[0][0]).thinned(
+        [500, 10, 10], 1.0
+    )[0]
+    strip = chosen.points.x[0] < 0.15
+    assert strip.double().mean() > 0.4
+    assert chosen.root_weight[strip].square().sum() == pytest.approx(0.05, abs=0.01)
+
+
+def test_scales_follow_the_units(problem):
+    rod = """\
+variables: {{x: [0, {length}], t: [0, {length}^2]}}
+unknowns: u
+equations: {factor}*u_t = {factor}*u_xx
+conditions: {{t = 0: u = {base} + {size}*sin(3*pi*x/{length}), boundary: u = {base}}}
+"""
+    plain = estimate(problem(rod.format(length=1, factor=1, base=0, size=1)))
+    other = estimate(problem(rod.format(length=1e-3, factor=1e9, base=300, size=0.01)))
+    assert other.offset[0] == pytest.approx(300 + 0.01 * plain.offset[0])
+    assert other.scale[0] == pytest.approx(0.01 * plain.scale[0])
+    assert other.frequency == pytest.approx(plain.frequency)
+    ratios = [b / a for a, b in zip(plain.residual.values(), other.residual.values(), strict=True)]
+    assert ratios == pytest.approx([1e13, 0.01, 0.01])
+
+
+@pytest.mark.parametrize(("kind", "solver"), [(MarquardtLearner, "lm"), (GradientLearner, "soap")])
+def test_a_resumed_solve_equals_an_uninterrupted_one(setup, kind, solver):
+    window, chosen, first = setup(params=80, points=32, resample=3, solver=solver)
+    whole, resumed = (kind(window, chosen, first, 0) for _ in range(2))
+    for _ in range(4):
+        whole.advance(0.0)
+    resumed.load_state_dict({key: value.clone() for key, value in whole.state_dict().items()})
+    for _ in range(3):
+        assert whole.advance(0.0) == resumed.advance(0.0)
+    assert torch.equal(whole.finish().theta, resumed.finish().theta)
+
+
+def test_a_step_stays_on_its_device_and_never_waits(setup, meta):
+    window, _, bank = setup(compute=meta, params=60, corrections=1)
+    sizes = counts(window.problem, 32)
+    samples = Survey.of(window, bank, [2 * size for size in sizes], 0).thinned(sizes, 0.5)
+    points = Collocation(window, bank.network, samples)
+    at = dense.linearize(points, bank.theta, meta)
+    thetas, outcome = dense.trials(points, at, 1e-3, torch.ones_like(bank.theta[0]), 1)
+    wider = growth.widened(Bank(bank.network, thetas[-1]), bank)
+    assert outcome.is_meta
+    assert points.gradient(wider.theta)[1].is_meta
