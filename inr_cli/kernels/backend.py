@@ -1,8 +1,10 @@
 """The kernels that a run uses: fused where they apply and pass their self-check, else the twins."""
 
 import importlib
+import importlib.util
 import threading
 import time
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -39,6 +41,26 @@ class _Fused(torch.autograd.Function):
         return None, None, None, *torch.autograd.grad(out, inputs, grad, create_graph=True)
 
 
+class _Affine(torch.autograd.Function):
+    """`reference.affine` on a back end's `matmul`."""
+
+    @staticmethod
+    def forward(ctx: Any, matmul: Callable[..., Tensor], weight: Tensor, h: Tensor) -> Tensor:
+        ctx.matmul = matmul
+        ctx.save_for_backward(weight, h)
+        return matmul(weight[:, :-1].mT, h, weight[:, -1])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (weight, h), dweight, dh = ctx.saved_tensors, None, None
+        matmul = reference.matmul if torch.is_grad_enabled() else ctx.matmul
+        if ctx.needs_input_grad[1]:  # the larger operand goes first, as it need not be repacked
+            dweight = matmul(grad, torch.nn.functional.pad(h, (0, 0, 0, 1), value=1).mT).mT
+        if ctx.needs_input_grad[2]:
+            dh = matmul(weight[:, :-1], grad)
+        return None, dweight, dh
+
+
 def _twin(name: str, kind: Wave | None, *arguments: Any) -> Tensor:
     return getattr(reference, name)(*arguments, *(() if kind is None else (kind,)))
 
@@ -54,11 +76,24 @@ class Backend:
         self._lock = threading.Lock()
         self._ops: Any = None
 
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        return self._function("matmul", b)(a, b)
+
+    def affine(self, weight: Tensor, h: Tensor) -> Tensor:
+        if len(weight) == len(h) and weight.dtype == h.dtype and self.usable("matmul", None, h):
+            return _Affine.apply(self._ops.matmul, weight, h)
+        return reference.affine(weight, h)
+
     def wave(self, u: Tensor, kind: Wave) -> Tensor:
         return self._call("wave", kind, u.contiguous())
 
     def product(self, u: Tensor, v: Tensor, kind: Wave) -> Tensor:
         return self._call("product", kind, u.contiguous(), v.expand(*u.shape[:3], -1))
+
+    def product_layer(self, h: Tensor, weight: Tensor, v: Tensor, kind: Wave) -> Tensor:
+        if self.usable("product_layer", kind, h):
+            return self._call("product_layer", kind, h.contiguous(), weight.contiguous(), v)
+        return self.product(self.affine(weight, h).unflatten(1, v.shape[1:3]), v, kind)
 
     def hermite(self, z: Tensor, a: Tensor) -> Tensor:
         return self._call("hermite", None, z.contiguous(), a)
@@ -67,8 +102,17 @@ class Backend:
         return self._call("normalize", None, h.contiguous())
 
     def damped_step(self, factors: Factors, residual: Tensor, damping: Tensor) -> Tensor:
-        fused = self.usable("damped_step", None, residual)
-        return (self._ops if fused else reference).damped_step(factors, residual, damping)
+        return self._function("damped_step", residual)(factors, residual, damping)
+
+    def ray_sums(self, planes: Tensor, rays: Tensor) -> Tensor:
+        return self._function("ray_sums", planes)(planes, rays)
+
+    def ray_spread(self, values: Tensor, rays: Tensor, size: int) -> Tensor:
+        return self._function("ray_spread", values)(values, rays, size)
+
+    def _function(self, name: str, like: Tensor) -> Callable[..., Tensor]:
+        """A kernel that has no gradient."""
+        return getattr(self._ops if self.usable(name, None, like) else reference, name)
 
     def _call(self, name: str, kind: Wave | None, *tensors: Tensor) -> Tensor:
         if self.usable(name, kind, tensors[0]):
@@ -79,6 +123,8 @@ class Backend:
         """Whether a fused kernel serves this tensor. The first use compiles and checks it."""
         if self.name == "reference" or like.dtype != torch.float32 or like.numel() == 0:
             return False
+        if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+            return False  # tracing and `torch.func` cannot see into a kernel
         key = (name, kind, like.device)
         if key not in self._usable:
             with self._lock:
@@ -88,11 +134,15 @@ class Backend:
                     self.compile_seconds += time.perf_counter() - start
         return self._usable[key]
 
+    def has(self, name: str) -> bool:
+        """A back end leaves some operations to torch by design."""
+        return hasattr(self._ops, name) or hasattr(self._ops, f"{name}_forward")
+
     def _check(self, name: str, kind: Wave | None, device: torch.device) -> bool:
         try:
             self._ops = importlib.import_module(_MODULES[self.name])
-            if not hasattr(self._ops, name) and not hasattr(self._ops, f"{name}_forward"):
-                return False  # this back end leaves the operation to torch by design
+            if not self.has(name):
+                return False
             problem = disagreement(self._ops, name, kind, device)
         except Exception as error:  # a compiler can raise anything
             problem = f"{type(error).__name__}: {str(error).strip()[:200]}"
@@ -108,7 +158,9 @@ def backend(name: str) -> Backend:
 
 
 def backend_for(device: torch.device) -> Backend:
-    return backend({"cpu": "numba", "cuda": "triton"}.get(device.type, "reference"))
+    if device.type == "cuda" and importlib.util.find_spec("triton"):
+        return backend("triton")
+    return backend("numba" if device.type == "cpu" else "reference")
 
 
 REFERENCE = backend("reference")

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import torch
 
-from inr_cli.errors import FitError, InputError
+from inr_cli.errors import FitError, InputError, unknown
 from inr_cli.kernels import workers
 from inr_cli.kernels.backend import REFERENCE, Backend, backend_for
 
@@ -118,6 +118,8 @@ def choose_device(name: str) -> torch.device:
 
 def select(device: str = "auto", backend: str = "auto", threads: int | None = None) -> Compute:
     """Set torch up for a run."""
+    if backend not in ("auto", "reference"):
+        raise unknown("back end", backend, ("auto", "reference"))
     chosen = choose_device(device)
     kernels = backend_for(chosen) if backend == "auto" else REFERENCE
     compute = Compute(chosen, kernels, threads or available_cores())

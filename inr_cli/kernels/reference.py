@@ -4,7 +4,7 @@ Activations are [networks, features, samples]. A learnable parameter has a last 
 or is expanded along the samples, in which case autograd returns its gradient for each sample.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import torch
@@ -28,6 +28,22 @@ def wave(u: Tensor, kind: Wave) -> Tensor:
 def product(u: Tensor, v: Tensor, kind: Wave) -> Tensor:
     """Π_j (1 + v_j·wave(u_j)) for u and v [networks, r, d, samples]."""
     return multiply_out(1 + v * wave(u, kind))
+
+
+def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """a [networks, m, k] times b [networks, k, n], plus a bias [networks, m]."""
+    return a @ b if bias is None else torch.baddbmm(bias[..., None], a, b)
+
+
+def affine(weight: Tensor, h: Tensor) -> Tensor:
+    """A linear map stored as [networks, inputs + 1, outputs], its bias last."""
+    matrix, bias = weight.split([h.shape[1], 1], 1)
+    return torch.baddbmm(bias.mT, matrix.mT, h)
+
+
+def product_layer(h: Tensor, weight: Tensor, v: Tensor, kind: Wave) -> Tensor:
+    """A whole LRNN layer: the projection to r·d numbers, and then `product`."""
+    return product(affine(weight, h).unflatten(1, v.shape[1:3]), v, kind)
 
 
 def multiply_out(factors: Tensor) -> Tensor:
@@ -80,3 +96,36 @@ def _shifted_solve(gram: Tensor, right: Tensor, damping: Tensor) -> Tensor:
     halfway = torch.linalg.solve_triangular(lower, right, upper=False)
     solution = torch.linalg.solve_triangular(lower.mT, halfway, upper=True)
     return solution.masked_fill(failed[:, None, None] != 0, torch.nan)
+
+
+def _crossings(rays: Tensor, size: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Joseph's method, a bounded number of rays at a time.
+
+    A ray (start, slope, plane) crosses row k of planes [2, size, size + 2] at column
+    start + slope·k. The first and last columns are padding. Yields the rays' slice, the flat index
+    of the column left of each crossing, and the share of the one on its right.
+    """
+    rows = torch.arange(size, device=rays.device)
+    step = max(1, (1 << 20 if rays.is_cpu else 1 << 24) // size)
+    for first in range(0, len(rays), step):
+        start, slope, plane = rays[first : first + step, :, None].unbind(1)
+        column = (start + slope * rows).clamp(0, size + 1)
+        left = column.floor().clamp(max=size)
+        index = (plane.long() * size + rows) * (size + 2) + left.long()
+        yield slice(first, first + step), index, column - left
+
+
+def ray_sums(planes: Tensor, rays: Tensor) -> Tensor:
+    """For each ray, the sum of the values interpolated at its crossings."""
+    flat, parts = planes.flatten(), _crossings(rays, planes.shape[1])
+    return torch.cat([flat[at].lerp(flat[at + 1], share).sum(1) for _, at, share in parts])
+
+
+def ray_spread(values: Tensor, rays: Tensor, size: int) -> Tensor:
+    """The adjoint of `ray_sums`, but for the padding columns, which are left out."""
+    flat = values.new_zeros(2 * size * (size + 2))
+    for part, at, share in _crossings(rays, size):
+        right = values[part, None] * share
+        flat.index_add_(0, at.flatten(), (values[part, None] - right).flatten())
+        flat.index_add_(0, at.flatten() + 1, right.flatten())
+    return flat.view(2, size, size + 2)[..., 1:-1]

@@ -10,14 +10,18 @@ from inr_cli.kernels.reference import WAVES, Wave
 
 TOLERANCE = 1e-3  # of the largest value: far above rounding, far below any real fault
 KERNELS: list[tuple[str, Wave | None]] = [
-    *((name, kind) for name in ("wave", "product") for kind in WAVES),
+    *((name, kind) for name in ("wave", "product", "product_layer") for kind in WAVES),
     ("hermite", None),
     ("normalize", None),
+    ("matmul", None),
     ("damped_step", None),
+    ("ray_sums", None),
+    ("ray_spread", None),
 ]
 _SHAPES = {
     "wave": [(2, 5, 37)],
     "product": [(2, 5, 3, 37), (2, 5, 3, 1)],
+    "product_layer": [(2, 4, 37), (2, 5, 15), (2, 5, 3, 1)],
     "hermite": [(2, 5, 37), (2, 4, 1)],
     "normalize": [(2, 5, 37)],
 }
@@ -32,7 +36,9 @@ def disagreement(ops: Any, name: str, kind: Wave | None, device: torch.device) -
         return torch.randn(shape, generator=generator, dtype=torch.float32).to(device)
 
     with torch.inference_mode(False), torch.enable_grad():
-        pairs = _layers(ops, name, kind, draw) if name in _SHAPES else _steps(ops, draw)
+        pairs: Pairs = (
+            _layers(ops, name, kind, draw) if name in _SHAPES else _plain(ops, name, draw)
+        )
         errors = [(got - wanted).abs().max() / wanted.abs().max() for got, wanted in pairs]
         worst = float(torch.stack(errors).max().detach())
     return None if worst <= TOLERANCE else f"it differs from its twin by {worst:.1e}"
@@ -42,7 +48,8 @@ def _layers(ops: Any, name: str, kind: Wave | None, draw: Any) -> Pairs:
     data, *parameters = (draw(*shape) for shape in _SHAPES[name])
     named, numbered = ((), ()) if kind is None else ((kind,), (WAVES.index(kind),))
     pairs = []
-    for samples in (1, data.shape[-1]):  # summed and per-sample gradients
+    for per_sample in (False, True) if name in ("product", "hermite") else (False,):
+        samples = data.shape[-1] if per_sample else -1
         inputs = [data, *(p.expand(*p.shape[:-1], samples) for p in parameters)]
         leaves = [tensor.detach().requires_grad_() for tensor in inputs]
         wanted = getattr(reference, name)(*leaves, *named)
@@ -53,10 +60,19 @@ def _layers(ops: Any, name: str, kind: Wave | None, draw: Any) -> Pairs:
     return pairs
 
 
-def _steps(ops: Any, draw: Any) -> Pairs:
-    pairs = []
-    for width in (3, 19):  # parameter space, then sample space
-        factors = [(draw(2, 3, 37), draw(2, width, 37)), (draw(2, 1, 37), draw(2, 5, 37))]
-        problem = (factors, draw(2, 1, 37), draw(2).abs() + 0.1)
-        pairs.append((ops.damped_step(*problem), reference.damped_step(*problem)))
-    return pairs
+def _plain(ops: Any, name: str, draw: Any) -> Pairs:
+    """The kernels that have no gradient."""
+    rays = torch.stack([4 + 5 * draw(37), draw(37).tanh(), (draw(37) > 0).float()], 1)
+    factors = [
+        [(draw(2, 3, 37), draw(2, n, 37)), (draw(2, 1, 37), draw(2, 5, 37))] for n in (3, 19)
+    ]
+    problems: dict[str, list[tuple[Any, ...]]] = {
+        "damped_step": [(f, draw(2, 1, 37), draw(2).abs() + 0.1) for f in factors],  # both spaces
+        "matmul": [
+            (draw(2, 300, 7).mT, draw(2, 300, 37), draw(2, 7)),
+            (draw(1, 5, 9), draw(1, 37, 9).mT),
+        ],
+        "ray_sums": [(torch.nn.functional.pad(draw(2, 9, 9), (1, 1)), rays)],
+        "ray_spread": [(draw(37), rays, 9)],
+    }
+    return [(getattr(ops, name)(*p), getattr(reference, name)(*p)) for p in problems[name]]

@@ -25,7 +25,7 @@ Array = Any  # a contiguous float32 array, as numba sees it
 
 
 @kernel
-def _scratch(rows: int, columns: int) -> Array:
+def scratch(rows: int, columns: int) -> Array:
     """Zeros, aligned to a cache line. The spare 16 columns keep rows out of one cache set."""
     stride = -(-columns // LANES) * LANES + 16
     flat = np.zeros(rows * stride + 16, np.float32)
@@ -142,7 +142,7 @@ def _solve(gram: Array, size: int, shift: float, right: Array, solution: Array) 
 @kernel
 def _transpose_apply(x: Array, pairs: Array, n: int, dual: Array, out: Array) -> None:
     """out = Jᵀ dual[0]."""
-    scaled, at = _scratch(1, n), 0
+    scaled, at = scratch(1, n), 0
     for pair in range(len(pairs)):
         for h in range(pairs[pair, 0], pairs[pair, 1]):
             for j in range(0, n, LANES):
@@ -187,9 +187,9 @@ def damped_step(factors: Array, residual: Array, damping: Array, out: Array, pai
     """
     n, parameters = factors.shape[2], out.shape[1]
     size = min(n, parameters)
-    x, error = _scratch(factors.shape[1], n), _scratch(1, n)
-    gram, right, solution = _scratch(size + 3, size), _scratch(1, size), _scratch(1, size)
-    jacobian = _scratch(n if parameters < n else 0, parameters)
+    x, error = scratch(factors.shape[1], n), scratch(1, n)
+    gram, right, solution = scratch(size + 3, size), scratch(1, size), scratch(1, size)
+    jacobian = scratch(n if parameters < n else 0, parameters)
     for network in range(len(out)):
         _copy_rows(factors[network], x)
         _copy_rows(residual[network], error)

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inr_cli.kernels import workers
+from inr_cli.kernels import reference, workers
 from inr_cli.kernels.cpu import layers, linalg
+from inr_cli.kernels.cpu import matmul as products
+from inr_cli.kernels.cpu import rays as ray_kernels
 from inr_cli.kernels.reference import Factors
 
 _WORTH_SHARING = 1 << 18  # elements; below this, waking a thread costs more than it saves
@@ -84,4 +86,42 @@ def damped_step(factors: Factors, residual: Tensor, damping: Tensor) -> Tensor:
     out = residual.new_empty(len(residual), sum(h.shape[1] * d.shape[1] for h, d in factors))
     tensors = (torch.cat(rows, 1), residual.contiguous(), damping.contiguous(), out)
     _launch(linalg.damped_step, tensors, pairs)
+    return out
+
+
+def _lanes(rays: Tensor, size: int) -> int:
+    return torch.get_num_threads() if len(rays) * size >= _WORTH_SHARING else 1
+
+
+def ray_sums(planes: Tensor, rays: Tensor) -> Tensor:
+    out, flat, size = rays.new_empty(len(rays)), planes.flatten().numpy(), planes.shape[1]
+    lanes = _lanes(rays, size)
+    parts = zip(rays.tensor_split(lanes), out.tensor_split(lanes), strict=True)
+    workers.share(
+        lambda p: ray_kernels.ray_sums(p[0].numpy(), p[1].numpy(), flat, size), parts, lanes
+    )
+    return out
+
+
+def ray_spread(values: Tensor, rays: Tensor, size: int) -> Tensor:
+    """Each worker adds into planes of its own."""
+    lanes = _lanes(rays, size)
+    planes = values.new_zeros(lanes, 2 * size * (size + 2))
+    parts = zip(
+        rays.tensor_split(lanes), values.contiguous().tensor_split(lanes), planes, strict=True
+    )
+    workers.share(lambda p: ray_kernels.ray_spread(*(t.numpy() for t in p), size), parts, lanes)
+    return planes.sum(0).view(2, size, size + 2)[..., 1:-1]
+
+
+def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    large = a.numel() * b.shape[2] > 64 * _WORTH_SHARING
+    if b.shape[2] < 8 or (large and torch.get_num_threads() > 1):
+        return reference.matmul(a, b, bias)  # too thin for a vector, or better on torch's threads
+    out = a.new_empty(*a.shape[:2], b.shape[2])
+    offsets = a.new_zeros(a.shape[:2]) if bias is None else bias.detach().contiguous()
+    first_a, first_b = (t.detach().as_strided((1,), (1,)).numpy() for t in (a, b))
+    products.matmul(
+        first_a, a.stride(), first_b, b.stride(), a.shape[2], offsets.numpy(), out.numpy()
+    )
     return out

@@ -1,0 +1,57 @@
+"""Line integrals through a picture, and their adjoint. See `reference.ray_sums`."""
+
+from typing import Any
+
+import numpy as np
+
+from inr_cli.kernels.cpu.simd import inline, kernel
+
+Array = Any  # a contiguous float32 array, as numba sees it
+
+_FRACTION_BITS = 32  # a column is stepped in fixed point: one addition, and no conversion to int
+_ONE = float(1 << _FRACTION_BITS)
+
+
+@inline
+def _walk(ray: Array, size: int) -> tuple[int, int, int]:
+    """The rows that a ray crosses within the plane: its first flat position, the step, how many."""
+    start, slope = np.float64(ray[0]), np.float64(ray[1])
+    if abs(slope) < 1e-9:
+        first, last = 0, size if 0 < start < size + 1 - 1e-5 else 0
+    else:
+        a, b = (1e-5 - start) / slope, (size + 1 - 1e-5 - start) / slope
+        first = int(min(max(np.ceil(min(a, b)), 0), size))
+        last = int(min(max(np.floor(max(a, b)) + 1, 0), size))
+    row = (int(ray[2]) * size + first) * (size + 2)
+    position = (row << _FRACTION_BITS) + int((start + slope * first) * _ONE)
+    return position, ((size + 2) << _FRACTION_BITS) + int(slope * _ONE), last - first
+
+
+@inline
+def _split(position: int) -> Any:
+    share = np.float32(position & ((1 << _FRACTION_BITS) - 1)) * np.float32(1 / _ONE)
+    return np.uint64(position >> _FRACTION_BITS), share
+
+
+@kernel
+def ray_sums(rays: Array, out: Array, flat: Array, size: int) -> None:
+    for ray in range(len(rays)):
+        position, step, count = _walk(rays[ray], size)
+        total = np.float32(0)
+        for _ in range(count):
+            at, share = _split(position)
+            total += flat[at] + share * (flat[at + np.uint64(1)] - flat[at])
+            position += step
+        out[ray] = total
+
+
+@kernel
+def ray_spread(rays: Array, values: Array, flat: Array, size: int) -> None:
+    for ray in range(len(rays)):
+        position, step, count = _walk(rays[ray], size)
+        value = values[ray]
+        for _ in range(count):
+            at, share = _split(position)
+            flat[at] += value - value * share
+            flat[at + np.uint64(1)] += value * share
+            position += step
