@@ -49,15 +49,10 @@ class Linearization:
         map's input ⊗ the gradient at its output. Samples do not interact, so one backward pass
         gives that gradient for all of them.
         """
-        deltas = iter(
-            torch.autograd.grad(
-                list(self._output.streams.values()),
-                [probe for probes in self._probes for probe in probes],
-                seeds.split(1),
-                retain_graph=True,
-                materialize_grads=True,
-            )
-        )
+        with torch.enable_grad():
+            total = (torch.cat(list(self._output.streams.values())) * seeds).sum()
+        every = [probe for probes in self._probes for probe in probes]
+        deltas = iter(torch.autograd.grad(total, every, retain_graph=True, materialize_grads=True))
         columns = out.split([block.size for block in self._blocks], 1)
         for block, probes, part in zip(self._blocks, self._probes, columns, strict=True):
             delta = torch.cat([next(deltas) for _ in probes])

@@ -35,4 +35,8 @@ class Draws:
 
     def constant(self, values: Tensor) -> Tensor:
         """The same values for every network."""
-        return values.to(self._keys.device, torch.float32).expand(len(self._keys), *values.shape)
+        return (
+            values.float()
+            .to(self._keys.device, non_blocking=True)
+            .expand(len(self._keys), *values.shape)
+        )

@@ -21,7 +21,7 @@ class Block:
 
     name: str
     shape: tuple[int, ...]
-    role: str  # first, hidden, readout, activation, inner, norm or encoding
+    role: str  # first, second, hidden, readout, activation, inner, norm or encoding
     axes: tuple[int, ...] = ()  # a linear map's shape as a tensor, for SOAP; () for anything else
 
     @property
@@ -76,8 +76,9 @@ class Network:
     def _add_layer(self, index: int, features: int, activation: Activation) -> int:
         name, is_complex = f"layer{index}", activation.fan_out == 2 and index > 0
         rows, wide = (features // 2 if is_complex else features) + 1, self.width * activation.fan_in
-        axes = (rows, self.width, activation.fan_in)
-        self.blocks.append(Block(name, (rows, wide), "hidden" if index else "first", axes))
+        axes = (rows, self.width, activation.fan_in) if activation.fan_in > 1 else (rows, wide)
+        role = ("first", "second", "hidden")[min(index, 2)]
+        self.blocks.append(Block(name, (rows, wide), role, axes))
         self.layers.append(Layer(name, activation, self._add_slots(name, activation), is_complex))
         self.values_per_sample += wide + self.width * activation.fan_out
         return self.width * activation.fan_out
@@ -134,9 +135,12 @@ class Network:
         """x [networks or 1, inputs, samples] in ±1 gives [networks, outputs, samples]."""
         h = self._encode(weights, x, kernels)
         for layer in self.layers:
-            h = _affine(weights[layer.name], h)
-            if layer.activation:
-                h = layer.activation(h, layer.parameters(weights), kernels)
+            weight, p = weights[layer.name], layer.parameters(weights)
+            h = (
+                layer.activation.layer(weight, h, p, kernels)
+                if layer.activation
+                else kernels.affine(weight, h)
+            )
         return h
 
     def __call__(self, theta: Tensor, x: Tensor, kernels: Backend) -> Tensor:
@@ -166,17 +170,12 @@ class Network:
         with torch.enable_grad():
             for layer in self.layers:
                 inputs[layer.name] = torch.cat([h.detach(), ones], 1)
-                h = probes[layer.name] = _affine(weights[layer.name], h).requires_grad_()
+                h = probes[layer.name] = kernels.affine(weights[layer.name], h).requires_grad_()
                 if layer.activation:
                     h = layer.activation(h, layer.parameters(weights), kernels)
         deltas = torch.autograd.grad(h, [probes[b.name] for b in self.blocks], seed.expand_as(h))
         pairs = zip(self.blocks, deltas, strict=True)
         return h.detach(), [(inputs.get(b.name, ones), delta.flatten(1, -2)) for b, delta in pairs]
-
-
-def _affine(weight: Tensor, h: Tensor) -> Tensor:
-    matrix, bias = weight.split([h.shape[1], 1], 1)
-    return torch.baddbmm(bias.mT, matrix.mT, h)
 
 
 def _as_real_map(weight: Tensor) -> Tensor:

@@ -31,7 +31,9 @@ class ModelSettings(Settings):
     omega: Positive | None = (
         None  # top first-layer frequency, per unit of ±1; None: from the signal
     )
+    input_scale: Positive = 1.0  # published start: the coordinates run over ± this
     bandwidth: Positive = 1.0  # multiplies the frequency that comes from the signal
+    skew: Positive = 1.0  # above 1, the first layer has more of its frequencies low
     hidden_scale: Positive = 0.5  # hidden weights start in ±hidden_scale·√(6/inputs)
     hidden_bias: NonNegative = 1.0
     readout_scale: NonNegative = 0.1  # the size of the first output

@@ -27,7 +27,16 @@ def start(network: Network, draws: Draws, omega: Tensor) -> Tensor:
             weights[block.name] = _frequencies(network, block, draws, omega)
         elif block.axes:
             weights[block.name] = _tuned(network, block, draws)
+    if network.model.name == "spder" and network.model.wave == "spder":
+        _even_out_first_layer(network, weights)
     return network.pack(weights)
+
+
+def _even_out_first_layer(network: Network, weights: dict[str, Tensor]) -> None:
+    """sin(u)·√|u| grows with a unit's frequency; its outgoing weights shrink to match."""
+    if network.model.start == "tuned":
+        mean_size = 1.5 + weights["layer0"][:, :-1].norm(dim=1) / 2  # of |u| over the domain
+        weights[network.layers[1].name][:, :-1] *= mean_size.rsqrt()[..., None]
 
 
 def start_from_sinusoids(network: Network, draws: Draws, sinusoids: Sinusoids) -> Tensor:
@@ -63,7 +72,7 @@ def _frequencies(network: Network, block: Block, draws: Draws, omega: Tensor) ->
     """Plane waves. Magnitudes are spread evenly up to ω, which favours low frequencies in 2-D."""
     axes, count = block.shape[0] - 1, block.shape[1]
     rank = torch.arange(count, device=omega.device)
-    magnitude = (rank + 0.5 + 0.5 * draws.uniform(1, count)) / count
+    magnitude = ((rank + 0.5 + 0.5 * draws.uniform(1, count)) / count) ** network.model.skew
     if axes == 2:  # a golden-angle spiral covers the directions more evenly than chance does
         angle = math.pi * (rank * (math.sqrt(5) - 1) / 2 + draws.uniform(1, 1))
         direction = torch.cat([angle.cos(), angle.sin()], 1)
@@ -90,9 +99,10 @@ def _published(network: Network, block: Block, draws: Draws) -> Tensor:
     """SIREN's scheme for the sine family, and `nn.Linear`'s for the rest."""
     model, (rows, columns) = network.model, block.shape
     omega, weight, bias = model.omega or 30.0, (rows - 1) ** -0.5, (rows - 1) ** -0.5
-    if model.name not in ("wire", "gauss", "relu", "hashgrid"):
+    if model.name not in ("lrnn", "wire", "gauss", "relu", "hashgrid"):
         weight = 1 / (rows - 1) if block.role == "first" else math.sqrt(6 / (rows - 1)) / omega
     # LRNN's ω is inside its components, and ReLU has none.
     gain = 1 if block.role == "readout" or model.name in ("lrnn", "relu", "hashgrid") else omega
+    weight *= model.input_scale if block.role == "first" and network.encoding is None else 1
     parts = [weight * draws.uniform(rows - 1, columns), bias * draws.uniform(1, columns)]
     return gain * torch.cat(parts, 1)

@@ -45,7 +45,7 @@ def _single_gradient(bank: Bank, x: Tensor, loss: ChunkLoss, on: Compute) -> tup
     network, theta = bank.network, bank.theta.detach().requires_grad_()
     prepared = network.prepare(theta)
     weights: Weights = {name: tensor.detach().requires_grad_() for name, tensor in prepared.items()}
-    size = 8 * network.values_per_sample
+    size = 4 * network.values_per_sample  # chunks are large, as each makes a whole gradient
 
     def chunk(samples: slice) -> list[Tensor]:
         value = loss(network.forward(weights, x[..., samples], on.kernels), _ALL, samples)
@@ -60,7 +60,7 @@ def _single_gradient(bank: Bank, x: Tensor, loss: ChunkLoss, on: Compute) -> tup
     if on.device.type == "cpu":
         parts = on.each(lane, even_slices(x.shape[2], max(1, min(on.threads, x.shape[2] // 64))))
     else:
-        parts = on.chunked(chunk, x.shape[2], 4 * size)
+        parts = on.chunked(chunk, x.shape[2], 8 * size)
     value, *grads = _add(parts)
     return value, torch.autograd.grad(list(prepared.values()), theta, grads)[0]
 

@@ -33,7 +33,7 @@ class DescentLearner:
             settings,
             compute,
         )
-        self.optimizers = [Optimizer(bank.network, bank.theta, settings) for bank in banks]
+        self.optimizers = [Optimizer(bank.network, bank.theta, settings, compute) for bank in banks]
         self.best = [bank.theta.clone() for bank in banks]
         self.best_loss = banks[0].theta.new_full((), math.inf)
         self.best_step = torch.zeros_like(self.best_loss, dtype=torch.int64)
@@ -52,7 +52,7 @@ class DescentLearner:
         rate = scheduled_rate(self.settings, self.steps, spent)
         self.steps += 1
         for optimizer, grad in zip(self.optimizers, grads, strict=True):
-            optimizer.update(grad, rate, self.steps, self.compute)
+            optimizer.update(grad, rate, self.steps)
         if every and self.steps % every == 0:
             self._consider(self.objective.loss(self.banks))
         # Until the first check, the batch's loss is all there is to show.

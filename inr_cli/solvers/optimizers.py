@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from inr_cli.fields.network import Block, Network
+from inr_cli.kernels.backend import Backend
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import State
 from inr_cli.solvers.settings import SolverSettings
@@ -36,17 +37,21 @@ class Moments:
 class RotatedMoments(Moments):
     """SOAP (Vyas et al., 2024): Adam in the eigenbases of the gradient's covariances."""
 
-    def __init__(self, shape: tuple[int, ...], like: Tensor, settings: SolverSettings) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], like: Tensor, settings: SolverSettings, kernels: Backend
+    ) -> None:
         super().__init__(shape, like, settings)
+        self.matmul = kernels.matmul
         axes = [axis for axis in range(1, len(shape)) if 1 < shape[axis] <= _LONGEST_AXIS]
         eye = {axis: torch.eye(shape[axis], dtype=like.dtype, device=like.device) for axis in axes}
         self.bases = {axis: eye[axis].repeat(shape[0], 1, 1) for axis in axes}
         self.covariances = {axis: torch.zeros_like(basis) for axis, basis in self.bases.items()}
 
     def direction(self, grad: Tensor, step: int) -> Tensor:
-        for axis, covariance in self.covariances.items():
-            rows = grad.movedim(axis, 1).flatten(2)
-            covariance.baddbmm_(rows, rows.mT, beta=self.settings.betas[1])
+        if step <= 5 * _EARLY_STEPS or step % 2 == 0:  # later, half the gradients are plenty
+            for axis, covariance in self.covariances.items():
+                rows = grad.movedim(axis, 1).flatten(2)
+                covariance.mul_(self.settings.betas[1]).add_(self.matmul(rows, rows.mT))
         if step <= _EARLY_STEPS or step % self.settings.refresh == 0:
             self._refresh()
         # After a refresh, a direction's second moment can be stale and tiny: hence the clip.
@@ -57,10 +62,10 @@ class RotatedMoments(Moments):
         for axis, basis in self.bases.items():
             matrix = basis if back else basis.mT  # applied from the left
             if axis == tensor.ndim - 1:
-                tensor = (tensor.flatten(1, -2) @ matrix.mT).view(tensor.shape)
+                tensor = self.matmul(tensor.flatten(1, -2), matrix.mT).view(tensor.shape)
             else:
                 moved = tensor.movedim(axis, 1)
-                tensor = (matrix @ moved.flatten(2)).view(moved.shape).movedim(1, axis)
+                tensor = self.matmul(matrix, moved.flatten(2)).view(moved.shape).movedim(1, axis)
         return tensor
 
     def _refresh(self) -> None:
@@ -82,27 +87,39 @@ class RotatedMoments(Moments):
 
 
 class Optimizer:
-    def __init__(self, network: Network, theta: Tensor, settings: SolverSettings) -> None:
-        self.network, self.theta, self.settings = network, theta, settings
+    def __init__(
+        self, network: Network, theta: Tensor, settings: SolverSettings, compute: Compute
+    ) -> None:
+        self.network, self.theta, self.settings, self.compute = network, theta, settings, compute
         self.moments = [self._moments(block) for block in network.blocks]
 
     def _moments(self, block: Block) -> Moments:
         # Only a linear map is rotated. Its role says so, never the number of its axes.
         if self.settings.name == "soap" and block.axes:
-            axes = block.axes[:2] if block.axes[-1] == 1 else block.axes
-            return RotatedMoments((len(self.theta), *axes), self.theta, self.settings)
+            return RotatedMoments(
+                (len(self.theta), *block.axes), self.theta, self.settings, self.compute.kernels
+            )
         return Moments((len(self.theta), block.size), self.theta, self.settings)
 
-    def update(self, grad: Tensor, rate: float, step: int, compute: Compute) -> None:
+    def _scale(self, block: Block) -> float:
+        """SOAP's update of an n×n map has a norm of about √n; its rate is that for n = 256."""
+        scale = getattr(self.settings.scales, block.role)
+        wide = self.settings.name == "soap" and block.role in ("second", "hidden")
+        return scale * math.sqrt(256 / block.shape[0]) if wide else scale
+
+    def update(self, grad: Tensor, rate: float, step: int) -> None:
         sizes = [block.size for block in self.network.blocks]
         thetas, grads = self.theta.split(sizes, 1), grad.split(sizes, 1)
 
         def work(k: int) -> None:
-            direction = self.moments[k].direction(grads[k].view(self.moments[k].mean.shape), step)
-            scale = getattr(self.settings.scales, self.network.blocks[k].role)
-            thetas[k].sub_(direction.flatten(1), alpha=rate * scale)
+            block, moments = self.network.blocks[k], self.moments[k]
+            direction = moments.direction(grads[k].view(moments.mean.shape), step).flatten(1)
+            if block.role == "first" and self.network.encoding is None:
+                # The coordinates' scale is folded into the weights, but not into the bias.
+                direction[:, : -block.shape[1]] *= self.network.model.input_scale
+            thetas[k].sub_(direction, alpha=rate * self._scale(block))
 
-        compute.each(work, sorted(range(len(sizes)), key=lambda k: -sizes[k]))
+        self.compute.each(work, sorted(range(len(sizes)), key=lambda k: -sizes[k]))
 
     def state(self) -> State:
         named = zip(self.network.blocks, self.moments, strict=True)

@@ -11,7 +11,8 @@ class Scales(Settings):
     """The relative size of a step, for each role that a parameter can have."""
 
     first: NonNegative = 1.0
-    hidden: NonNegative = 1.0
+    second: NonNegative = 1.0  # the layer that reads the first one
+    hidden: NonNegative = 1.0  # any later ones
     readout: NonNegative = 1.0
     activation: NonNegative = 1.0  # LRNN's v, and the coefficients of a learnable activation
     inner: NonNegative = 1.0  # LRNN's a and b

@@ -19,7 +19,8 @@ from inr_cli.solvers.marquardt import Samples, marquardt_step
 from inr_cli.solvers.settings import SolverSettings
 
 _CHUNKS_AT_A_TIME = 24  # for each worker, between two returns to the loop
-Job = tuple[int, int, np.ndarray]  # bank, age (capped where it stops mattering), tiles
+Job = tuple[int, int, np.ndarray]  # bank, phase, tiles
+_RESTART = -1  # a tile's phase is this, or its age up to the point where that stops mattering
 
 
 class TileData(Protocol):
@@ -96,26 +97,29 @@ class TileLearner:
         )
         taken, self.queue = self.queue[:count], self.queue[count:]
         banks, tiles = np.divmod(taken, len(self.data.mass))
-        ages = np.minimum(self.agenda.age[banks, tiles], max(1, self.settings.guide_steps))
+        age, plain = self.agenda.age[banks, tiles], max(1, self.settings.guide_steps)
+        # A second attempt takes no guides: near the Nyquist frequency they can be what misled it.
+        again = np.where(age == 0, _RESTART, plain)
+        phases = np.where(self.agenda.attempt[banks, tiles] > 0, again, np.minimum(age, plain))
         jobs = []
-        for bank, age in np.unique(np.stack([banks, ages], 1), axis=0).tolist():
-            group = tiles[(banks == bank) & (ages == age)]
+        for bank, phase in np.unique(np.stack([banks, phases], 1), axis=0).tolist():
+            group = tiles[(banks == bank) & (phases == phase)]
             parts = 1
             if self.compute.device.type == "cpu":
                 parts = -(-len(group) // self.compute.chunk_size(self._tile_bytes(bank)))
                 parts = max(parts, min(self.compute.threads, len(group) // 4))
-            jobs += [(bank, age, group[part]) for part in even_slices(len(group), parts)]
+            jobs += [(bank, phase, group[part]) for part in even_slices(len(group), parts)]
         return jobs
 
     def _do(self, jobs: list[Job]) -> list[Tensor]:
         def work(job: Job) -> Tensor:
-            bank, age, tiles = job
+            bank, phase, tiles = job
             host = torch.from_numpy(np.stack([tiles, self.agenda.attempt[bank, tiles]]))
             index, attempt = self.compute.upload(host)
             if self.compute.device.type == "cpu":
-                return self.step(bank, age, index, attempt)
+                return self.step(bank, phase, index, attempt)
             parts = self.compute.chunked(
-                lambda part: self.step(bank, age, index[part], attempt[part]),
+                lambda part: self.step(bank, phase, index[part], attempt[part]),
                 len(tiles),
                 self._tile_bytes(bank),
             )
@@ -123,19 +127,19 @@ class TileLearner:
 
         return self.compute.each(work, jobs)
 
-    def step(self, bank: int, age: int, tiles: Tensor, attempt: Tensor) -> Tensor:
-        """One step for tiles of one age, wholly on the device. Returns their squared errors."""
+    def step(self, bank: int, phase: int, tiles: Tensor, attempt: Tensor) -> Tensor:
+        """One step for tiles of one phase, wholly on the device. Returns their squared errors."""
         network, best, kernels = (
             self.banks[bank].network,
             self.banks[bank].theta,
             self.compute.kernels,
         )
         theta, damping = self.thetas[bank][tiles], self.damping[bank, tiles]
-        if age == 0:
+        if phase in (0, _RESTART):
             theta = self.data.start(network, bank, tiles, attempt)
             damping = torch.full_like(damping, self.settings.damping)
-        guided = age < self.settings.guide_steps
-        samples = self.data.samples(bank, tiles, age if guided else None)
+        guided = 0 <= phase < self.settings.guide_steps
+        samples = self.data.samples(bank, tiles, phase if guided else None)
         theta, damping, loss = marquardt_step(
             network, theta, damping, samples, self.settings.scales, kernels
         )

@@ -37,6 +37,10 @@ class Activation:
     def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
         raise NotImplementedError
 
+    def layer(self, weight: Tensor, h: Tensor, p: Parameters, kernels: Backend) -> Tensor:
+        """The linear map and then the activation, for a kernel that can fuse the two."""
+        return self(kernels.affine(weight, h), p, kernels)
+
     def derivatives(self, z: Tensor, p: Parameters) -> tuple[Tensor, Tensor, Tensor]:
         """The value and the first two derivatives, in differentiable torch."""
         raise NotImplementedError

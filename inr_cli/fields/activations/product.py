@@ -68,6 +68,15 @@ class Product(Activation):
             h = multiply_out(1 + self.gamma * (p["v"] * kernels.wave(u, self.model.wave)).sum(3))
         else:
             h = kernels.product(u.squeeze(3), self.gamma * p["v"].squeeze(3), self.model.wave)
+        return self._normalized(h, p, kernels)
+
+    def layer(self, weight: Tensor, h: Tensor, p: Parameters, kernels: Backend) -> Tensor:
+        if "a" in p:
+            return super().layer(weight, h, p, kernels)
+        v = (self.gamma * p["v"].squeeze(3)).expand(-1, weight.shape[2] // self.fan_in, -1, -1)
+        return self._normalized(kernels.product_layer(h, weight, v, self.model.wave), p, kernels)
+
+    def _normalized(self, h: Tensor, p: Parameters, kernels: Backend) -> Tensor:
         if self.normalized:
             h = kernels.normalize(h)
         return torch.addcmul(p["bias"], p["gain"], h) if "gain" in p else h

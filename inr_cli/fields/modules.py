@@ -1,0 +1,136 @@
+"""The learnable activations and the LRNN layer as ordinary torch modules. See `inr_cli.nn`."""
+
+import math
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from inr_cli.fields import matching
+from inr_cli.fields.activations.base import Activation, Parameters
+from inr_cli.fields.activations.fourier import Fourier
+from inr_cli.fields.activations.hermite import Hermite
+from inr_cli.fields.activations.product import Product
+from inr_cli.fields.activations.tropical import Tropical
+from inr_cli.fields.draws import Draws
+from inr_cli.fields.settings import ModelSettings
+from inr_cli.kernels.backend import REFERENCE, Backend, backend_for
+from inr_cli.kernels.reference import Wave
+
+
+class _Learnable(nn.Module):
+    """A bank of one. With `fused=False` it runs in plain torch, with the same state dict."""
+
+    def __init__(self, activation: Activation, width: int, fused: bool) -> None:
+        super().__init__()
+        self.activation, self.fused = activation, fused
+        draws = Draws(
+            int(torch.randint(2**31, (), device="cpu")), torch.zeros(1, dtype=torch.int64)
+        )
+        start = activation.start(width, draws)
+        self.slots = tuple(start)
+        for name, value in start.items():
+            self.register_parameter(
+                name, nn.Parameter(value[0].to(torch.get_default_dtype(), copy=True))
+            )
+
+    def _context(self, x: Tensor) -> tuple[Parameters, Backend]:
+        parameters = {name: getattr(self, name).to(x.dtype)[None, ..., None] for name in self.slots}
+        plain = not self.fused or (
+            torch.amp.is_autocast_available(x.device.type)
+            and torch.is_autocast_enabled(x.device.type)
+        )
+        return parameters, REFERENCE if plain else backend_for(x.device)
+
+
+class _Elementwise(_Learnable):
+    def forward(self, x: Tensor) -> Tensor:
+        rows = math.gcd(x.numel(), 64)  # any split will do, and this one keeps the sums short
+        return self.activation(x.reshape(1, rows, x.numel() // rows), *self._context(x)).view(
+            x.shape
+        )
+
+    def match(self, function: matching.Function, reach: float = 3.0) -> Self:
+        """Start as `function`, such as GELU, by matching values and derivatives on ±reach."""
+        with torch.no_grad():
+            for name, value in self._matched(matching.sample(function, reach)).items():
+                getattr(self, name).copy_(value)
+        return self
+
+    def _matched(self, target: matching.Target) -> Parameters:
+        raise NotImplementedError
+
+
+class HermiteActivation(_Elementwise):
+    """Σ a_k·He_k(x)/k!, which starts with equal forward and backward gains for Gaussian input."""
+
+    def __init__(self, degree: int = 3, fused: bool = True) -> None:
+        super().__init__(Hermite(degree), 1, fused)
+        self.degree = degree
+
+    def _matched(self, target: matching.Target) -> Parameters:
+        return matching.hermite(target, self.degree)
+
+
+class FourierActivation(_Elementwise):
+    """a_0 + Σ a_k·cos(f_k·x - φ_k)/k!, which starts with both gains 1 for input uniform in ±π."""
+
+    def __init__(self, degree: int = 6) -> None:
+        super().__init__(Fourier(degree), 1, False)
+        self.degree = degree
+
+    def _matched(self, target: matching.Target) -> Parameters:
+        return matching.fourier(target, self.degree)
+
+
+class TropicalActivation(_Elementwise):
+    """(√2/p)·max_k (a_k + k·x), which is convex, or if `rational` a difference of two such."""
+
+    def __init__(self, degree: int = 6, rational: bool = False) -> None:
+        super().__init__(Tropical(degree, rational), 1, False)
+        self.degree, self.rational = degree, rational
+
+    def _matched(self, target: matching.Target) -> Parameters:
+        return (matching.rational if self.rational else matching.tropical)(target, self.degree)
+
+
+class LRNNLayer(_Learnable):
+    """[..., in_features] to [..., out_features]: neurons Π_j (1 + γ·g_j(z_j)), then LayerNorm.
+
+    Each g_j is a small MLP with `units` hidden units. `omega` scales the first projection
+    weights: about 30 for a first layer on coordinates in ±1, and 1 elsewhere.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        factors: int = 4,
+        wave: Wave = "sine",
+        units: int = 1,
+        shared: bool = False,
+        layer_norm: bool = True,
+        omega: float = 1.0,
+        fused: bool = True,
+    ) -> None:
+        model = ModelSettings(
+            factors=factors,
+            wave=wave,
+            units=units,
+            shared=shared,
+            layer_norm=layer_norm,
+            affine=True,
+            amplitude=1,
+        )
+        super().__init__(Product(model), out_features, fused)
+        self.in_features, self.out_features = in_features, out_features
+        weight = torch.empty(in_features + 1, out_features * factors).uniform_(-1, 1)
+        weight[:-1] *= omega * math.sqrt(3 / in_features)
+        weight[-1] *= math.pi
+        self.projection = nn.Parameter(weight)  # the bias is its last row
+
+    def forward(self, x: Tensor) -> Tensor:
+        p, kernels = self._context(x)
+        weight, p = self.activation.fold(self.projection.to(x.dtype)[None], p)
+        h = self.activation.layer(weight, x.reshape(-1, self.in_features).T[None], p, kernels)
+        return h[0].T.reshape(*x.shape[:-1], self.out_features)

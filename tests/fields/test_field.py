@@ -1,0 +1,51 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from inr_cli.fields.field import Bank, Field
+from inr_cli.fields.layout import Axis, Layout
+from inr_cli.fields.network import Network
+from inr_cli.fields.settings import ModelSettings
+from inr_cli.kernels.backend import REFERENCE
+from inr_cli.kernels.compute import select
+
+SHAPES = st.lists(st.integers(1, 23), min_size=1, max_size=3).map(tuple)
+MARGINS = st.sampled_from([0, 0.5, 2, 50])
+
+
+@given(length=st.integers(1, 99), tile=st.integers(1, 40), margin=MARGINS)
+def test_the_tiles_weights_sum_to_one(length, tile, margin):
+    axis, position = Axis.cut(length, tile, margin), torch.linspace(0, length, 301).double()
+    weights = axis.weight(torch.arange(axis.count)[:, None], position)
+    assert axis.tile <= tile and weights.min() >= 0
+    assert torch.allclose(weights.sum(0), torch.ones(301).double())
+
+
+@given(shape=SHAPES, tile=st.integers(2, 12), margin=MARGINS, count=st.integers(1, 40))
+def test_a_grid_and_scattered_points_give_the_plain_weighted_sum(shape, tile, margin, count):
+    torch.manual_seed(0)
+    layout = Layout.cut(shape, tile, margin)
+    network = Network(ModelSettings(name="siren", width=3), len(shape), 2)
+    theta = torch.randn(layout.networks, network.size, dtype=torch.float64)
+    grid = [torch.linspace(0, n, count if k == 0 else 4).double() for k, n in enumerate(shape)]
+    points = torch.cartesian_prod(*grid).view(-1, len(shape))
+    wanted = torch.zeros(len(points), 2, dtype=torch.float64)
+    for index in range(layout.networks):
+        where = torch.unravel_index(torch.tensor(index), layout.counts)
+        along = list(zip(layout.axes, where, points.T, strict=True))
+        x = torch.stack([axis.local(t, p) for axis, t, p in along])[None]
+        weight = torch.stack([axis.weight(t, p) for axis, t, p in along]).prod(0)
+        wanted += weight[:, None] * network(theta[index, None], x, REFERENCE)[0].T
+    field, cpu = Field(layout, [Bank(network, theta)]), select("cpu")
+    assert torch.allclose(field.on_grid(grid, cpu).view(-1, 2), wanted)
+    order = torch.randperm(len(points))
+    assert torch.allclose(field.at(points[order], cpu), wanted[order])
+
+
+def test_a_field_is_continuous_across_a_tiles_edge(cpu):
+    torch.manual_seed(0)
+    network = Network(ModelSettings(name="siren", width=3), 1, 1)
+    field = Field(Layout.cut((32,), 16), [Bank(network, torch.randn(2, network.size))])
+    left, right = field.at(torch.tensor([[16 - 1e-6], [16 + 1e-6]]).double(), cpu)
+    assert left.item() == pytest.approx(right.item(), abs=1e-4)

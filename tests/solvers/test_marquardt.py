@@ -1,0 +1,50 @@
+import pytest
+import torch
+
+from inr_cli.fields.draws import Draws
+from inr_cli.fields.network import Network
+from inr_cli.fields.settings import ModelSettings
+from inr_cli.fields.starts import start
+from inr_cli.kernels.backend import REFERENCE, backend
+from inr_cli.solvers.marquardt import Samples, marquardt_step, scale_vector
+from inr_cli.solvers.settings import Scales
+
+MODELS = [{"name": n} for n in ("lrnn", "siren", "hermite", "fourier", "tropical", "relu")]
+MODELS += [{"affine": True, "wave": "spder"}, {"shared": True}, {"units": 2}, {"depth": 1}]
+
+
+@pytest.mark.parametrize("kernels", ["reference", "numba"])
+@pytest.mark.parametrize("samples", [13, 200], ids=["sample space", "parameter space"])
+@pytest.mark.parametrize("settings", MODELS, ids=str)
+def test_the_step_is_the_one_from_autograds_jacobian(settings, samples, kernels):
+    torch.manual_seed(0)
+    network = Network(ModelSettings(width=3, octaves=2, readout_scale=1, **settings), 2, 1)
+    theta = start(network, Draws(0, torch.arange(2)), torch.tensor([[4.0]]))
+    theta += 0.05 * torch.randn_like(theta)
+    x, weight = torch.rand(1, 2, samples) * 2 - 1, torch.rand(2, 1, samples)
+    y = network(theta, x, REFERENCE) + 0.01 * torch.randn(2, 1, samples)
+    scales, damping = Scales(first=2, activation=0.3), torch.tensor([0.05, 1.0])
+    problem = Samples(x, y, weight)
+    new, less, loss = marquardt_step(network, theta, damping, problem, scales, backend(kernels))
+    for k in range(2):
+
+        def residual(t, k=k):
+            return ((y[k] - network(t[None], x.double(), REFERENCE)[0]) * weight[k])[0]
+
+        before, size = theta[k].double(), scale_vector(network, scales, theta).double()
+        jacobian = -torch.func.jacrev(residual)(before) * size
+        shift = damping[k] * jacobian.square().sum() / min(jacobian.shape)
+        normal = jacobian.T @ jacobian + shift * torch.eye(network.size)
+        step = size * torch.linalg.solve(normal, jacobian.T @ residual(before))
+        assert (new[k] - before - step).abs().max() < 0.01 * step.abs().max()
+        assert loss[k] == pytest.approx(residual(before + step).square().sum().item(), rel=0.01)
+    assert (less < damping).all()
+
+
+def test_a_step_that_does_harm_is_not_taken():
+    network = Network(ModelSettings(name="siren", width=2, depth=1), 1, 1)
+    theta, x = torch.full((1, network.size), 0.5), torch.linspace(-1, 1, 30).view(1, 1, -1)
+    problem, damping = Samples(x, (3 * x).sin(), torch.ones(1, 1, 30)), torch.tensor([1e-6])
+    new, more, loss = marquardt_step(network, theta, damping, problem, Scales(), REFERENCE)
+    assert torch.equal(new, theta) and more > damping
+    assert loss.item() == pytest.approx(problem.loss(network(theta, x, REFERENCE)).item())
