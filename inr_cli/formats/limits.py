@@ -4,7 +4,9 @@ from inr_cli.errors import InputError
 
 PIXELS = 500_000_000
 VALUES = 2_000_000_000  # audio samples over all channels, or the elements of an array
+RAYS = 50_000_000  # views × bins of one slice
 RENDERED_VALUES = 1_000_000_000
+BATCH_RUNS = 1_000_000
 TEXT_BYTES = 256 << 20
 YAML_BYTES = 16 << 20
 YAML_NODES = 1_000_000

@@ -81,3 +81,13 @@ def _interpret(samples: np.ndarray, page: Any, path: Path) -> np.ndarray:
         values[..., :-1] /= np.where(values[..., -1:] > 0, values[..., -1:], 1)
         return from_floats(values, samples.dtype)
     return samples
+
+
+def read_stack(path: Path) -> np.ndarray:
+    """The raw samples of one page, or of all pages as (pages, H, W)."""
+    with tifffile.TiffFile(path) as file:
+        page = _page(file, path, 0)
+        limits.check(path, page.size * len(file.pages), limits.VALUES, "values", "Save one slice.")
+        if page.samplesperpixel > 1:
+            raise InputError(f"{path} is in colour. Save the measurements as one grey channel.")
+        return file.asarray(key=slice(None)) if len(file.pages) > 1 else page.asarray()
