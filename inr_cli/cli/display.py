@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from inr_cli.runs.run import Run
     from inr_cli.tasks.base import Stage
 
+_FIRST_LINE = 3.0  # seconds
 _LOG_SECONDS = 15  # between two lines of progress, where there is no terminal for a bar
 
 
@@ -80,7 +81,7 @@ def duration(seconds: float) -> str:
 class Bar(Listener):
     """A progress bar on a terminal, and an occasional line in a log."""
 
-    def __init__(self, quiet: bool) -> None:
+    def __init__(self, quiet: bool, inputs: int = 1) -> None:
         self.quiet, self._console = quiet, console(stderr=True)
         text = [TextColumn(f"{{task.fields[{name}]}}", markup=False) for name in ("name", "status")]
         hidden = quiet or not self._console.is_terminal
@@ -93,8 +94,10 @@ class Bar(Listener):
             disable=hidden,
             redirect_stdout=False,
         )
-        self._task = self._bar.add_task("", total=1, name="starting", status="")
-        self._next_line = 3.0
+        self._inputs = inputs
+        self._all = self._bar.add_task("", total=1, name="inputs", status="", visible=inputs > 1)
+        self._fit = self._bar.add_task("", total=1, name="starting", status="", visible=inputs == 1)
+        self._next_line = {self._all: _FIRST_LINE, self._fit: _FIRST_LINE}
 
     def __enter__(self) -> Self:
         if not self._bar.disable:
@@ -115,14 +118,21 @@ class Bar(Listener):
     def progress(self, stage: "Stage") -> None:
         outcome = stage.outcome
         if len(outcome.history) == 1:  # a new stage, with a clock of its own
-            self._next_line = 3.0
+            self._next_line[self._fit] = _FIRST_LINE
         status = f"step {outcome.steps:,}  {stage.gauge.text(outcome.loss)}"
-        self.show(stage.name, outcome.fraction, outcome.seconds, status)
+        self._show(self._fit, stage.name, outcome.fraction, outcome.seconds, status)
 
-    def show(self, name: str, fraction: float, seconds: float, status: str) -> None:
+    def count(self, ended: int, reused: int, failed: int, seconds: float) -> None:
+        """A batch's progress. Finished runs took no time, so they say nothing about the rest."""
+        status = f"{ended:,} of {self._inputs:,}" + f", {failed:,} failed" * bool(failed)
+        self._show(
+            self._all, "inputs", (ended - reused) / max(1, self._inputs - reused), seconds, status
+        )
+
+    def _show(self, task: TaskID, name: str, fraction: float, seconds: float, status: str) -> None:
         if fraction > 0:
             status += f"  {duration(seconds * (1 - fraction) / fraction)} left"
-        self._bar.update(self._task, completed=fraction, name=name, status=status)
-        if self._bar.disable and seconds > self._next_line:
-            self._next_line = seconds + _LOG_SECONDS
+        self._bar.update(task, completed=fraction, name=name, status=status, visible=True)
+        if self._bar.disable and seconds > self._next_line[task]:
+            self._next_line[task] = seconds + _LOG_SECONDS
             self.say(f"{name}: {fraction:.0%}  {status}")

@@ -1,10 +1,10 @@
-"""The commands that fit nothing: render, info, metrics and presets."""
+"""The commands that fit nothing: render, info, metrics, presets and doctor."""
 
 import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import inr_cli
 from inr_cli.cli.flags import MACHINE, with_flags
@@ -129,3 +129,31 @@ def presets(
         print(built_in_path("image", name).read_text(encoding="utf-8"), end="")
     else:
         print_table(["task", "preset", "description"], descriptions(), numbers=False)
+
+
+@with_flags("json", *MACHINE)
+def doctor(**flags: Any) -> None:
+    """Show versions and devices, check the kernels, and time a small fit."""
+    from inr_cli.cli.display import print_facts, print_json
+    from inr_cli.kernels.compute import select
+    from inr_cli.runs.doctor import examine
+
+    compute = select(flags["device"], flags["backend"] or "auto", flags["threads"])
+    found = examine(compute)
+    if flags["json"]:
+        print_json(found)
+    else:
+        speed = "{values:,} values to {psnr:.0f} dB in {seconds:.2f} s".format(**found["speed"])
+        print_facts(
+            [
+                *(
+                    (name, version or "not installed")
+                    for name, version in found["versions"].items()
+                ),
+                *found["devices"].items(),
+                ("chosen", f"{found['device']}, with the {found['backend']} back end"),
+                *((f"kernel {name}", state) for name, state in found["kernels"].items()),
+                ("speed", speed),
+            ]
+        )
+    raise Exit(int(bool(compute.kernels.failures)))

@@ -75,9 +75,9 @@ class RunFolder:
             raise InputError(f"{self.path} holds {what}. Choose another --out, or add --force.")
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait: bool = False) -> Iterator[None]:
         """The operating system drops the lock if the process dies."""
-        new, lock = not self.path.exists(), FileLock(self.path / _LOCK, blocking=False)
+        new, lock = not self.path.exists(), FileLock(self.path / _LOCK, blocking=wait)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()

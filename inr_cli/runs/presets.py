@@ -34,7 +34,7 @@ def built_in(task: str) -> dict[str, Path]:
 
 def descriptions() -> list[tuple[str, str, str]]:
     """(task, name, description) of every built-in preset."""
-    tasks = sorted(folder.name for folder in FOLDER.iterdir() if folder.is_dir())
+    tasks = sorted({folder.name for folder in FOLDER.iterdir() if folder.is_dir()} - {"common"})
     named = ((task, name, path) for task in tasks for name, path in built_in(task).items())
     return [
         (task, name, str(_read_built_in(path).get("description", ""))) for task, name, path in named

@@ -65,20 +65,26 @@ def resolve(task: str, preset: str | None, *overrides: Mapping[str, Any]) -> Run
     layers += presets.layers(task, preset) if preset else []
     layers += [Layer(dict(override), {}, "") for override in overrides]
     trees = [_nest(layer.settings, schema) for layer in layers]
-    # The model and the layout decide which cases apply, so they are settled first.
-    plain = _merge_all(t for t, layer in zip(trees, layers, strict=True) if not layer.when)
-    model = plain.get("model")
-    facts = {
-        "model": model.get("name", "lrnn") if isinstance(model, dict) else "",
-        "single": str(
-            str(plain.get("single")).lower() in ("true", "yes", "on", "1", "y", "t")
-        ).lower(),
-    }
+    facts = _facts(trees, layers)
     chosen = [(t, layer) for t, layer in zip(trees, layers, strict=True) if layer.applies(facts)]
     try:
         return schema.model_validate(_merge_all(tree for tree, _ in chosen))
     except ValidationError as error:
-        raise _explain(error.errors()[0], schema, chosen) from None
+        location = error.errors()[0]["loc"]
+        source = next((layer.source for tree, layer in chosen[::-1] if _has(tree, location)), "")
+        raise explain_invalid(error, schema, source if location else "") from None
+
+
+def _facts(trees: list[Tree], layers: list[Layer]) -> dict[str, str]:
+    """What the cases depend on. The model is settled first, since it may imply the layout."""
+
+    def merged(facts: dict[str, str]) -> Tree:
+        return _merge_all(t for t, layer in zip(trees, layers, strict=True) if layer.applies(facts))
+
+    model = merged({}).get("model")
+    facts = {"model": model.get("name", "lrnn") if isinstance(model, dict) else "lrnn"}
+    single = str(merged(facts).get("single")).lower() in ("true", "yes", "on", "1", "y", "t")
+    return facts | {"single": str(single).lower()}
 
 
 def _has(tree: Any, location: tuple[Any, ...]) -> bool:
@@ -89,13 +95,13 @@ def _has(tree: Any, location: tuple[Any, ...]) -> bool:
     return True
 
 
-def _explain(
-    problem: Any, schema: type[BaseModel], sources: list[tuple[Tree, Layer]]
-) -> InputError:
-    location = problem["loc"]
+def explain_invalid(error: ValidationError, schema: type[BaseModel], source: str) -> InputError:
+    """One sentence. A misspelt key comes first, since it explains a missing one."""
+    problem: Any = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    location, where = problem["loc"], f" (in {source})" if source else ""
     key = ".".join(map(str, location))
-    source = next((layer.source for tree, layer in sources[::-1] if _has(tree, location)), "")
-    where = f" (in {source})" if source and location else ""
+    if problem["type"] == "missing":
+        return InputError(f"The setting {key} is missing{where}. Add it.")
     if problem["type"] == "extra_forbidden":
         group = reduce(lambda outer, part: _group(outer, part) or outer, location[:-1], schema)
         prefix = key.removesuffix(location[-1])

@@ -35,6 +35,7 @@ class Request:
     device: str = "auto"
     threads: int | None = None
     force: bool = False
+    wait: bool = False  # for another process that is writing the same run
 
     def resolved(self, preset: str | None = None) -> RunSettings:
         overrides = [dict(self.settings), dict(self.flags)]
@@ -112,7 +113,7 @@ def execute(request: Request, listener: Listener | None = None) -> Run:
             f"With {large / 1e6:.1f} million values, this input gets the preset 'fast'. "
             "For an exact fit, add --preset default."
         )
-    with folder.locked(), stop.listening():
+    with folder.locked(request.wait), stop.listening():
         if not request.force and (report := folder.finished_report()):  # by another process
             return Run(path, report, reused=True)
         folder.check(inputs, request.force)

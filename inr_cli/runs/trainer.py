@@ -19,6 +19,7 @@ from inr_cli.tasks.base import Gauge, Stage
 from inr_cli.version import __version__
 
 CHECKPOINT_SECONDS = 20.0
+_CHECKPOINT_COST = 30  # a slow disk gets this many times a write's duration between writes
 _PLAIN_LOSS = Gauge()
 
 
@@ -126,7 +127,7 @@ class RunTrainer:
         tensors = self._finished | {key: _snapshot(value) for key, value in state.items()}
         write_model(self.folder / CHECKPOINT, StoredModel("checkpoint", meta, tensors))
         now = time.perf_counter()
-        self._next_save = now + max(CHECKPOINT_SECONDS, 30 * (now - start))
+        self._next_save = now + max(CHECKPOINT_SECONDS, _CHECKPOINT_COST * (now - start))
 
 
 def _snapshot(tensor: Any) -> Any:

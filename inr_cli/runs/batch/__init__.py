@@ -1,0 +1,1 @@
+"""Many runs at once: in this process, in several, or on Slurm."""

@@ -1,0 +1,126 @@
+"""results.csv and index.html, with a row for each input and setting ever run into a folder.
+
+Shards and Slurm jobs share them: each merges its rows into a ledger, under a lock.
+"""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from inr_cli.formats.files import cannot_write, write_text
+from inr_cli.formats.sheets import write_csv
+from inr_cli.runs import pages, scores
+from inr_cli.runs.batch.item import Item
+
+Row = dict[str, Any]
+_LEDGER, _LOCK = ".results.json", ".results.lock"
+_SAVE_SECONDS = 30
+_SHOWN = ("snr", "psnr", "ssim", "relative_l2", "residual", "sinogram_error")
+
+
+def _key(item: Item) -> str:
+    request = item.request
+    parts = [
+        request.task,
+        str(request.input.absolute()),
+        request.preset,
+        {**request.settings, **request.flags},
+    ]
+    return json.dumps(parts, sort_keys=True, default=str)
+
+
+def _row(item: Item) -> Row:
+    request, given = item.request, {**item.request.settings, **item.request.flags}
+    row: Row = {"input": str(request.input), "task": request.task, "status": item.status}
+    row |= {
+        "model": given.pop("model", None),
+        "seed": given.pop("seed", None),
+        "preset": request.preset,
+    }
+    row["settings"] = " ".join(f"{key}={value}" for key, value in scores.flatten(given).items())
+    if item.run:
+        report = item.run.report
+        row |= {"model": report["model"]["name"], "seed": report["seed"]}
+        row |= {"parameters": report["model"]["parameters"], **scores.flatten(report["metrics"])}
+        row |= {"exact": report["written"]["exact"], "reached_target": item.reached_target}
+        row |= {"stop_reason": report["stop_reason"], "steps": report["steps"]}
+        row |= {"seconds": report["seconds"]["fit"], "folder": item.run.folder.name}
+    return row | {"error": item.problem}
+
+
+def tally(rows: list[Row]) -> str:
+    done = sum(row["status"] == "done" for row in rows)
+    failed = sum(row["status"] == "failed" for row in rows)
+    reached = sum(bool(row.get("reached_target")) for row in rows)
+    text = f"{done:,} done, {failed:,} failed"
+    text += f", {len(rows) - done - failed:,} interrupted" * (done + failed < len(rows))
+    share = reached / max(1, len(rows))
+    return f"{text}; {reached:,} of {len(rows):,} reached the target ({share:.1%})."
+
+
+class Results:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.rows: dict[str, Row] = {}
+        self.save()  # a folder that cannot be written fails now, before any fit
+
+    def add(self, item: Item) -> None:
+        self.rows[_key(item)] = _row(item)
+        if time.monotonic() > self._next_save:
+            self.save()
+
+    def _earlier(self) -> dict[str, Row]:
+        """The ledger, less the runs and the failed inputs that have been deleted since."""
+        try:
+            ledger = json.loads((self.root / _LEDGER).read_bytes())
+        except (OSError, ValueError):
+            return {}
+        paths = {
+            key: self.root / row["folder"] if "folder" in row else json.loads(key)[1]
+            for key, row in ledger.items()
+        }
+        return {key: row for key, row in ledger.items() if os.path.lexists(paths[key])}
+
+    def save(self) -> None:
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.root / _LOCK):
+                if self.rows:
+                    self._write(self._earlier() | self.rows)
+        except OSError as error:
+            raise cannot_write(self.root, error) from error
+        self._next_save = time.monotonic() + _SAVE_SECONDS
+
+    def _write(self, ledger: dict[str, Row]) -> None:
+        write_text(self.root / _LEDGER, json.dumps(ledger))
+        # One run folder can be asked for in several ways; it is listed once for each input.
+        distinct = {
+            (row["input"], row.get("folder") or key): row for key, row in sorted(ledger.items())
+        }
+        rows = list(distinct.values())
+        widest = max(rows, key=len)
+        write_csv(self.root / "results.csv", (dict.fromkeys(widest) | row for row in rows))
+        shown = [key for key in _SHOWN if any(row.get(key) is not None for row in rows)]
+        columns = ["model", "seed", "settings", "parameters", *shown, "seconds", "stop_reason"]
+        pages.write_page(
+            self.root / "index.html",
+            "index.html",
+            title=f"Results in {self.root.resolve().name}",
+            tally=tally(rows),
+            header=[scores.label(key) for key in columns],
+            failed=[row for row in rows if row["status"] == "failed"],
+            rows=[
+                (
+                    row["input"],
+                    quote(row["folder"]),
+                    [scores.number(key, row.get(key)) for key in columns],
+                )
+                for row in rows
+                if "folder" in row
+            ],
+        )

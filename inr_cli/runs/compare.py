@@ -1,0 +1,113 @@
+"""Several models on one input, on equal terms: the same budget, limits and seeds."""
+
+import json
+import statistics
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from inr_cli.errors import InputError, unknown
+from inr_cli.formats.files import digest, write_text
+from inr_cli.formats.sheets import write_csv
+from inr_cli.kernels.compute import select
+from inr_cli.runs import pages, scores
+from inr_cli.runs.compare_figure import draw
+from inr_cli.runs.folder import default_name, identity
+from inr_cli.runs.listener import Listener
+from inr_cli.runs.run import Request, Run, execute
+from inr_cli.tasks.registry import find_task
+
+Row = dict[str, Any]
+_TASKS = ("image", "audio", "ct", "pde")
+_SCORES = ("snr", "psnr", "ssim", "relative_l2", "held_out_error", "sinogram_error", "residual")
+
+
+def _on_equal_terms(base: Request, models: list[str], seeds: int) -> dict[str, list[Request]]:
+    if base.task not in _TASKS:
+        raise unknown("task to compare on", base.task, _TASKS)
+    shared = dict(base.settings)
+    if base.task in ("image", "audio") and base.preset is None:
+        # With room to match every value, all models tie; and a target would end their runs early.
+        shared = {"params_per_value": 0.5, "target_psnr": None} | shared
+    elif base.task == "pde":
+        shared = {"params": 1500} | shared
+
+    def request(model: str, **flags: Any) -> Request:
+        return replace(base, settings=shared, flags={**base.flags, "model": model, **flags})
+
+    resolved = [request(model).resolved() for model in models]
+    if any(getattr(settings, "single", False) for settings in resolved):
+        shared["single"] = True  # one model that has no tiles decides for all
+    first = resolved[0].seed
+    return {model: [request(model, seed=first + k) for k in range(seeds)] for model in models}
+
+
+def _summary(name: str, runs: list[Run]) -> Row:
+    reports = [run.report for run in runs]
+    row: Row = {"model": name, "parameters": reports[0]["model"]["parameters"], "seeds": len(runs)}
+    row["steps"] = round(statistics.mean(report["steps"] for report in reports))
+    row["seconds"] = statistics.mean(report["seconds"]["fit"] for report in reports)
+    for key in _SCORES:
+        values = [report["metrics"].get(key) for report in reports]
+        if all(isinstance(value, float) for value in values):
+            row[key] = statistics.mean(values)
+            row[f"{key}_sd"] = statistics.stdev(values) if len(values) > 1 else None
+    return row | {"failed": sum(bool(report.get("failure")) for report in reports)}
+
+
+def compare(base: Request, models: list[str], seeds: int, listener: Listener) -> tuple[Path, Row]:
+    """Runs one at a time, so that the timings are comparable. Returns the folder and the table."""
+    if not models or len(set(models)) < len(models):
+        raise InputError("--models takes different names with commas, such as lrnn,siren.")
+    requests = _on_equal_terms(base, models, seeds)
+    ids = "".join(identity(base.task, "", r.resolved()) for each in requests.values() for r in each)
+    name = default_name(
+        base.input, "compare", identity(base.task, digest(base.input) + ids, base.resolved())
+    )
+    folder = base.out or base.out_root / name
+    for (
+        request,
+        *_,
+    ) in requests.values():  # a model that is refused should not come up after an hour
+        find_task(base.task).prepare(base.input, request.resolved(), select(base.device))
+    runs: dict[str, list[Run]] = {model: [] for model in models}
+    for model, each in requests.items():
+        for request in each:
+            listener.say(f"{model}, seed {request.flags['seed']}")
+            runs[model].append(execute(replace(request, out=None, out_root=folder), listener))
+    baselines = runs[models[0]][0].report["baselines"]
+    table: Row = {
+        "schema": 1,
+        "task": base.task,
+        "input": str(base.input),
+        "models": [_summary(model, each) for model, each in runs.items()],
+        "baselines": [
+            {"model": key} | {k: v[k] for k in _SCORES if k in v} for key, v in baselines.items()
+        ],
+        "runs": {model: [run.folder.name for run in each] for model, each in runs.items()},
+    }
+    write_csv(folder / "compare.csv", [*table["models"], *table["baselines"]])
+    settings = requests[models[0]][0].resolved()
+    pages.write_figure(
+        folder / "compare.png",
+        lambda figure: draw(figure, base.input, settings, runs),
+        base.input.name,
+    )
+    write_text(folder / "compare.json", json.dumps(table, indent=2, allow_nan=False) + "\n")
+    return folder, table
+
+
+def as_text(table: Row) -> tuple[list[str], list[list[str]]]:
+    rows = [*table["models"], *table["baselines"]]
+    keys = ["parameters", "steps", "seconds", *(k for k in _SCORES if k in table["models"][0])]
+
+    def cell(row: Row, key: str) -> str:
+        text, spread = scores.number(key, row.get(key)), row.get(f"{key}_sd")
+        text = f"{row[key]:.1f}" if key == "seconds" and key in row else text
+        return text if spread is None else f"{text} ± {spread:.2g}"
+
+    names = [row["model"] + " (failed)" * bool(row.get("failed")) for row in table["models"]]
+    names += [scores.label(row["model"]) for row in table["baselines"]]
+    return ["model", *map(scores.label, keys)], [
+        [name, *(cell(row, key) for key in keys)] for name, row in zip(names, rows, strict=True)
+    ]
