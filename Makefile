@@ -15,7 +15,7 @@ demo: $(READY)
 	$(BIN)/inrfit image samples/cameraman.png --model lrnn
 
 test: $(READY)
-	$(BIN)/pytest -q
+	GOMP_SPINCOUNT=3000 $(BIN)/pytest -q
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,0 +1,137 @@
+"""A step of each task stays on its device. On `meta`, a stray CPU tensor or a wait for a value is
+an error; the tests marked `gpu` do the same on real hardware. The PDE, Linearizer and Vector
+Network tests check their own steps."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import inr_cli
+from inr_cli.fields.models import MODELS
+from inr_cli.kernels.compute import select
+from inr_cli.runs.resolve import resolve
+from inr_cli.solvers.agenda import Goal
+from inr_cli.solvers.descent import DescentLearner
+from inr_cli.solvers.tiles import TileLearner
+from inr_cli.tasks.ct.misfit import Misfit
+from inr_cli.tasks.ct.projector import Projector, back_projection
+from inr_cli.tasks.ct.task import CtJob
+from inr_cli.tasks.sampled.fitting import start_single
+from inr_cli.tasks.sampled.patches import Patches
+from inr_cli.tasks.sampled.plan import plan
+from inr_cli.tasks.sampled.regression import SingleRegression
+
+SHAPES = {"image": (40, 30), "audio": (500,)}
+pytestmark = pytest.mark.usefixtures("no_figures")
+
+
+class OneDevice(TorchDispatchMode):
+    """Stricter than `meta` alone, whose matrix products and indexing accept a CPU operand."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        tensors = [t for t in tree_leaves((args, kwargs)) if torch.is_tensor(t) and t.ndim]
+        assert len({tensor.device for tensor in tensors}) <= 1, f"{operation} mixes devices"
+        return operation(*args, **kwargs or {})
+
+
+@pytest.fixture(params=["meta", pytest.param("cuda", marks=pytest.mark.gpu)])
+def on(request, meta):
+    return meta if request.param == "meta" else select("cuda")
+
+
+def check_steps(on, step):
+    """The first calls compile and check kernels. After that, none may wait for the device."""
+    step(), step()
+    if on.device.type == "cuda":
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        with OneDevice():
+            assert step().device.type == on.device.type
+    finally:
+        if on.device.type == "cuda":
+            torch.cuda.set_sync_debug_mode("default")
+
+
+def tile_learner(on, task, preset="default", planes=None, **options):
+    settings = resolve(task, preset, options)
+    chosen = plan(SHAPES[task], 1, False, settings)
+    planes = torch.rand(1, *SHAPES[task], device=on.device) if planes is None else planes
+    return TileLearner(
+        chosen.networks, Patches(planes, chosen.layout, 0), Goal(), settings.solver, on
+    )
+
+
+@pytest.mark.parametrize("preset", ["default", "compact"])
+@pytest.mark.parametrize("model", ["lrnn", "hermite"])
+@pytest.mark.parametrize("task", SHAPES)
+def test_a_tile_step(on, task, model, preset):
+    learner, tiles = tile_learner(on, task, preset, model=model), torch.arange(2, device=on.device)
+    check_steps(on, lambda: learner.step(0, 0, tiles, 0 * tiles) + learner.step(0, 9, tiles, tiles))
+
+
+@pytest.mark.parametrize(("task", "model"), [("audio", "lrnn"), *(("image", m) for m in MODELS)])
+def test_a_single_networks_step(on, task, model):
+    settings = resolve(task, None, {"model": model, "single": True, "params": 2000})
+    planes = torch.rand(1, *SHAPES[task], device=on.device)
+    bank = start_single(plan(SHAPES[task], 1, False, settings).networks[0], planes, 0)
+    objective = SingleRegression(planes, planes.new_zeros(1), planes.new_ones(()), 400, 0, on)
+    learner = DescentLearner([bank], objective, settings.solver, on)
+    check_steps(on, lambda: learner.step(0.5))
+
+
+@pytest.mark.parametrize("single", [False, True])
+def test_a_ct_step(on, samples, single):
+    job = CtJob(samples / "sinogram.npy", resolve("ct", None, {"size": 32, "single": single}), on)
+    sinogram = torch.rand(60, 128, device=on.device)
+    job.fbp, job.tv_weight = back_projection(sinogram, job.geometry, on), 0.01
+    job.misfit = Misfit(Projector(job.geometry, on), sinogram)
+    learner = job.learner()[0]
+    check_steps(on, lambda: learner.step(0.5))
+
+
+def test_a_tile_step_that_runs_out_of_memory_gives_the_same_weights(cpu, monkeypatch):
+    planes, tiles = torch.rand(1, *SHAPES["image"]), torch.arange(6)
+    whole, short = (tile_learner(cpu, "image", planes=planes) for _ in range(2))
+    whole.step(0, 0, tiles, 0 * tiles)
+    solve = cpu.kernels.damped_step
+
+    def small_memory(factors, residual, damping):
+        if len(residual) > 2:
+            raise torch.OutOfMemoryError
+        return solve(factors, residual, damping)
+
+    monkeypatch.setattr(cpu.kernels, "damped_step", small_memory)
+    gpu_like = replace(cpu, device=torch.device("meta"))  # takes the path that retries
+    gpu_like.chunked(lambda part: short.step(0, 0, tiles[part], 0 * tiles[part]), 6, 1 << 20)
+    assert torch.allclose(short.thetas[0], whole.thetas[0], atol=1e-5) and gpu_like.notices
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("task", "name", "options", "key", "least"),
+    [
+        ("image", "cameraman.png", {}, "psnr", 120),
+        ("image", "cameraman.png", {"single": True}, "psnr", 50),
+        ("audio", "bach.wav", {}, "psnr", 120),
+        ("ct", "sinogram_truth.npy", {"simulate": True}, "psnr", 30),
+    ],
+)
+def test_whole_fits_on_a_gpu(samples, tmp_path, task, name, options, key, least):
+    run = inr_cli.fit(task, samples / name, out=tmp_path, device="cuda", **options)
+    assert run.report["metrics"][key] >= least and run.report["backend"] == "triton"
+    assert not run.report["warnings"]
+    assert abs(run.load("cuda").render() - run.load("cpu").render()).max() < 1e-4
+
+
+@pytest.mark.gpu
+def test_a_real_shortage_of_memory(samples, tmp_path):
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(150e6 / torch.cuda.mem_get_info()[1])
+    try:
+        report = inr_cli.fit("image", samples / "cameraman.png", out=tmp_path, device="cuda").report
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert report["written"]["exact"] and "ran out of memory" in report["warnings"][0]
