@@ -35,12 +35,14 @@ def disagreement(ops: Any, name: str, kind: Wave | None, device: torch.device) -
     def draw(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator, dtype=torch.float32).to(device)
 
-    with torch.inference_mode(False), torch.enable_grad():
-        pairs: Pairs = (
-            _layers(ops, name, kind, draw) if name in _SHAPES else _plain(ops, name, draw)
-        )
-        errors = [(got - wanted).abs().max() / wanted.abs().max() for got, wanted in pairs]
-        worst = float(torch.stack(errors).max().detach())
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+    ):
+        pairs = _layers(ops, name, kind, draw) if name in _SHAPES else _plain(ops, name, draw)
+    errors = [(got - wanted).abs().max() / wanted.abs().max() for got, wanted in pairs]
+    worst = float(torch.stack(errors).max().detach())
     return None if worst <= TOLERANCE else f"it differs from its twin by {worst:.1e}"
 
 

@@ -97,7 +97,8 @@ def execute(request: Request, listener: Listener | None = None) -> Run:
     choose_device(request.device)
     settings, large = _settle(request)
     input_digest = digest(request.input)
-    run_id = identity(request.task, input_digest, settings)
+    linked = "".join(map(digest, find_task(request.task).linked_files(request.input)))
+    run_id = identity(request.task, input_digest + linked, settings)
     model = getattr(getattr(settings, "model", None), "name", request.task)
     path = request.out or request.out_root / default_name(request.input, model, run_id)
     folder, inputs = RunFolder(path, run_id), [request.input, *settings.other_inputs()]
