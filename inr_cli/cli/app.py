@@ -1,5 +1,6 @@
 """The `inrfit` command. Commands import torch only when they run, so `--help` answers at once."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -45,6 +46,8 @@ def _root(
 def main(arguments: list[str] | None = None) -> None:
     # Idle OpenMP threads would otherwise spin for milliseconds, on cores that our workers need.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file name need not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         app([word for word in arguments if word != "--debug"], prog_name="inrfit")

@@ -1,6 +1,7 @@
 """Reading and writing pictures. The reader is chosen by a file's content, never by its name."""
 
 import io
+import logging
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -22,6 +23,9 @@ _PILLOW_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "AVIF", "PPM", "JPEG2000
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 _ORIENTATION = 274
 _PNG_MAGIC = b"\x89PNG"
+
+# libpng warns of harmless things, such as every interlaced file.
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
 @contextmanager

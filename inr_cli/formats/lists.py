@@ -27,7 +27,7 @@ def read_list(path: Path) -> np.ndarray:
     while lines and (re.search(r"[^\W\deE]", lines[0][1]) or not re.search(r"\d", lines[0][1])):
         lines.pop(0)  # a title, a header or a rule
     if not lines:
-        raise InputError(f"{path} holds no numbers. Give one a line.")
+        raise InputError(f"{path} has no line of numbers alone. Give one column, or one row.")
     cells = [(lines[0][0], cell) for cell in _cells(lines[0][1])] if len(lines) == 1 else lines
     for k, cell in cells:
         if not _NUMBER.fullmatch(cell):

@@ -104,7 +104,8 @@ class _Builder:
             if key in mapping:
                 raise self._error(where, f"'{key}' is given twice. Keep one, or give it a list.")
             mapping[key] = value
-        return mapping
+        merged = mapping.pop("<<") if isinstance(mapping.get("<<"), dict) else {}  # <<: *anchor
+        return merged | mapping
 
 
 def dump(mapping: dict[str, Any]) -> str:

@@ -63,15 +63,9 @@ class RunFolder:
             raise InputError(f"The run would overwrite its own input in {self.path}. Change --out.")
         marker = self.path / _UNFINISHED
         owner = self._report().get("id") or (marker.read_text() if marker.exists() else None)
-        taken = outputs or (self.path / CHECKPOINT).exists()
+        taken = [*outputs, *self.path.glob(CHECKPOINT)]
         if taken and owner != self.id and not force:
-            what = (
-                "a different run"
-                if owner
-                else f"a file that a run would replace, {outputs[0].name}"
-                if outputs
-                else "a checkpoint"
-            )
+            what = "a different run" if owner else f"{taken[0].name}, which a run would replace"
             raise InputError(f"{self.path} holds {what}. Choose another --out, or add --force.")
 
     @contextmanager

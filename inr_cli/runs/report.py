@@ -6,7 +6,7 @@ import math
 import platform
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -26,6 +26,7 @@ from inr_cli.tasks.base import Result, RunSettings, Stage
 from inr_cli.version import __version__
 
 SCHEMA = 1
+_ALWAYS = ("psnr", "ssim", "mse", "data_range")  # null where a task has none
 
 
 @dataclass
@@ -37,9 +38,9 @@ class Record:
     digest: str
     settings: RunSettings
     compute: Compute
-    stages: list[Stage]
     started: float  # on `time.perf_counter`, less any time spent before resuming
-    seconds: dict[str, float]
+    stages: list[Stage] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
 
 
 def strict(value: Any) -> Any:
@@ -116,9 +117,7 @@ def _report(folder: RunFolder, record: Record, result: Result, written: dict[str
         "id": folder.id,
         "input": {"path": str(record.path), "sha256": record.digest, "shape": result.shape},
         "model": result.model | {"bytes": (folder.path / MODEL_NAME).stat().st_size},
-        "metrics": dict.fromkeys(("psnr", "ssim", "mse", "data_range")) | result.metrics
-        if "psnr" not in result.metrics
-        else result.metrics,
+        "metrics": result.metrics | {key: result.metrics.get(key) for key in _ALWAYS},
         "written": {"psnr": None, "exact": False} | written,
         "baselines": result.baselines,
         "stop_reason": reason,

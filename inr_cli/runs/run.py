@@ -15,7 +15,7 @@ from inr_cli.runs.report import Record, write_run
 from inr_cli.runs.resolve import resolve
 from inr_cli.runs.scores import Report
 from inr_cli.runs.trainer import RunTrainer, Stop
-from inr_cli.tasks.base import RunSettings, Stage
+from inr_cli.tasks.base import Job, RunSettings, Stage
 from inr_cli.tasks.registry import find_task
 
 LARGE_INPUT = 5_000_000  # values; above this the default preset is `fast`
@@ -92,21 +92,44 @@ def _settle(request: Request) -> tuple[RunSettings, int | None]:
     return settings, None
 
 
-def execute(request: Request, listener: Listener | None = None) -> Run:
-    started, listener = time.perf_counter(), listener or Listener()
-    choose_device(request.device)
-    settings, large = _settle(request)
-    input_digest = digest(request.input)
+def _folder(request: Request, settings: RunSettings, input_digest: str) -> RunFolder:
     linked = "".join(map(digest, find_task(request.task).linked_files(request.input)))
     run_id = identity(request.task, input_digest + linked, settings)
     model = getattr(getattr(settings, "model", None), "name", request.task)
-    path = request.out or request.out_root / default_name(request.input, model, run_id)
-    folder, inputs = RunFolder(path, run_id), [request.input, *settings.other_inputs()]
+    return RunFolder(
+        request.out or request.out_root / default_name(request.input, model, run_id), run_id
+    )
+
+
+def _fit_and_write(job: Job, trainer: RunTrainer, folder: RunFolder, record: Record) -> Run:
+    compiled, start = record.compute.kernels.compile_seconds, trainer.clock()
+    job.fit(trainer)
+    trainer.release()
+    fitted = trainer.clock()
+    result = job.result()
+    record.stages, record.started = trainer.stages, record.started - trainer.earlier_seconds
+    record.seconds = {
+        "fit": fitted - start + trainer.earlier_seconds,
+        "compile": record.compute.kernels.compile_seconds - compiled,
+        "score": trainer.clock() - fitted,
+    }
+    report = write_run(folder, record, result)
+    if report["stop_reason"] != "interrupted":
+        folder.finish()
+    return Run(folder.path, report)
+
+
+def execute(request: Request, listener: Listener | None = None) -> Run:
+    started, listener, stop = time.perf_counter(), listener or Listener(), Stop()
+    choose_device(request.device)
+    (settings, large), input_digest = _settle(request), digest(request.input)
+    folder = _folder(request, settings, input_digest)
+    inputs = [request.input, *settings.other_inputs()]
     if not request.force and (report := folder.finished_report()):
-        return Run(path, report, reused=True)
-    folder.check(inputs, request.force)
+        return Run(folder.path, report, reused=True)
+    if not request.wait:  # fail early; the check that counts is the one under the lock
+        folder.check(inputs, request.force)
     compute = select(request.device, settings.backend, request.threads)
-    compiled, stop = compute.kernels.compile_seconds, Stop()
     job = find_task(request.task).prepare(request.input, settings, compute)
     if large:
         listener = _Estimator(listener)
@@ -116,34 +139,11 @@ def execute(request: Request, listener: Listener | None = None) -> Run:
         )
     with folder.locked(request.wait), stop.listening():
         if not request.force and (report := folder.finished_report()):  # by another process
-            return Run(path, report, reused=True)
+            return Run(folder.path, report, reused=True)
         folder.check(inputs, request.force)
         folder.begin(request.force)
-        trainer = RunTrainer(folder, compute, listener, stop)
-        before = trainer.clock()
-        job.fit(trainer)
-        trainer.release()
-        fitted = trainer.clock()
-        result = job.result()
-        seconds = {
-            "fit": fitted - before + trainer.earlier_seconds,
-            "compile": compute.kernels.compile_seconds - compiled,
-            "score": trainer.clock() - fitted,
-        }
-        started -= trainer.earlier_seconds
-        record = Record(
-            request.task,
-            request.input,
-            input_digest,
-            settings,
-            compute,
-            trainer.stages,
-            started,
-            seconds,
-        )
-        run = Run(path, write_run(folder, record, result))
-        if run.report["stop_reason"] != "interrupted":
-            folder.finish()
+        record = Record(request.task, request.input, input_digest, settings, compute, started)
+        run = _fit_and_write(job, RunTrainer(folder, compute, listener, stop), folder, record)
     if stop.signal:
         raise Interrupted(run, stop.signal)
     return run

@@ -45,6 +45,10 @@ def test_bad_yaml_names_the_cause(tmp_path, text, cause):
         read_mapping(tmp_path / "a")
 
 
+def test_a_merge_key():
+    assert parse("- &a {x: 1, y: 2}\n- {y: 3, <<: *a}", "")[1] == {"x": "1", "y": "3"}
+
+
 def test_a_tag_constructs_nothing():
     assert parse("a: !!python/object/apply:math.sqrt [4]", "") == {"a": ["4"]}
 
