@@ -6,3 +6,5 @@ solver:
 cases:
   - when: {model: spder}
     set: {model: {wave: arctan}}
+  - when: {model: wire}
+    set: {model: {spread: 0.1}}

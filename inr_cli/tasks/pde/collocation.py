@@ -1,9 +1,10 @@
 """A problem's residuals at a set of points, and their Jacobian by a network's weights."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,7 +19,10 @@ from inr_cli.tasks.pde.problem import Equation, Problem
 from inr_cli.tasks.pde.tree import Node, Symbol, evaluate, walk
 from inr_cli.tasks.pde.units import Units, point_values
 
-_LANE_POINTS = (400, 2048)  # on a CPU: fewer would wait for Python, and more would leave the cache
+# Points times neurons in a lane, on a CPU. With fewer, threads only wait for Python's lock; more
+# would leave the cache.
+_LANE_VALUES = (16_000, 64_000)
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -154,12 +158,15 @@ class Collocation:
         self._add_interior()
         self._add_conditions(paired=False)
         self._add_conditions(paired=True)
-        self._rows = _consecutive([lane.rows for lane in self.lanes])
+        rows = _consecutive([lane.rows for lane in self.lanes])
+        self._rows = dict(zip(self.lanes, rows, strict=True))
 
     def _add_interior(self) -> None:
         compute, equations = self.window.compute, self.window.problem.equations
-        count, (fewest, most) = len(self.samples[0].root_weight), _LANE_POINTS
-        lanes = max(min(compute.threads, count // fewest), -(-count // most))
+        count, (fewest, most) = len(self.samples[0].root_weight), _LANE_VALUES
+        values = count * self.network.width
+        lanes = min(count, max(min(compute.threads, values // fewest), -(-values // most)))
+        self._shared = lanes > 1
         for part in even_slices(count, lanes if compute.device.type == "cpu" else 1):
             group = _Group(self.window, equations, self.samples[0].take(part))
             self.lanes.append(_Lane(self.window, [group]))
@@ -188,17 +195,20 @@ class Collocation:
         if near:
             self.lanes.append(_Lane(self.window, near + far, paired))
 
+    def _each(self, work: Callable[[_Lane], Found]) -> list[Found]:
+        jobs = [[lane] for lane in self.lanes] if self._shared else [self.lanes]
+        done = self.window.compute.each(lambda lanes: [work(lane) for lane in lanes], jobs)
+        return [found for job in done for found in job]
+
     def residuals(self, theta: Tensor) -> Tensor:
-        work = lambda lane: lane.residuals(self.network, theta)  # noqa: E731
-        return torch.cat(self.window.compute.each(work, self.lanes))
+        return torch.cat(self._each(lambda lane: lane.residuals(self.network, theta)))
 
     def linearize(self, theta: Tensor) -> tuple[Tensor, Tensor]:
-        jacobian = theta.new_empty(self._rows[-1].stop, self.network.size)
-
-        def work(k: int) -> Tensor:
-            return self.lanes[k].linearize(self.network, theta, jacobian[self._rows[k]])
-
-        return torch.cat(self.window.compute.each(work, range(len(self.lanes)))), jacobian
+        jacobian = theta.new_empty(sum(lane.rows for lane in self.lanes), self.network.size)
+        found = self._each(
+            lambda lane: lane.linearize(self.network, theta, jacobian[self._rows[lane]])
+        )
+        return torch.cat(found), jacobian
 
     def gradient(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """The loss and its gradient by θ."""
@@ -209,7 +219,7 @@ class Collocation:
                 loss = lane.residuals(self.network, own).square().sum()
             return loss.detach(), torch.autograd.grad(loss, own)[0]
 
-        losses, gradients = zip(*self.window.compute.each(work, self.lanes), strict=True)
+        losses, gradients = zip(*self._each(work), strict=True)
         return torch.stack(losses).sum(), torch.stack(gradients).sum(0)
 
     def inspect(self, theta: Tensor) -> tuple[list[Tensor], Tensor]:
@@ -219,7 +229,7 @@ class Collocation:
             output = lane.output(self.network, theta)
             return lane.evaluate(output), self.window.steepness(output)
 
-        residuals, steepness = zip(*self.window.compute.each(work, self.lanes), strict=True)
+        residuals, steepness = zip(*self._each(work), strict=True)
         runs = torch.cat(residuals).split([length for _, length in self._owners])
         result = []
         for index, constraint in enumerate(self.window.problem.constraints):

@@ -20,7 +20,7 @@ from inr_cli.tasks.settings import over_budget
 FIRST_SIZE, LAST_SIZE = 450, 2000  # parameters of one network, for Levenberg-Marquardt
 _MOST_DENSE = 20_000  # parameters; J alone is then 6 GB
 _DESCENT_SIZE, _DESCENT_POINTS, _DESCENT_STEPS = 8000, 1024, 5000
-_DEFAULT_SECONDS = 600.0
+_DEFAULT_SECONDS = 300.0  # for a hard problem that keeps gaining
 _MOST_WINDOWS = 32  # that are chosen without being asked for
 _WINDOW_FREQUENCY = 15.0  # along t, in a window's own coordinates: about five periods
 

@@ -17,7 +17,7 @@ class PdeModelSettings(ModelSettings):
 class PdeSettings(FieldSettings):
     model: PdeModelSettings = PdeModelSettings()
     reference: str | None = None  # a .npz file to score against, in place of the spec's own
-    tolerance: Positive = 2e-7  # the relative residual on fresh points at which a solve stops
+    tolerance: Positive = 5e-7  # the relative residual on fresh points at which a solve stops
     windows: int | None = Field(None, ge=1, le=256)  # along t; None: from the problem
     points: Count | None = Field(None, ge=16, le=1 << 20)  # inside; None: from the network's size
     condition_weight: Positive = 0.25  # of a condition's residual, against an equation's

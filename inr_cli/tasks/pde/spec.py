@@ -41,6 +41,12 @@ def read_spec(path: Path) -> Problem:
     return _Reader(path, read_mapping(path)).problem()
 
 
+def linked_files(path: Path) -> list[Path]:
+    """The reference that a spec names. One that is missing fails later, if it is needed."""
+    reference = _Reader(path, read_mapping(path)).reference()
+    return [reference] if reference and reference.is_file() else []
+
+
 def _one_line(text: str) -> str:
     return " ".join(text.split())
 
@@ -105,7 +111,7 @@ class _Reader:
             bare,
             constraints=(*bare.constraints, *self._conditions(periodic), *periodic),
             exact=self._exact(),
-            reference=self._reference(),
+            reference=self.reference(),
         )
 
     def _define_names(self) -> None:
@@ -294,7 +300,7 @@ class _Reader:
                 exact[self.scope.unknowns.index(name)] = self._expression(definition, ("variable",))
         return exact
 
-    def _reference(self) -> Path | None:
+    def reference(self) -> Path | None:
         name = self.document.get("reference")
         if name is None:
             return None

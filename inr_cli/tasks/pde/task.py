@@ -22,7 +22,7 @@ from inr_cli.tasks.pde.plan import plan
 from inr_cli.tasks.pde.problem import Equation
 from inr_cli.tasks.pde.sampling import Survey, counts
 from inr_cli.tasks.pde.settings import PdeSettings
-from inr_cli.tasks.pde.spec import read_spec
+from inr_cli.tasks.pde.spec import linked_files, read_spec
 from inr_cli.tasks.pde.truth import find_truth
 from inr_cli.tasks.pde.units import estimate
 
@@ -147,4 +147,4 @@ def _write(model: PdeModel, grid: list[np.ndarray], folder: Path) -> dict[str, A
     return {"file": path.name}
 
 
-TASK = Task(PdeSettings, PdeJob, PdeModel.open)
+TASK = Task(PdeSettings, PdeJob, PdeModel.open, linked_files=linked_files)

@@ -1,6 +1,22 @@
 import pytest
+import torch
 
+from inr_cli.kernels.compute import select
 from inr_cli.tasks.pde.spec import read_spec
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """These matrices are so small that more threads would only wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def cpu():
+    return select("cpu", threads=1)
 
 
 @pytest.fixture

@@ -99,6 +99,15 @@ def test_the_exact_solution_is_never_trained_on(inrfit, spec, no_figures):
     assert "does not satisfy 'u_t = -u'" in run.err
 
 
+def test_a_changed_reference_makes_a_new_run(inrfit, spec, no_figures):
+    path, t, errors = spec(DECAY + "reference: truth.npz"), np.linspace(0, 1, 5), []
+    for factor in (1, 2):
+        np.savez("truth.npz", t=t, u=factor * np.exp(-t))
+        report = inrfit("pde", path, "--params", 60, "--steps", 10, *QUICK).report
+        errors.append(report["metrics"]["relative_l2"])
+    assert errors == pytest.approx([0, 0.5], abs=0.01)
+
+
 def test_a_large_residual_is_a_failure(inrfit, spec, no_figures):
     impossible = DECAY.replace("u = 1}", "u = 1, t = 1: u = 5}")
     run = inrfit("pde", spec(impossible), "--params", 60, "--steps", 20, *QUICK)

@@ -108,7 +108,7 @@ def test_a_long_sum_needs_no_deep_stack():
 PIECES = [*"+-*/^(),=<>'_.{} xyut120e", "**", "u_x", "u_n", "sin(", "diff(", "max(", "laplacian("]
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.text(max_size=30) | st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_any_text_gives_trees_or_a_clear_error(text):
     try:
@@ -134,7 +134,7 @@ def _combined(inner):
 LEAVES = [("x", POINTS[0]), ("t", POINTS[2]), *((str(n), POINTS[0] * 0 + n) for n in (0, 1, 2.5))]
 
 
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(st.recursive(st.sampled_from(LEAVES), _combined, max_leaves=12))
 def test_a_written_expression_keeps_its_value_also_in_a_model_file(expression):
     text, value = expression

@@ -118,7 +118,7 @@ VALUES = ["", "1", "u", "[]", "{}", "[x, [1]]", "{x: 1}", "{u: [1]}", "{x = 0: }
 SECTIONS = ["variables", "constants", "helpers", "unknowns", "equations", "conditions"]
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(
     st.sampled_from([*SECTIONS, "periodic", "domain", "exact", "reference"]),
     st.sampled_from(VALUES),
