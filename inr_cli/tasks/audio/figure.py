@@ -1,0 +1,71 @@
+"""The summary figure of a recording's fit: waveforms above, spectrograms below."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from inr_cli.formats.audio import Recording
+from inr_cli.tasks import plots
+from inr_cli.tasks.base import Stage
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_COLUMNS = 600
+_DYNAMIC_RANGE = 100  # dB
+
+
+def _waveform(axes: "Axes", samples: np.ndarray, rate: int, title: str, colour: str) -> None:
+    """A long signal is drawn as its envelope, over all channels."""
+    if len(samples) <= 2 * _COLUMNS:
+        axes.plot(np.arange(len(samples)) / rate, samples, color=colour, linewidth=0.8)
+    else:
+        starts = np.linspace(0, len(samples), _COLUMNS, endpoint=False).astype(int)
+        low, high = np.minimum.reduceat(samples, starts), np.maximum.reduceat(samples, starts)
+        axes.fill_between(starts / rate, low.min(1), high.max(1), color=colour, linewidth=0.4)
+    axes.set(title=title, xlim=(0, len(samples) / rate), xlabel="seconds")
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def spectrogram(samples: np.ndarray) -> np.ndarray:
+    """Decibels [frequencies, columns], of the channels' mean power."""
+    size = min(1024, max(2, len(samples) // 4), len(samples))
+    starts = np.unique(np.linspace(0, len(samples) - size, _COLUMNS).astype(int))
+    window, index = np.hanning(size + 2)[1:-1], starts[:, None] + np.arange(size)
+    spectra = (np.abs(np.fft.rfft(channel[index] * window)) ** 2 for channel in samples.T)
+    power = np.asarray(sum(spectra)) / samples.shape[1] / (window.sum() / 2) ** 2
+    return 10 * np.log10(power.T + 1e-30)
+
+
+def draw(
+    recording: Recording,
+    estimate: np.ndarray,
+    scores: dict[str, float],
+    figure: "Figure",
+    stages: list[Stage],
+) -> None:
+    figure.set_size_inches(13, 6)
+    panels = figure.subplot_mosaic("abcz;defz", width_ratios=[1, 1, 1, 0.85])
+    truth, rate = recording.samples, recording.rate
+    signals = (truth, estimate, estimate - truth)
+    titles = ("Input", f"Reconstruction, SNR {plots.level(scores['snr'])}", "Error")
+    for key, samples, title in zip("abc", signals, titles, strict=True):
+        _waveform(panels[key], samples, rate, title, plots.ORANGE if key == "c" else plots.BLUE)
+    panels["b"].sharey(panels["a"])
+    spectra = [spectrogram(samples) for samples in signals]
+    extent = (0, len(truth) / rate, 0, rate / 2000)
+    for key, spectrum, scale in zip("def", spectra, (spectra[0], *spectra[::2]), strict=True):
+        top = scale.max()
+        drawn = panels[key].imshow(
+            spectrum,
+            "magma",
+            aspect="auto",
+            vmin=top - _DYNAMIC_RANGE,
+            vmax=top,
+            origin="lower",
+            extent=extent,
+        )
+        panels[key].set(xlabel="seconds", ylabel="kHz", title="Spectrogram (dB)")
+        plots.colour_bar(panels[key], drawn)
+    plots.convergence(panels["z"], stages)

@@ -1,0 +1,62 @@
+"""A fitted recording."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from inr_cli.errors import InputError
+from inr_cli.formats.audio import write_audio
+from inr_cli.settings import Settings
+from inr_cli.tasks.model import FieldModel
+
+
+class AudioSignal(Settings):
+    rate: int = Field(ge=1, lt=2**31)
+    bits: Literal[8, 16, 24] | None = None  # None: floats
+
+
+class AudioModel(FieldModel):
+    """The coordinate is the time in seconds. The first fitted frame is at 0."""
+
+    task = "audio"
+    Signal = AudioSignal
+    options = ("rate", "crop")
+
+    @property
+    def coordinates(self) -> list[str]:
+        return ["seconds"]
+
+    @property
+    def seconds(self) -> float:
+        return self.field.layout.shape[0] / self.signal.rate
+
+    def domain(self) -> str:
+        return f"which runs from 0 to {self.seconds:.6g} s"
+
+    def _positions(self, points: np.ndarray) -> np.ndarray:
+        return points * self.signal.rate + 0.5
+
+    def _check_inside(self, low: Sequence[float], high: Sequence[float], what: str) -> None:
+        super()._check_inside(low, [high[0] - 0.5], what)  # the last frame lasts to its end
+
+    def render(self, rate: int | None = None, crop: Sequence[float] | None = None) -> np.ndarray:
+        """Floats (frames, channels). `crop` is (start, duration) in seconds."""
+        if crop is not None and (len(crop) != 2 or not crop[1] > 0):
+            raise InputError("A recording's crop is START,DURATION, in seconds.")
+        rate, (start, duration) = (
+            self.signal.rate if rate is None else rate,
+            crop or (0, self.seconds),
+        )
+        first, last = self._positions(np.array([start, start + duration]))
+        self._check_inside([first], [last], "The crop")
+        self._check_size([duration * rate])
+        frames = np.arange(max(1, round(duration * rate)))
+        return self._on_grid([first + frames * (self.signal.rate / rate)])
+
+    def _write(self, path: Path, values: np.ndarray, options: dict[str, Any]) -> None:
+        clipped = write_audio(path, values, options.get("rate", self.signal.rate), self.signal.bits)
+        if clipped:
+            self.compute.notice(f"{clipped:,} sample(s) were clipped to full scale.")

@@ -1,0 +1,62 @@
+"""The settings of a CT reconstruction. None means: from the file, or else from the data."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from inr_cli.errors import InputError
+from inr_cli.settings import NonNegative, Positive, Settings
+from inr_cli.tasks.ct.angles import is_range
+from inr_cli.tasks.settings import TiledSettings
+
+
+class PriorSettings(Settings):
+    weight: NonNegative | None = None  # of total variation; None: from the noise in the data
+    strength: NonNegative = 1.0  # multiplies that weight
+    edges: bool = True  # spare the edges that the picture already has, and smooth along them
+    curvature: NonNegative = 0.5  # the second-order term's share
+    non_negative: bool = True
+
+
+class CtSettings(TiledSettings):
+    params_per_value: Positive = 1.5  # a pixel; the budget where `params` is not given
+    default_steps: int = Field(400, ge=1)  # without `steps` or `time`
+    prior: PriorSettings = PriorSettings()
+    ramp: bool = True  # weight the measurement loss by a ramp filter
+    views_per_step: int = Field(64, ge=1)
+
+    key: str | None = None  # the sinogram's name in its file
+    slice: int | None = Field(None, ge=0)
+    layout: Literal["auto", "views-bins", "bins-views"] = "auto"
+    values: Literal["auto", "counts", "integrals"] = "auto"
+    flat: Path | None = None
+    dark: Path | None = None
+    stripes: bool | None = None  # suppress them; None: in counts only
+    angles: str | None = None  # a file or a range
+    radians: bool = False
+    center: float | None = None  # the detector index of the axis, from 0
+    pixel_size: Positive | None = None  # of a detector bin
+    source_distance: Positive | None = None  # from the axis, in the unit of `pixel_size`
+    detector_distance: NonNegative | None = None  # from the axis
+    size: int | None = Field(None, ge=2, le=8192)
+    every: int = Field(1, ge=1)  # use every N-th view, and score on the others
+    truth: Path | None = None
+
+    simulate: bool = False
+    views: int | None = Field(None, ge=2, le=10_000)
+    noise: NonNegative | None = None  # standard deviation, as a share of the mean line integral
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.simulate and (self.views is not None or self.noise is not None):
+            raise InputError("--views and --noise describe a simulation. Add --simulate.")
+        if self.simulate and self.truth:
+            raise InputError("With --simulate the input is the truth. Drop --truth.")
+        if self.solver.name == "lm":
+            raise InputError("A ray crosses many tiles, so CT needs solver.name=soap or adam.")
+        return self
+
+    def other_inputs(self) -> list[Path]:
+        angles = None if self.angles is None or is_range(self.angles) else Path(self.angles)
+        return [path for path in (self.flat, self.dark, angles, self.truth) if path]

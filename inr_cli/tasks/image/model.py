@@ -1,0 +1,83 @@
+"""A fitted picture."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from inr_cli.errors import InputError
+from inr_cli.formats.images import write_image
+from inr_cli.formats.picture import from_floats
+from inr_cli.settings import Positive, Settings
+from inr_cli.tasks.model import FieldModel
+
+PixelType = Literal[
+    "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",
+    "float16", "float32", "float64",
+]  # fmt: skip
+
+
+class ImageSignal(Settings):
+    dtype: PixelType
+    low: float = 0.0  # a value is low + span·output
+    span: Positive = 1.0
+    icc: str | None = None  # the colour profile, in base64
+
+
+class ImageModel(FieldModel):
+    """Coordinates are pixels: x to the right and y down, from the centre of the top-left one."""
+
+    task = "image"
+    Signal: ClassVar[type[ImageSignal]] = ImageSignal
+
+    @property
+    def coordinates(self) -> list[str]:
+        return ["x", "y"]
+
+    def domain(self) -> str:
+        height, width = self.field.layout.shape
+        return f"which is {width} pixels wide and {height} high"
+
+    def _positions(self, points: np.ndarray) -> np.ndarray:
+        return points[:, ::-1] + 0.5
+
+    def _finish(self, values: np.ndarray) -> np.ndarray:
+        if self.signal.dtype not in ("uint8", "uint16", "int8", "int16", "float16", "float32"):
+            values = values.astype(np.float64)
+        values *= self.signal.span
+        values += self.signal.low
+        return values.clip(0, 1, out=values) if self.signal.dtype.startswith("u") else values
+
+    def render(
+        self,
+        scale: float | None = None,
+        size: Sequence[int] | None = None,
+        crop: Sequence[float] | None = None,
+    ) -> np.ndarray:
+        """Floats (H, W) or (H, W, C). `size` is (width, height) of the result; `crop` is
+        (left, top, width, height) in the input's pixels."""
+        if crop is not None and (len(crop) != 4 or not min(crop[2:]) > 0):
+            raise InputError("A picture's crop is LEFT,TOP,WIDTH,HEIGHT, in its own pixels.")
+        if size is not None and len(size) != 2:
+            raise InputError("A picture's size is WIDTHxHEIGHT, such as 1024x768.")
+        left, top, width, height = crop or (0, 0, *reversed(self.field.layout.shape))
+        self._check_inside((top, left), (top + height, left + width), "The crop")
+        factor = 1 if scale is None else scale
+        wanted = size or (width * factor, height * factor)
+        self._check_size(wanted)
+        columns, rows = (max(1, round(length)) for length in wanted)
+        spans = ((top, height, rows), (left, width, columns))
+        values = self._on_grid(
+            [first + (np.arange(n) + 0.5) * (side / n) for first, side, n in spans]
+        )
+        return values[..., 0] if values.shape[2] == 1 else values
+
+    def _write(self, path: Path, values: np.ndarray, options: dict[str, Any]) -> None:
+        dtype = np.dtype(self.signal.dtype)
+        if path.suffix.lower() not in (".tif", ".tiff") and dtype not in (np.uint8, np.uint16):
+            # For looking at: the fitted range runs from black to white.
+            values, dtype = (values - self.signal.low) / self.signal.span, np.dtype(np.uint16)
+        icc = base64.b64decode(self.signal.icc) if self.signal.icc else None
+        write_image(path, from_floats(values, dtype), icc)

@@ -1,0 +1,76 @@
+"""Panels that the tasks' summary figures share."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from inr_cli.tasks.base import Stage
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+BLUE, ORANGE, GREY = "#2166ac", "#d6604d", "#777777"
+_LARGEST_SIDE = 1024  # pixels that are worth handing to matplotlib
+
+
+def shrink_factor(image: np.ndarray) -> int:
+    return math.ceil(max(image.shape[:2]) / _LARGEST_SIDE)
+
+
+def shrink(image: np.ndarray, factor: int) -> np.ndarray:
+    """Block means of (H, W, ...), for display."""
+    down, across = (min(factor, side) for side in image.shape[:2])
+    rows, columns = image.shape[0] // down, image.shape[1] // across
+    blocks = image[: rows * down, : columns * across]
+    return blocks.reshape(rows, down, columns, across, *image.shape[2:]).mean((1, 3))
+
+
+def busiest(interest: np.ndarray) -> tuple[slice, slice]:
+    """The square, a quarter of the shorter side but at most 160 pixels, with the largest sum."""
+    from scipy.ndimage import uniform_filter
+
+    side = min(max(16, min(interest.shape) // 4), 160, *interest.shape)
+    centre = np.unravel_index(
+        uniform_filter(interest, side, mode="constant").argmax(), interest.shape
+    )
+    top, left = np.clip(np.array(centre) - side // 2, 0, np.array(interest.shape) - side)
+    return slice(top, top + side), slice(left, left + side)
+
+
+def show(axes: "Axes", image: np.ndarray, title: str, bar: bool = False, **style: Any) -> None:
+    """A picture without ticks, and with a colour bar if asked."""
+    drawn = axes.imshow(image, **{"cmap": "gray", "interpolation": "antialiased", **style})
+    axes.set_title(title)
+    axes.set(xticks=[], yticks=[])
+    if bar:
+        colour_bar(axes, drawn)
+
+
+def colour_bar(axes: "Axes", drawn: Any) -> None:
+    bar = axes.figure.colorbar(drawn, cax=axes.inset_axes((1.03, 0, 0.045, 1)), format="%.3g")
+    bar.ax.tick_params(labelsize=8)
+
+
+def convergence(axes: "Axes", stages: list[Stage]) -> None:
+    """The gauge against time. Stages follow each other, and should share a gauge."""
+    elapsed, gauge = 0.0, stages[-1].gauge
+    for stage in stages:
+        _, seconds, losses = zip(*stage.outcome.history, strict=True)
+        values = np.array([stage.gauge.value(loss) for loss in losses])
+        values[~np.isfinite(values) | ((values <= 0) & (gauge.power is None))] = np.nan
+        marker = "." if len(values) < 40 else None
+        axes.plot(elapsed + np.array(seconds), values, color=BLUE, marker=marker)
+        elapsed += stage.outcome.seconds
+        if gauge.power is None and np.isfinite(values).any():
+            axes.set_yscale("log")
+    unit = "" if gauge.power is None else " (dB)"
+    axes.set(title="Convergence", xlabel="seconds", ylabel=gauge.label + unit)
+    axes.set_xlim(left=0)
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def level(value: float) -> str:
+    """Decibels, for a title."""
+    return "exact" if value == math.inf else "undefined" if math.isnan(value) else f"{value:.1f} dB"

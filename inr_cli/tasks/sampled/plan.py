@@ -1,0 +1,117 @@
+"""From a signal's shape and a parameter budget to a layout and its networks."""
+
+import math
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from inr_cli.errors import InputError
+from inr_cli.fields.budget import largest, smallest
+from inr_cli.fields.layout import Layout
+from inr_cli.fields.network import Network
+from inr_cli.fields.settings import ModelSettings
+from inr_cli.settings import NonNegative, Positive
+from inr_cli.tasks.settings import TiledSettings, over_budget
+
+SINGLE_BUDGET = 200_000  # the papers' size, and the most that --single takes unasked
+_ROOMY = 2.0  # parameters a value; from here up, every value can be matched
+_FEWEST_VALUES = 256  # a smaller signal still gets the network of one whole tile
+_USEFUL_SIZE = 96  # parameters; tiles grow until each network has this many
+_LARGEST_SYSTEM = 4096
+_LARGEST_TILE = 1 << 16
+
+
+class SampledSettings(TiledSettings):
+    params_per_value: Positive = 3.0  # the budget where `params` is not given
+    margin: NonNegative = 0.5  # half the width of the cross-fade between tiles, in samples
+    target_psnr: float | None = Field(120.0, gt=0, le=400)
+    passes: Positive = 30  # SOAP and Adam: the length of a run without `steps` or `time`
+
+
+@dataclass(frozen=True)
+class Plan:
+    layout: Layout
+    networks: list[Network]  # one for each channel, or one for all of them
+    opponent: bool = False
+
+
+def plan(shape: tuple[int, ...], channels: int, colour: bool, settings: SampledSettings) -> Plan:
+    values = math.prod(shape) * channels
+    allowance = settings.params_per_value * max(values, _FEWEST_VALUES * channels)
+    model = settings.model
+    if model.name in ("relu", "hashgrid"):
+        model = model.model_copy(update={"resolution": min(max(shape), settings.tile or math.inf)})
+    if settings.single:
+        budget = settings.params or int(min(max(allowance, 4000), SINGLE_BUDGET))
+        network = largest(model, len(shape), channels, budget)
+        if network.size > (settings.params or math.inf):
+            raise over_budget(network.size, budget, model)
+        return _checked(Plan(Layout.cut(shape, None), [network]), settings)
+    budget = settings.params or int(allowance)
+    shares = _shares(channels, colour, budget / values)
+    layout = _layout(shape, model, settings, min(shares) * budget, budget / values)
+    networks = _networks(model, len(shape), shares, budget // layout.networks)
+    needed = layout.networks * sum(network.size for network in networks)
+    if needed > (settings.params or math.inf):
+        raise over_budget(needed, budget, model, ", or --tile" if settings.tile else "")
+    return _checked(Plan(layout, networks, colour), settings)
+
+
+def _shares(channels: int, colour: bool, per_value: float) -> list[float]:
+    """On a tight budget, brightness gets most: the colour differences hold little detail."""
+    weights = [1.0] * channels
+    if colour and per_value < _ROOMY:
+        weights[:3] = [2.0, 0.5, 0.5]
+    return [weight / channels for weight in weights]
+
+
+def _layout(
+    shape: tuple[int, ...],
+    model: ModelSettings,
+    settings: SampledSettings,
+    least_budget: float,
+    per_value: float,
+) -> Layout:
+    if settings.tile:
+        return Layout.cut(shape, settings.tile, settings.margin)
+    # The cost of a step per value grows with the square of a tile's samples, but a larger network
+    # uses its parameters better. A window is chosen so that with its margins it is 128 or 256.
+    tile = 16 if len(shape) == 2 else 120 if per_value >= _ROOMY else 248
+    if len(shape) == 2 and min(shape) < 16:
+        tile = 256 // min(shape)
+    wanted = max(_USEFUL_SIZE if len(shape) == 2 else 40, smallest(model, len(shape), 1).size)
+    while True:
+        layout = Layout.cut(shape, tile, settings.margin)
+        enough = least_budget / layout.networks >= wanted or (model.width and not settings.params)
+        if enough or layout.networks == 1 or tile ** len(shape) > _LARGEST_TILE / 2:
+            return layout
+        tile = math.ceil(tile * 1.2)
+
+
+def _networks(model: ModelSettings, axes: int, shares: list[float], budget: int) -> list[Network]:
+    """The small shares are spent first, and what they leave over goes to a larger one."""
+    by_share: dict[float, Network] = {}
+    left, share_left = budget, sum(shares)
+    for share in sorted(set(shares)):
+        count = shares.count(share)
+        by_share[share] = largest(model, axes, 1, int(left * share / share_left + 1e-6))
+        left, share_left = left - count * by_share[share].size, share_left - count * share
+    return [by_share[share] for share in shares]
+
+
+def _checked(chosen: Plan, settings: SampledSettings) -> Plan:
+    if settings.solver.name != "lm":
+        return chosen
+    network = max(chosen.networks, key=lambda network: network.size)
+    samples = math.prod(axis.tile for axis in chosen.layout.axes)
+    if not network.factorable or network.outputs > 1:
+        raise InputError(
+            f"Levenberg-Marquardt cannot train this {network.model.name} network. "
+            "Use --single with its default solver, or --set solver.name=soap."
+        )
+    if min(samples, network.size) > _LARGEST_SYSTEM or samples * network.size > 1 << 27:
+        raise InputError(
+            f"A tile of {samples:,} samples with {network.size:,} parameters is too large for "
+            "Levenberg-Marquardt. Lower --tile or --params, or use --single."
+        )
+    return chosen

@@ -1,0 +1,42 @@
+"""The settings of every task that fits a field."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from inr_cli.errors import InputError
+from inr_cli.fields.models import recipe
+from inr_cli.fields.settings import ModelSettings
+from inr_cli.settings import Count
+from inr_cli.solvers.settings import SolverSettings
+from inr_cli.tasks.base import RunSettings
+
+
+class FieldSettings(RunSettings):
+    params: Count | None = None  # the budget, never exceeded; None: the task's own rule
+    model: ModelSettings = ModelSettings()
+    solver: SolverSettings = SolverSettings()
+
+    @model_validator(mode="after")
+    def _known_model(self) -> Self:
+        recipe(self.model.name)
+        return self
+
+
+class TiledSettings(FieldSettings):
+    single: bool = False  # one network for the whole signal
+    tile: Count | None = None  # tile side or window length; None: chosen from the budget
+
+    @model_validator(mode="after")
+    def _one_layout(self) -> Self:
+        if self.single and self.tile is not None:
+            raise InputError("--single means one network and no tiles. Drop it, or drop --tile.")
+        return self
+
+
+def over_budget(needed: int, budget: int, model: ModelSettings, remedy: str = "") -> InputError:
+    fixed = f" of width {model.width}" if model.width else ""
+    return InputError(
+        f"A budget of {budget:,} parameters is too small: {model.name}{fixed} needs at least "
+        f"{needed:,} here. Raise --params{remedy}."
+    )

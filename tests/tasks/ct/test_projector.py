@@ -1,0 +1,119 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from skimage.transform import iradon, radon
+
+from inr_cli.kernels.compute import select
+from inr_cli.tasks.ct.baseline import pixel_total_variation
+from inr_cli.tasks.ct.geometry import Geometry
+from inr_cli.tasks.ct.misfit import Misfit
+from inr_cli.tasks.ct.priors import total_variation
+from inr_cli.tasks.ct.projector import Projector, back_projection
+from inr_cli.tasks.ct.settings import PriorSettings
+
+CENTRE, AXES = np.array([9.0, -5.0]), np.array([18.0, 11.0])  # of an ellipse, x then y
+
+
+def turn(views, degrees):
+    return np.radians(np.arange(views) * degrees / views)
+
+
+def ellipse(geometry):
+    x, y = geometry.coordinates()
+    parts = (np.arange(6) + 0.5) / 6 - 0.5
+    inside = [
+        ((x + p * geometry.pixel - CENTRE[0]) / AXES[0]) ** 2
+        + ((y + q * geometry.pixel - CENTRE[1]) / AXES[1]) ** 2
+        < 1
+        for p in parts
+        for q in parts
+    ]
+    return torch.tensor(np.mean(inside, 0)).float()
+
+
+def chords(geometry):
+    """The exact length of each ray within the ellipse."""
+    cos, sin = np.cos(geometry.angles)[:, None, None], np.sin(geometry.angles)[:, None, None]
+    point = (np.arange(geometry.bins) - geometry.center)[:, None] * np.concatenate([cos, sin], 2)
+    source = min(geometry.source, 1e9) * np.concatenate([sin, -cos], 2)
+    direction = (point - source) / np.linalg.norm(point - source, axis=2, keepdims=True)
+    p, d = (point - CENTRE) / AXES, direction / AXES
+    a, b, c = (d * d).sum(2), (p * d).sum(2), (p * p).sum(2) - 1
+    return 2 * np.sqrt(np.maximum(b * b - a * c, 0)) / a
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+@given(
+    size=st.integers(2, 30),
+    bins=st.integers(2, 40),
+    source=st.sampled_from([math.inf, 90]),
+    pixel=st.sampled_from([0.5, 1, 2]),
+)
+def test_the_adjoint_identity(backend, size, bins, source, pixel):
+    torch.manual_seed(0)
+    geometry = Geometry(turn(8, 360), bins, 0.4 * bins, size, size / 2, pixel, source)
+    projector = Projector(geometry, select("cpu", backend))
+    x, y = torch.rand(size, size), torch.rand(8, bins)
+    assert (projector.forward(x) * y).sum() == pytest.approx(
+        (x * projector.adjoint(y)).sum().item(), rel=1e-5
+    )
+
+
+@pytest.mark.parametrize(("source", "pixel"), [(math.inf, 1), (90, 1), (math.inf, 0.5)])
+def test_projections_of_an_ellipse(cpu, source, pixel):
+    size = round(64 / pixel)
+    geometry = Geometry(turn(24, 360), 80, 41.3, size, (size - 1) / 2, pixel, source)
+    found, wanted = Projector(geometry, cpu).forward(ellipse(geometry)).numpy(), chords(geometry)
+    assert np.linalg.norm(found - wanted) < 0.02 * np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize(
+    ("source", "degrees"), [(math.inf, 180), (math.inf, 360), (90, 360), (90, 250)]
+)
+def test_back_projection_recovers_the_ellipse(cpu, source, degrees):
+    geometry = Geometry(turn(200, degrees), 80, 39.5, 64, 31.5, 1, source)
+    image, truth = (
+        back_projection(torch.tensor(chords(geometry)).float(), geometry, cpu),
+        ellipse(geometry),
+    )
+    assert (image - truth).square().mean().sqrt() < 0.03
+    assert image[32:42, 35:46].mean() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("size", [64, 65])
+def test_agreement_with_scikit_image(cpu, size):
+    geometry = Geometry(turn(40, 180), size, size // 2, size, size // 2)
+    image, degrees = ellipse(geometry), np.degrees(geometry.angles)
+    theirs = radon(image.numpy(), degrees).T
+    ours = Projector(geometry, cpu).forward(image).numpy()
+    assert np.linalg.norm(ours - theirs) < 0.005 * np.linalg.norm(theirs)
+    fbp = back_projection(torch.tensor(theirs), geometry, cpu)
+    np.testing.assert_allclose(
+        fbp[12:-12, 12:-12], iradon(theirs.T, degrees)[12:-12, 12:-12], atol=1e-4
+    )
+
+
+def test_the_misfits_gradient_and_the_baselines_minimum(cpu):
+    geometry = Geometry(turn(12, 180), 32, 15.5, 32, 15.5, 1)
+    projector, truth = Projector(geometry, cpu), torch.zeros(32, 32)
+    truth[8:20, 10:24] = 1
+    misfit, step = Misfit(projector, projector.forward(truth)), torch.rand(32, 32)
+    difference = (misfit(0.5 * step)[0] - misfit(-0.5 * step)[0]).item()  # exact for a quadratic
+    assert (misfit(0 * step)[1] * step).sum() == pytest.approx(difference, rel=1e-3)
+    found = pixel_total_variation(misfit, 0 * step, torch.tensor(geometry.support()), 2e-3, 200)
+    assert (found - truth).abs().mean() < 0.003
+
+
+def test_total_variation_is_an_edges_length_unless_edges_are_spared():
+    step = (torch.arange(40) >= 20).float().expand(40, 40)
+
+    def cost(**settings):
+        prior = PriorSettings(curvature=0, **settings)
+        return (total_variation(step, prior) - total_variation(0 * step, prior)).item()
+
+    assert cost(edges=False) == pytest.approx(40, rel=0.01)
+    assert 0 < cost(edges=True) < 5
