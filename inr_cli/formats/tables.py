@@ -84,15 +84,6 @@ def read_table(
     return _from_text(path, options or TableOptions(), width)
 
 
-def read_list(path: Path) -> np.ndarray:
-    """A table of one row or one column, as (N,)."""
-    values = read_table(path).values
-    if min(values.shape) > 1:
-        rows, columns = values.shape
-        raise InputError(f"{path} has {rows} rows of {columns}. Give one row or one column.")
-    return values.ravel()
-
-
 def write_table(path: Path, table: Table) -> None:
     """.npy, or CSV or TSV with decimal points."""
     if path.suffix.lower() == ".npy":

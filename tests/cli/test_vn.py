@@ -26,7 +26,9 @@ def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vn")
     write(folder / "rows.csv", ROWS)
     settings = {"network.atoms": 4, "network.k": 1}
-    return inr_cli.fit("vn", folder / "rows.csv", settings=settings, steps=25, out=folder / "run", threads=1)
+    return inr_cli.fit(
+        "vn", folder / "rows.csv", settings=settings, steps=25, out=folder / "run", threads=1
+    )
 
 
 def test_the_report_and_the_figure(model):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from inr_cli.errors import InputError
-from inr_cli.formats.tables import Table, TableOptions, read_list, read_table, write_table
+from inr_cli.formats.tables import Table, TableOptions, read_table, write_table
 
 EXPECTED = [[1.5, -2, 1234.25], [0.25, np.nan, 6e-3]]
 
@@ -98,12 +98,6 @@ def test_empty_last_columns_are_gaps_where_the_model_has_them(read):
 def test_what_is_written_reads_back_exactly(tmp_path, values, suffix):
     write_table(tmp_path / f"t{suffix}", Table(values))
     np.testing.assert_array_equal(read_table(tmp_path / f"t{suffix}").values, values)
-
-
-@pytest.mark.parametrize("text", ["0 1.5 3", "0\n1.5\n3\n", "angle\n0\n1,5\n2,5\n", "0,1.5,3"])
-def test_a_list_is_a_row_or_a_column(tmp_path, text):
-    (tmp_path / "a.txt").write_text(text)
-    assert read_list(tmp_path / "a.txt")[:2].tolist() == [0, 1.5]
 
 
 def test_a_column_name_stays_text_in_a_spreadsheet(tmp_path):
