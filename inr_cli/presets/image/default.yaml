@@ -1,11 +1,12 @@
 description: Up to 3 parameters a value, stopping at 120 dB. The file comes back exactly.
-model: {hidden_scale: 0.4, hidden_bias: 3.14, readout_scale: 1}
+margin: 1
+model: {hidden_scale: 0.4, hidden_bias: 3.14, readout_scale: 1, bandwidth: 1.1}
 solver:
-  guide_steps: 4
+  guide_steps: 2
   scales: {first: 2, activation: 0.3}
 cases:
   - when: {model: spder}
-    set: {model: {wave: spder, bandwidth: 0.8}}
+    set: {model: {wave: spder, bandwidth: 0.9}}
 
   - when: {model: [wire, gauss, relu, tropical]}
     set: {model: {hidden_bias: 0.5, hidden_scale: 0.7}}
@@ -19,7 +20,7 @@ cases:
   # One network for the whole picture.
   - when: {single: true}
     set:
-      model: {hidden_scale: 0.8, readout_scale: 0.3, skew: 2}
+      model: {hidden_scale: 0.8, readout_scale: 0.3, skew: 2, bandwidth: 1}
       solver:
         name: soap
         rate: 0.007

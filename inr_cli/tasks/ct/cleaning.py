@@ -76,7 +76,7 @@ def suppress_stripes(sinogram: np.ndarray) -> np.ndarray:
 
 def noise_level(sinogram: np.ndarray) -> float:
     """The standard deviation of white noise within the object's shadow, from eighth differences
-    along the detector: they leave little but the highest frequencies, and a median ignores edges."""
+    along the detector: they keep only the highest frequencies, and a median ignores edges."""
     if sinogram.shape[1] < 9:
         return 0.0
     differences = np.abs(np.diff(sinogram, 8, axis=1)) / math.sqrt(math.comb(16, 8))

@@ -31,7 +31,7 @@ def from_tiles(tiles: Tensor, layout: Layout) -> Tensor:
 
 
 class Reconstruction:
-    """Implements `Objective`. The picture is offset + scale·output, with offset and scale [tiles]."""
+    """Implements `Objective`. The picture is offset + scale·output, each tile with its own two."""
 
     def __init__(
         self,

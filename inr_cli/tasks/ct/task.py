@@ -67,7 +67,7 @@ class CtJob:
         self.tv_weight = weight_for(self.misfit.noise_gain * self.noise / (level * peak))
 
     def learner(self) -> tuple[DescentLearner, Reconstruction]:
-        """Each tile starts at its mean in the back-projection; all detail is learnt from the rays."""
+        """Each tile starts at its mean in the back-projection. Detail comes from the rays."""
         settings, layout, network = self.settings, self.plan.layout, self.plan.networks[0]
         prior, misfit = settings.prior, self.misfit
         if not settings.ramp:

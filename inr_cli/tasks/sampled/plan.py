@@ -72,8 +72,12 @@ def _layout(
     least_budget: float,
     per_value: float,
 ) -> Layout:
+    # A ring of shared pixels takes parameters, which a tight budget needs for the tile's own.
+    margin = (
+        min(settings.margin, 0.5) if len(shape) == 2 and per_value < _ROOMY else settings.margin
+    )
     if settings.tile:
-        return Layout.cut(shape, settings.tile, settings.margin)
+        return Layout.cut(shape, settings.tile, margin)
     # The cost of a step per value grows with the square of a tile's samples, but a larger network
     # uses its parameters better. A window is chosen so that with its margins it is 128 or 256.
     tile = 16 if len(shape) == 2 else 120 if per_value >= _ROOMY else 248
@@ -81,7 +85,7 @@ def _layout(
         tile = 256 // min(shape)
     wanted = max(_USEFUL_SIZE if len(shape) == 2 else 40, smallest(model, len(shape), 1).size)
     while True:
-        layout = Layout.cut(shape, tile, settings.margin)
+        layout = Layout.cut(shape, tile, margin)
         enough = least_budget / layout.networks >= wanted or (model.width and not settings.params)
         if enough or layout.networks == 1 or tile ** len(shape) > _LARGEST_TILE / 2:
             return layout

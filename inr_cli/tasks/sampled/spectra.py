@@ -8,6 +8,7 @@ from torch import Tensor
 from inr_cli.fields.starts import Sinusoids
 
 _OVERSAMPLING = 4
+_IMPULSE = 0.2
 _LOUDEST = 16  # standard deviations: an onset just outside a quiet window must not swamp it
 
 
@@ -37,6 +38,9 @@ def sinusoids(wide: Tensor, weight: Tensor, count: int) -> Sinusoids:
         # Fading the surroundings out, where a cut would ring, keeps it right between the samples.
         fade = ((t.abs() - (n - 1) / 2) / (min(context, count - n / 2) + 1)).clamp(0, 1)
         y = wide.clamp(-_LOUDEST, _LOUDEST) * (fade * math.pi / 2).cos().square()
+        # A sinusoid of no amplitude has no gradient by its phase. An impulse at the end of the
+        # period, outside the window, gives each a little.
+        y = y + _IMPULSE * ((t - min(count, (len(t) - 1) / 2) + 0.25).abs() <= 0.5)
         grid = (torch.arange(count, device=y.device) + 0.5) * (math.pi / count)
         frequency, angle = grid.expand(len(y), -1), t[:, None] * grid
         sine, cosine = y @ angle.sin() / count, y @ angle.cos() / count
