@@ -58,13 +58,17 @@ def enlargement(report):
     )
     print(f"at 2×: {ours:.2f} dB, bicubic {theirs:.2f} dB")
     check("dB below bicubic", theirs - ours, at_most=1)
-    steps = np.abs(np.diff(model.render(8), axis=1)).mean(0)
-    between_pixels = steps[7::8]  # every sixteenth is also between two tiles
-    check(
-        "steps at tile edges at 8×, against elsewhere",
-        between_pixels[15::16].mean() / between_pixels.mean(),
-        1.2,
-    )
+    with Image.open(CAMERAMAN) as image:  # the picture has edges of its own in those columns
+        seamless = seam_ratio(
+            np.asarray(image.resize((2048, 2048), Image.Resampling.BICUBIC)) / 255
+        )
+    check("seams at 8×, against bicubic's", seam_ratio(model.render(8)) / seamless, at_most=1.2)
+
+
+def seam_ratio(enlarged):
+    """The mean step between two tiles, over that between any two pixels, at 8×."""
+    between_pixels = np.abs(np.diff(enlarged, axis=1)).mean(0)[7::8]
+    return between_pixels[15::16].mean() / between_pixels.mean()
 
 
 def recordings(folder):
