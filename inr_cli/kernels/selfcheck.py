@@ -18,7 +18,7 @@ KERNELS: list[tuple[str, Wave | None]] = [
     ("ray_sums", None),
     ("ray_spread", None),
 ]
-_SHAPES = {
+_SHAPES: dict[str, list[tuple[int, ...]]] = {
     "wave": [(2, 5, 37)],
     "product": [(2, 5, 3, 37), (2, 5, 3, 1)],
     "product_layer": [(2, 4, 37), (2, 5, 15), (2, 5, 3, 1)],
