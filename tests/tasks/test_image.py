@@ -104,9 +104,16 @@ def test_an_enlargement_is_neither_shifted_nor_seamed(fit):
         y, x = (np.indices((48 * scale, 48 * scale)) + 0.5) / scale
         return 0.5 + 0.2 * np.sin(0.5 * x + 0.2 * y) + 0.2 * np.cos(0.45 * y)
 
-    error = (fit(np.float32(scene(1)), "input.tif").load().render(scale=4) - scene(4))[8:-8, 8:-8]
-    assert error.std() < 0.004  # a shift of a tenth of a pixel would give 0.01
-    assert np.abs(np.diff(error, axis=1)).max() < 0.02
+    def errors(**settings):
+        """Inside the picture's border: the error's RMS, and its steps across tile edges."""
+        model = fit(np.float32(scene(1)), "input.tif", settings=settings).load()
+        error = model.render(scale=4) - scene(4)
+        steps = np.hstack([np.diff(error)[8:-8, 63::64], np.diff(error.T)[8:-8, 63::64]])
+        return error[8:-8, 8:-8].std(), np.abs(steps).max()
+
+    (overall, seam), (_, without_a_ring) = errors(), errors(margin=0)
+    assert overall < 0.004  # a shift of a tenth of a pixel would give 0.01
+    assert seam < 0.02 < without_a_ring
 
 
 @pytest.mark.parametrize("params", [200, 999, 5000])
@@ -130,7 +137,8 @@ def test_a_tiny_picture_has_no_ssim_and_says_why(fit):
 def test_a_fit_that_is_cut_short_is_a_whole_picture(fit, face, monkeypatch):
     monkeypatch.setattr("inr_cli.solvers.tiles._CHUNKS_AT_A_TIME", 1)
     pixels = np.tile(face, (6, 6, 1))
-    run = fit(pixels, time=1e-6, threads=1, device="cpu")
+    # With no cross-fade, each tile can be held to its own flat colour.
+    run = fit(pixels, time=1e-6, threads=1, device="cpu", settings={"margin": 0})
     truth, values = (x.reshape(18, 16, 18, 16) for x in (pixels / 255, run.load().render()))
     assert run.report["stop_reason"] == "time" and run.report["steps"] == 0
     assert (np.square(values - truth).mean((1, 3)) <= 1.001 * truth.var((1, 3))).all()
