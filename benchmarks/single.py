@@ -14,23 +14,22 @@ from harness import CAMERAMAN, check, finish, fit, paper_steps
 from inr_cli.formats.images import read_image
 from inr_cli.runs.resolve import resolve
 
+STEPS_A_PASS = math.ceil(256 * 256 / resolve("image", None, {"single": True}).solver.batch)
+
 
 def first_reaching(report, level):
     """Passes and seconds, counting only scores on all the pixels: those at the end of a pass."""
-    steps_a_pass = math.ceil(
-        256 * 256 / resolve("image", f"{report['folder']}/config.yaml").solver.batch
-    )
     with (Path(report["folder"]) / "history.csv").open() as file:
         for row in csv.DictReader(file):
-            if int(row["step"]) % steps_a_pass == 0 and float(row["psnr"]) >= level:
-                return int(row["step"]) // steps_a_pass, float(row["seconds"])
+            if int(row["step"]) % STEPS_A_PASS == 0 and float(row["psnr"]) >= level:
+                return int(row["step"]) // STEPS_A_PASS, float(row["seconds"])
     return math.inf, math.inf
 
 
 def convergence(model):
     """The rate decays over a run, so each budget of passes gets a run of its own."""
     for passes, level in ((10, 40), (30, 50)):
-        flags = ["--single", "--params", "200k", "--model", model, "--set", f"passes={passes}"]
+        flags = ["--single", "--params", "200k", "--model", model, "--steps", passes * STEPS_A_PASS]
         report = fit("image", CAMERAMAN, *flags, "--device", "cpu")
         print(
             f"{model}, {passes} passes: {report['metrics']['psnr']:.1f} dB "
