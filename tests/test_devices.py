@@ -127,6 +127,20 @@ def test_whole_fits_on_a_gpu(samples, tmp_path, task, name, options, key, least)
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("task", "name", "steps", "key", "most"),
+    [
+        ("pde", "heat.yaml", 60, "relative_l2", 1e-4),
+        ("linearizer", "digits.npz", 600, "mse", 0.04),
+        ("vn", "spectra.csv", 100, "mse", 0.01),
+    ],
+)
+def test_the_other_tasks_on_a_gpu(samples, tmp_path, task, name, steps, key, most):
+    report = inr_cli.fit(task, samples / name, out=tmp_path, device="cuda", steps=steps).report
+    assert report["metrics"][key] <= most and report["device"].startswith("cuda")
+
+
+@pytest.mark.gpu
 def test_a_real_shortage_of_memory(samples, tmp_path):
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(150e6 / torch.cuda.mem_get_info()[1])
