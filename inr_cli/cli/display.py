@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from rich import box
@@ -56,12 +56,14 @@ def print_facts(facts: Iterable[tuple[str, object]]) -> None:
         console().print(plain(name.ljust(width), "dim") + plain(text), soft_wrap=True)
 
 
-def print_run(run: "Run", as_json: bool) -> None:
+def print_run(run: "Run", as_json: bool, said: Container[str] = ()) -> None:
+    """`said` holds the lines shown during the fit, which are not repeated."""
     report = run.report
     if run.reused:
         tell(f"{run.folder} is already finished, so nothing was fitted. --force fits it again.")
-    for warning in report["warnings"]:
-        tell(f"Warning: {warning}", "yellow")
+    for line in (f"Warning: {warning}" for warning in report["warnings"]):
+        if line not in said:
+            tell(line, "yellow")
     if as_json:
         print_json(report | {"folder": str(run.folder)})
     else:
@@ -95,6 +97,7 @@ class Bar(Listener):
             redirect_stdout=False,
         )
         self._inputs = inputs
+        self.said: set[str] = set()
         self._all = self._bar.add_task("", total=1, name="inputs", status="", visible=inputs > 1)
         self._fit = self._bar.add_task("", total=1, name="starting", status="", visible=inputs == 1)
         self._next_line = {self._all: _FIRST_LINE, self._fit: _FIRST_LINE}
@@ -110,7 +113,8 @@ class Bar(Listener):
 
     def say(self, text: str) -> None:
         if not self.quiet:
-            self.warn(text, "")
+            self.said.add(text)
+            self.warn(text, "yellow" if text.startswith("Warning:") else "")
 
     def warn(self, text: str, style: str = "yellow") -> None:
         self._console.print(plain(text, style), soft_wrap=True)

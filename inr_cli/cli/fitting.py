@@ -62,10 +62,10 @@ def fit_one(task: str, path: Path, flags: dict[str, Any]) -> "Run":
             )
     except Interrupted as stop:
         if stop.run:
-            display.print_run(stop.run, flags["json"])
+            display.print_run(stop.run, flags["json"], bar.said)
         display.tell("Interrupted. The best result so far is saved; the same command resumes.")
         raise typer.Exit(128 + stop.signal) from None
-    display.print_run(run, flags["json"])
+    display.print_run(run, flags["json"], bar.said)
     if run.report.get("failure"):
         raise typer.Exit(1)
     return run

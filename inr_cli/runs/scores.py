@@ -55,7 +55,7 @@ def score_table(columns: dict[str, dict[str, Any]]) -> tuple[list[str], list[lis
     """The header and the rows, with a column for each set of scores."""
     flat = [flatten(scores) for scores in columns.values()]
     for scores in flat:
-        if scores.get("mse") == 0 and "psnr" in scores:
+        if scores.get("mse") == 0 and "psnr" in scores and scores.get("data_range", 1):
             scores["psnr"] = "infinite"
     keys = dict.fromkeys(key for s in flat for key, value in s.items() if value is not None)
     rows = [[label(key), *(number(key, scores.get(key)) for scores in flat)] for key in keys]

@@ -116,6 +116,12 @@ def test_a_large_residual_is_a_failure(inrfit, spec, no_figures):
     assert "was not solved" in run.err
 
 
+@pytest.mark.parametrize("flags", [(), ("--quiet",)])
+def test_a_warning_before_the_fit_is_shown_once(inrfit, spec, no_figures, flags):
+    run = inrfit("pde", spec(DECAY + "exact: exp(t)"), "--params", 30, "--steps", 2, *QUICK, *flags)
+    assert run.err.count(run.report["warnings"][0]) == 1
+
+
 def test_a_power_of_a_negative_start_stops_before_the_fit(inrfit, spec):
     run = inrfit("pde", spec(DECAY.replace("-u", "u^1.5").replace("u = 1", "u = -1")))
     assert run.code == 2
