@@ -3,12 +3,17 @@ import json
 import numpy as np
 import pytest
 import tifffile
+import torch
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 import inr_cli
+from inr_cli.fields.layout import Layout
 from inr_cli.fields.models import MODELS
+from inr_cli.fields.network import Network
 from inr_cli.formats.images import read_image, write_image
+from inr_cli.runs.resolve import resolve
+from inr_cli.tasks.sampled.patches import Patches
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 RNG = np.random.default_rng(0)
@@ -160,3 +165,20 @@ def test_threads_and_back_ends_agree(fit, face):
     one, two, plain = (fit(face, steps=2, **option).load().render() for option in options)
     np.testing.assert_allclose(one, two, atol=1e-4)
     np.testing.assert_allclose(one, plain, atol=1e-3)
+
+
+def test_a_tight_budget_starts_at_low_frequencies():
+    """A quarter of the parameters reach half as far in each direction of the spectrum."""
+    patches = Patches(torch.rand(1, 16, 16), Layout.cut((16, 16), 16), seed=0)
+    first = torch.zeros(1, dtype=torch.long)
+
+    def top_frequency(width):
+        model = resolve(
+            "image", None, {"model.name": "siren", "model.depth": 1, "model.width": width}
+        ).model
+        network = Network(model, 2, 1)  # 4·width + 1 parameters
+        waves = network.unpack(patches.start(network, 0, first, first))["layer0"][0, :2]
+        return float(waves.norm(dim=0).max())
+
+    assert top_frequency(16) / top_frequency(64) == pytest.approx(0.5, abs=0.05)
+    assert top_frequency(256) / top_frequency(64) == pytest.approx(1, abs=0.05)

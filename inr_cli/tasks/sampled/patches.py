@@ -103,6 +103,8 @@ class Patches:
             return start_from_sinusoids(network, draws, (frequency, phase, amplitude))
         relative = roughness(y.view(-1, *self.shape)) / _TYPICAL_ROUGHNESS
         pitch = 1.75 * model.bandwidth * relative.clamp(min=0.7) ** 0.4  # radians a sample
+        # P parameters can only fill the share P/N of a tile's spectrum: a disc of radius √(P/N).
+        pitch *= math.sqrt(min(1, network.size / self.size))
         omega = [torch.full_like(pitch, model.omega) if model.omega else pitch * h for h in half]
         return start(network, draws, torch.stack(omega, 1) * (1 + 0.4 * attempt[:, None]))
 
