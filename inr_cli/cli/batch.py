@@ -74,7 +74,9 @@ def _announce(item: "Item", bar: "Bar", as_json: bool) -> None:
             "red",
         )
     for warning in item.run.report["warnings"] if item.run and not item.run.reused else ():
-        bar.warn(f"Warning: {path}: {warning}")
+        if (line := f"Warning: {path}: {warning}") not in bar.said:  # as for another seed
+            bar.said.add(line)
+            bar.warn(line)
     if as_json and item.run:
         report = item.run.report
         print_json(

@@ -104,7 +104,9 @@ def as_text(table: Row) -> tuple[list[str], list[list[str]]]:
     def cell(row: Row, key: str) -> str:
         text, spread = scores.number(key, row.get(key)), row.get(f"{key}_sd")
         text = f"{row[key]:.1f}" if key == "seconds" and key in row else text
-        return text if spread is None else f"{text} ± {spread:.2g}"
+        if spread is None:
+            return text
+        return f"{text} ± {scores.number(key, spread).removesuffix(' dB')}"
 
     names = [row["model"] + " (failed)" * bool(row.get("failed")) for row in table["models"]]
     names += [scores.label(row["model"]) for row in table["baselines"]]

@@ -38,10 +38,9 @@ def draw(
     truth, ours = scan.truth, next(iter(images.values()))
     figure.set_size_inches(13 if truth is None else 16, 7)
     panels = figure.subplots(2, 4 if truth is None else 5)
-    plots.show(panels[0, 0], scan.sinogram, "Sinogram (line integrals)", aspect="auto")
-    panels[0, 0].set(
-        xlabel=f"{scan.geometry.bins} bins", ylabel=f"{len(scan.sinogram)} views", box_aspect=1
-    )
+    shape = f"{len(scan.sinogram)} views × {scan.geometry.bins} bins"
+    plots.show(panels[0, 0], scan.sinogram, f"Sinogram (line integrals)\n{shape}", aspect="auto")
+    panels[0, 0].set_box_aspect(1)
     plots.convergence(panels[1, 0], stages)
     panels[1, 0].set_box_aspect(1)
     low, high = window(ours if truth is None else truth)
