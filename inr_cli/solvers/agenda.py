@@ -53,13 +53,14 @@ class Agenda:
 
     def _review(self, bank: int, tiles: np.ndarray) -> None:
         at, roomy = (bank, tiles), self.roomy[bank, 0]
-        stuck = tiles[~(self.current[at] < self.earlier[at] * (0.7 if roomy else 0.97))]
-        self.earlier[at] = self.current[at]
-        at = bank, stuck
         hopeful = self.error[at] > _ROUNDING * self.variance[at]
         again = hopeful & (self.attempt[at] + 1 < _ATTEMPTS) & roomy
-        self.retired[bank, stuck[~again]] = True
-        at = bank, stuck[again]
+        # A crawl is worth trading for a fresh start, but not for nothing.
+        expected = np.where(again, 0.25, 0.7 if roomy else 0.97)
+        stuck = ~(self.current[at] < self.earlier[at] * expected)
+        self.earlier[at] = self.current[at]
+        self.retired[bank, tiles[stuck & ~again]] = True
+        at = bank, tiles[stuck & again]
         self.attempt[at] += 1
         self.age[at], self.earlier[at] = 0, self.variance[at]
 

@@ -182,3 +182,13 @@ def test_a_tight_budget_starts_at_low_frequencies():
 
     assert top_frequency(16) / top_frequency(64) == pytest.approx(0.5, abs=0.05)
     assert top_frequency(256) / top_frequency(64) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("seed", range(3))
+def test_lone_dots_come_back_exactly(fit, dtype, seed):
+    """As stars, hot pixels or dust on a scan. Some lie only in a neighbouring tile's ring."""
+    paper = np.random.default_rng(seed).random((96, 96)) > 1 / 300
+    paper[15, 15] = paper[48, 32] = False
+    report = fit(paper.astype(dtype) * np.iinfo(dtype).max).report
+    assert report["written"]["exact"] and report["stop_reason"] == "target"

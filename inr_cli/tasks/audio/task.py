@@ -45,7 +45,7 @@ class AudioJob:
         settings, bits = self.settings, self.recording.bits
         targets = ((_PEAK_POWER, settings.target_psnr), (self.power, settings.target_snr))
         mse = max((power * 10 ** (-level / 10) for power, level in targets if level), default=0.0)
-        goal = goal_for(mse, 2.0 ** (1 - bits) if bits else None)
+        goal = goal_for(mse, 2.0 ** (1 - bits) if bits else None, self.plan.layout)
         fitting = Fitting(self.plan, settings, goal, Gauge("snr", "SNR", self.power), self.compute)
         self.fitted = fitting.run(self.recording.samples, trainer)
 

@@ -65,7 +65,7 @@ class ImageJob:
     def fit(self, trainer: Trainer) -> None:
         dtype, signal, target = self.picture.pixels.dtype, self.signal, self.settings.target_psnr
         quantum = 1 / full_scale(dtype) / signal.span if dtype.kind in "iu" else None
-        goal = goal_for(10 ** (-target / 10) if target else 0.0, quantum)
+        goal = goal_for(10 ** (-target / 10) if target else 0.0, quantum, self.plan.layout)
         fitting = Fitting(self.plan, self.settings, goal, Gauge("psnr", "PSNR", 1.0), self.compute)
         self.fitted = fitting.run((self.picture.floats() - signal.low) / signal.span, trainer)
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.field import Bank, Field, opponent_matrix
+from inr_cli.fields.layout import Layout
 from inr_cli.fields.network import Network
 from inr_cli.fields.starts import start
 from inr_cli.kernels.compute import Compute
@@ -26,13 +27,16 @@ _MOST_MARQUARDT_STEPS = 100  # without `steps` or `time`; a tight budget never s
 _FEWEST_DESCENT_STEPS = 500
 
 
-def goal_for(mse: float, quantum: float | None) -> Goal:
+def goal_for(mse: float, quantum: float | None, layout: Layout) -> Goal:
     """Where the target is fine enough to give back the file's own levels, no tile may fall short.
 
-    An RMS error of a seventh of half a level leaves no value on the wrong side of the rounding.
+    That is so from an RMS error of a seventh of half a level. A tile is held to so little that
+    even if one value has all of its error, that value is still rounded to the right level.
     """
-    safe = (quantum / 14) ** 2 if quantum else 0.0
-    return Goal(mse, max(safe, mse) if mse <= 1.01 * safe else math.inf)
+    if quantum and mse <= 1.01 * (quantum / 14) ** 2:
+        values = min(math.prod(axis.tile for axis in layout.axes), 256)  # float32 allows no more
+        return Goal(mse, (quantum / 2) ** 2 / values)
+    return Goal(mse)
 
 
 def start_single(network: Network, planes: Tensor, seed: int) -> Bank:

@@ -17,6 +17,7 @@ _LOBES = 3  # of the Lanczos kernel that makes the guides
 _AUDIO_CONTEXT = 32  # samples on each side of a window that its first weights take into account
 _GUIDE_SHIFT = 0.4  # samples
 _GUIDE_SIGNS = ((1, 1), (-1, -1), (1, -1), (-1, 1))
+_RING_WEIGHT = 0.5  # the least along one axis
 _TYPICAL_ROUGHNESS = 0.7  # of a photograph's tiles
 
 
@@ -42,10 +43,14 @@ class Patches:
         return torch.arange(-reach, axis.tile + reach, dtype=torch.float64) + 0.5
 
     def _axis_weights(self, axis: Axis) -> Tensor:
-        """[tiles, samples]. A sample counts for a tile as much as the tile counts in the blend."""
+        """[tiles, samples]. A sample counts for a tile as much as the tile counts in the blend.
+
+        A picture's ring counts for more: a lone dot there would be too faint to pull the fit.
+        """
         tile = torch.arange(axis.count)[:, None]
         position = tile * axis.tile + self._centres(axis)
-        return (axis.weight(tile, position) * (position > 0) * (position < axis.length)).float()
+        weight = axis.weight(tile, position).clamp(min=_RING_WEIGHT * (len(self.shape) == 2))
+        return (weight * (position > 0) * (position < axis.length)).float()
 
     def _grid(self, signs: tuple[int, int]) -> tuple[Tensor, list[Tensor]]:
         """A shifted grid's coordinates, and for each axis the matrix that interpolates onto it."""
@@ -106,7 +111,11 @@ class Patches:
         # P parameters can only fill the share P/N of a tile's spectrum: a disc of radius √(P/N).
         pitch *= math.sqrt(min(1, network.size / self.size))
         omega = [torch.full_like(pitch, model.omega) if model.omega else pitch * h for h in half]
-        return start(network, draws, torch.stack(omega, 1) * (1 + 0.4 * attempt[:, None]))
+        theta = start(network, draws, torch.stack(omega, 1) * (1 + 0.4 * attempt[:, None]))
+        # With a large read-out, small moves of the hidden weights fit any tile, so the problem is
+        # nearly linear. That rescues lone dots and thin lines, but is rougher between the samples.
+        gain = (1 + 8 * attempt[:, None]).to(theta)
+        return network.rescaled(theta, gain, torch.zeros_like(gain))
 
 
 def _windows(planes: Tensor, layout: Layout, context: int) -> Tensor:
