@@ -21,14 +21,14 @@ from torch import nn
 
 import inr_cli
 from inr_cli import metrics
+from inr_cli.apps.linearizer import assess, augment, scores
+from inr_cli.apps.linearizer.fitted import to_array, to_tensor
+from inr_cli.apps.split import split
 from inr_cli.formats.datasets import read_idx, read_pictures
 from inr_cli.formats.images import write_image
 from inr_cli.formats.picture import from_floats
 from inr_cli.solvers.adamw import AdamWLearner, Objective
 from inr_cli.solvers.loop import Limits, run
-from inr_cli.tasks.linearizer import assess, augment, scores
-from inr_cli.tasks.linearizer.fitted import to_array, to_tensor
-from inr_cli.tasks.split import split
 
 SAMPLES = 2000
 

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 import inr_cli
-from inr_cli.tasks.vn import bench, problems
-from inr_cli.tasks.vn.network import INTERFACES
+from inr_cli.apps.vn import bench, problems
+from inr_cli.apps.vn.network import INTERFACES
 
 
 def planted():

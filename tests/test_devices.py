@@ -16,9 +16,9 @@ from inr_cli.runs.resolve import resolve
 from inr_cli.solvers.agenda import Goal
 from inr_cli.solvers.descent import DescentLearner
 from inr_cli.solvers.tiles import TileLearner
+from inr_cli.tasks.ct.job import CtJob
 from inr_cli.tasks.ct.misfit import Misfit
 from inr_cli.tasks.ct.projector import Projector, back_projection
-from inr_cli.tasks.ct.task import CtJob
 from inr_cli.tasks.sampled.fitting import start_single
 from inr_cli.tasks.sampled.patches import Patches
 from inr_cli.tasks.sampled.plan import plan

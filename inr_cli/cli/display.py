@@ -16,7 +16,7 @@ from inr_cli.runs.listener import Listener
 
 if TYPE_CHECKING:
     from inr_cli.runs.run import Run
-    from inr_cli.tasks.base import Stage
+    from inr_cli.solvers.loop import Stage
 
 _FIRST_LINE = 3.0  # seconds
 _LOG_SECONDS = 15  # between two lines of progress, where there is no terminal for a bar
@@ -123,7 +123,7 @@ class Bar(Listener):
         outcome = stage.outcome
         if len(outcome.history) == 1:  # a new stage, with a clock of its own
             self._next_line[self._fit] = _FIRST_LINE
-        status = f"step {outcome.steps:,}  {stage.gauge.text(outcome.loss)}"
+        status = f"step {outcome.steps:,}  {stage.display.text(outcome.loss)}"
         self._show(self._fit, stage.name, outcome.fraction, outcome.seconds, status)
 
     def count(self, ended: int, reused: int, failed: int, seconds: float) -> None:

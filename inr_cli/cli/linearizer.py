@@ -72,7 +72,7 @@ def sample(
     **flags: Any,
 ) -> None:
     """Generate pictures in one step."""
-    from inr_cli.runs import linearizer
+    from inr_cli.apps.linearizer import commands
 
     check_outputs([out], _SUFFIXES, [noise])
     if noise and steps:
@@ -83,9 +83,9 @@ def sample(
     if collapse or (method and not steps):
         fitted.collapse(collapse or stored.steps, scheme)
     if noise:
-        summary = linearizer.sample_noise(fitted, out, noise)
+        summary = commands.sample_noise(fitted, out, noise)
     else:
-        summary = linearizer.sample(fitted, out, count, seed, steps, scheme)
+        summary = commands.sample(fitted, out, count, seed, steps, scheme)
     print_summary(summary | {"out": str(out)}, flags["json"])
 
 
@@ -99,11 +99,11 @@ def invert(
     **flags: Any,
 ) -> None:
     """Find each picture's noise through the pseudo-inverse, and score the picture it gives."""
-    from inr_cli.runs import linearizer
+    from inr_cli.apps.linearizer import commands
 
     check_outputs([out], _SUFFIXES, [data])
     check_outputs([noise], [".npy"], [data, out])
-    summary = linearizer.invert(open_model(model, "linearizer", flags), data, out, noise)
+    summary = commands.invert(open_model(model, "linearizer", flags), data, out, noise)
     print_summary(summary | {"out": out and str(out)}, flags["json"])
 
 
@@ -122,11 +122,11 @@ def interpolate(
     **flags: Any,
 ) -> None:
     """Morph each picture into the next, along the line between their noises."""
-    from inr_cli.runs import linearizer
+    from inr_cli.apps.linearizer import commands
 
     check_outputs([out], _SUFFIXES, pictures or [])
     fitted = open_model(model, "linearizer", flags)
-    summary = linearizer.interpolate(fitted, pictures or [], out, frames, rows, seed)
+    summary = commands.interpolate(fitted, pictures or [], out, frames, rows, seed)
     print_summary(summary | {"out": str(out)}, flags["json"])
 
 
@@ -134,10 +134,10 @@ def interpolate(
 @with_flags(*_FLAGS)
 def project(model: ModelPath, data: Data, out: Out, **flags: Any) -> None:
     """Take any pictures to the data, with a model from 'fit --preset projector'."""
-    from inr_cli.runs import linearizer
+    from inr_cli.apps.linearizer import commands
 
     check_outputs([out], _SUFFIXES, [data])
-    summary = linearizer.project(open_model(model, "linearizer", flags), data, out)
+    summary = commands.project(open_model(model, "linearizer", flags), data, out)
     print_summary(summary | {"out": str(out)}, flags["json"])
 
 
@@ -157,11 +157,11 @@ def stylize(
     **flags: Any,
 ) -> None:
     """Apply or mix styles, with a model from 'fit --style DIR'."""
-    from inr_cli.runs import linearizer
+    from inr_cli.apps.linearizer import commands
 
     if mix and sweep:
         raise InputError("--sweep chooses its own mixtures. Drop it, or drop --mix.")
     check_outputs([] if data.is_dir() else [out], _SUFFIXES, [data])
     fitted = open_model(model, "linearizer", flags)
-    summary = linearizer.stylize(fitted, data, out, mix or [], sweep)
+    summary = commands.stylize(fitted, data, out, mix or [], sweep)
     print_summary(summary | {"out": str(out)}, flags["json"])

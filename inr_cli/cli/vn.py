@@ -89,14 +89,14 @@ def infer(
     **flags: Any,
 ) -> None:
     """Reconstruct rows with their gaps filled in, forecast them, or predict their targets."""
+    from inr_cli.apps.vn import commands
     from inr_cli.formats.tables import SUFFIXES, TableOptions
-    from inr_cli.runs import vn
 
-    check_outputs([out, codes], SUFFIXES, [data])
+    check_outputs([out, codes], SUFFIXES, [data, model])
     fitted = open_model(model, "vn", flags)
     options = TableOptions(**_table_options(header, decimal, skip_column))
-    table = vn.read_rows(fitted, data, options, forecast)
-    print_summary(vn.infer(fitted, table, out, codes, forecast, k, keep_known), flags["json"])
+    table = commands.read_rows(fitted, data, options, forecast)
+    print_summary(commands.infer(fitted, table, out, codes, forecast, k, keep_known), flags["json"])
 
 
 @app.command()
@@ -116,11 +116,11 @@ def bench(
     """Train on single parts and test on their combinations, beside an MLP and a linear model."""
     import numpy as np
 
+    from inr_cli.apps.vn.bench import compare, table
+    from inr_cli.apps.vn.problems import PROBLEMS
     from inr_cli.cli import display
     from inr_cli.kernels.compute import select
     from inr_cli.runs.report import strict
-    from inr_cli.tasks.vn.bench import compare, table
-    from inr_cli.tasks.vn.problems import PROBLEMS
 
     if problem not in PROBLEMS:
         raise unknown("problem", problem, PROBLEMS)

@@ -2,7 +2,6 @@
 
 import gzip
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,8 +14,8 @@ from PIL import Image, ImageOps
 from inr_cli.errors import InputError
 from inr_cli.formats import arrays, limits
 from inr_cli.formats.files import decoding, first_bytes
+from inr_cli.formats.folders import files_in
 from inr_cli.formats.images import image_shape, read_image
-from inr_cli.formats.models import MODEL_NAME
 from inr_cli.formats.picture import to_floats
 
 Size = tuple[int, int]  # height, width
@@ -75,23 +74,6 @@ def read_array(path: Path, names: Sequence[str] = DATA_NAMES) -> np.ndarray:
         f"{path} holds the arrays {', '.join(found)}. Name the one to use '{names[0]}', "
         "or save it alone."
     )
-
-
-def _counting_order(path: Path) -> tuple[str, str]:
-    """2.png comes before 10.png."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), path.name), path.name
-
-
-def files_in(folder: Path) -> list[Path]:
-    """All the way down, in order of name, less hidden files and run folders."""
-    files = []
-    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
-    for path in sorted(visible, key=_counting_order):
-        if not path.is_dir():
-            files.append(path)
-        elif not path.is_symlink() and not (path / MODEL_NAME).exists():
-            files += files_in(path)
-    return files
 
 
 def read_pictures(

@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from inr_cli.errors import InputError, InrError
-from inr_cli.formats import limits
 
 PARTIAL = ".partial-"  # starts the name of a file that is still being written
 
@@ -42,13 +41,6 @@ def decoding(path: Path, kind: str) -> Iterator[None]:
             f"{path} is damaged or cut off, and cannot be read as {kind} ({detail}). "
             "Copy or export it again."
         ) from error
-
-
-def read_text(path: Path, limit: int = limits.TEXT_BYTES) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Line ends become \\n."""
-    start = first_bytes(path, 4)
-    limits.check(path, path.stat().st_size, limit, "bytes", "Check that it is the right file.")
-    return path.read_text(json.detect_encoding(start), errors="replace")
 
 
 def digest(path: Path) -> str:

@@ -7,7 +7,8 @@ import numpy as np
 
 from inr_cli.errors import InputError
 from inr_cli.formats.arrays import NPY_MAGIC, read_npy
-from inr_cli.formats.files import first_bytes, read_text
+from inr_cli.formats.files import first_bytes
+from inr_cli.formats.text import read_text
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _PADDING = " \t\u00a0,;|\"'[]"  # empty cells, quotes, and the brackets of a printed list

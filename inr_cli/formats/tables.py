@@ -16,8 +16,9 @@ import numpy as np
 from inr_cli.errors import InputError, unknown
 from inr_cli.formats import datasets
 from inr_cli.formats.arrays import write_npy
-from inr_cli.formats.files import decoding, read_text
+from inr_cli.formats.files import decoding
 from inr_cli.formats.sheets import write_rows
+from inr_cli.formats.text import read_text
 from inr_cli.settings import Settings
 
 SUFFIXES = (".npy", ".csv", ".tsv")  # that `write_table` knows

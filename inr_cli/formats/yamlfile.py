@@ -12,7 +12,7 @@ import yaml
 
 from inr_cli.errors import InputError
 from inr_cli.formats import limits
-from inr_cli.formats.files import read_text
+from inr_cli.formats.text import read_text
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # libyaml also accepts tabs within a line
 

@@ -12,7 +12,7 @@ from inr_cli.runs import scores
 from inr_cli.runs.run import Run
 from inr_cli.tasks import plots
 from inr_cli.tasks.image.figure import displayable
-from inr_cli.tasks.image.task import read_picture
+from inr_cli.tasks.image.job import read_picture
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -17,7 +17,7 @@ from inr_cli.formats.picture import value_range
 from inr_cli.runs.report import strict
 from inr_cli.runs.run import load
 from inr_cli.tasks.model import FieldModel
-from inr_cli.tasks.registry import TASKS
+from inr_cli.tasks.registry import find_task
 
 
 def describe_model(path: Path) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def score_files(reference: Path, estimate: Path, data_range: float | None) -> di
     if data_range is not None and not 0 < data_range < math.inf:
         raise InputError(f"--data-range must be above 0, not {data_range}.")
     paths = (reference, estimate)
-    if any(path.suffix.lower() in TASKS["audio"] for path in paths):
+    if any(path.suffix.lower() in find_task("audio").suffixes for path in paths):
         (a, rate), (b, other_rate) = map(_read_sound, paths)
         if rate and other_rate and rate != other_rate:
             raise InputError(f"The rates differ: {rate} and {other_rate} Hz. Render at the same.")

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from inr_cli.tasks.base import Stage
+    from inr_cli.solvers.loop import Stage
 
 
 class Listener:

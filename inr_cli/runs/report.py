@@ -22,7 +22,8 @@ from inr_cli.kernels.compute import Compute
 from inr_cli.runs import pages, scores
 from inr_cli.runs.folder import REPORT, RunFolder
 from inr_cli.runs.scores import Report
-from inr_cli.tasks.base import Result, RunSettings, Stage
+from inr_cli.solvers.loop import Stage
+from inr_cli.tasks.base import Result, RunSettings
 from inr_cli.version import __version__
 
 SCHEMA = 1
@@ -100,7 +101,7 @@ def _history(stages: list[Stage]) -> Iterator[dict[str, Any]]:
     for stage in stages:
         for step, seconds, loss in stage.outcome.history:
             row = {"stage": stage.name, "step": step, "seconds": round(elapsed + seconds, 4)}
-            yield row | {"loss": loss, stage.gauge.key: stage.gauge.value(loss)}
+            yield row | {"loss": loss, stage.display.key: stage.display.value(loss)}
         elapsed += stage.outcome.seconds
 
 

@@ -15,7 +15,8 @@ from inr_cli.runs.report import Record, write_run
 from inr_cli.runs.resolve import resolve
 from inr_cli.runs.scores import Report
 from inr_cli.runs.trainer import RunTrainer, Stop
-from inr_cli.tasks.base import Job, RunSettings, Stage
+from inr_cli.solvers.loop import Stage
+from inr_cli.tasks.base import Job, RunSettings
 from inr_cli.tasks.registry import find_task
 
 LARGE_INPUT = 5_000_000  # values; above this the default preset is `fast`

@@ -14,13 +14,12 @@ from inr_cli.kernels.compute import Compute
 from inr_cli.runs.folder import CHECKPOINT, RunFolder
 from inr_cli.runs.listener import Listener
 from inr_cli.solvers import loop
-from inr_cli.solvers.loop import Learner, Limits, Outcome, State
-from inr_cli.tasks.base import Gauge, Stage
+from inr_cli.solvers.loop import Learner, Limits, LossDisplay, Outcome, Stage, State
 from inr_cli.version import __version__
 
 CHECKPOINT_SECONDS = 20.0
 _CHECKPOINT_COST = 30  # a slow disk gets this many times a write's duration between writes
-_PLAIN_LOSS = Gauge()
+_PLAIN_LOSS = LossDisplay()
 
 
 class Stop:
@@ -69,10 +68,10 @@ class RunTrainer:
         learner: Learner,
         limits: Limits,
         name: str = "fit",
-        gauge: Gauge = _PLAIN_LOSS,
+        display: LossDisplay = _PLAIN_LOSS,
         watch: Callable[[Outcome], None] | None = None,
     ) -> Outcome:
-        prefix, stage = f"{len(self.stages)}/", Stage(name, gauge, self._resume(learner))
+        prefix, stage = f"{len(self.stages)}/", Stage(name, display, self._resume(learner))
         self.stages.append(stage)
 
         def state() -> State:

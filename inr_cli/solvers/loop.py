@@ -4,9 +4,12 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, Protocol
 
 from torch import Tensor
+
+from inr_cli.metrics import decibels
 
 Reason = Literal["target", "steps", "time", "converged", "diverged", "interrupted"]
 State = dict[str, Tensor]
@@ -51,6 +54,53 @@ class Outcome:
     loss: float = math.nan
     fraction: float = 0.0
     history: list[tuple[int, float, float]] = field(default_factory=list)  # steps, seconds, loss
+
+
+@dataclass(frozen=True)
+class LossDisplay:
+    """How a learner's loss is shown to the user."""
+
+    key: str = "loss"  # the column in history.csv
+    label: str = "loss"
+    power: float | None = None  # if set, the loss is shown in decibels below this
+
+    def value(self, loss: float) -> float:
+        return loss if self.power is None else decibels(self.power, loss)
+
+    def text(self, loss: float) -> str:
+        if self.power is None:
+            return f"{self.label} {loss:.3g}"
+        return f"{self.label} {self.value(loss):.1f} dB"
+
+
+@dataclass
+class Stage:
+    """One run of the loop. A fit has one or more."""
+
+    name: str
+    display: LossDisplay
+    outcome: Outcome
+
+
+class Trainer(Protocol):
+    folder: Path  # the run folder, for previews written while training
+
+    def run(
+        self,
+        learner: Learner,
+        limits: Limits,
+        name: str = "fit",
+        display: LossDisplay = ...,
+        watch: Callable[[Outcome], None] | None = None,
+    ) -> Outcome:
+        """Run the loop, with the progress bar, checkpoints, resuming and Ctrl-C.
+
+        A resumed fit calls `Job.fit` again from the top; a stage that was finished then only loads
+        its learner's last state. After Ctrl-C, each remaining stage takes a single step.
+        """
+
+    def say(self, text: str) -> None:
+        """Tell the user something, on standard error."""
 
 
 def run(

@@ -1,20 +1,26 @@
-"""What a task gives the runner, and what it gets from it. See docs/architecture.md."""
+"""What a task gives the runner, and what it gets from it. See docs/architecture.md.
 
-from collections.abc import Callable
+A task's `task.py` describes it without torch. Its `job.py` and its model load when they are used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from pydantic import Field
 
-from inr_cli.formats.models import StoredModel
-from inr_cli.kernels.compute import Compute
-from inr_cli.metrics import decibels
 from inr_cli.settings import Count, Positive, Settings
-from inr_cli.solvers.loop import Learner, Limits, Outcome
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from inr_cli.formats.models import StoredModel
+    from inr_cli.kernels.compute import Compute
+    from inr_cli.solvers.loop import Stage, Trainer
 
 
 class RunSettings(Settings):
@@ -30,55 +36,6 @@ class RunSettings(Settings):
         return []
 
 
-@dataclass(frozen=True)
-class Gauge:
-    """How a learner's loss is shown to the user."""
-
-    key: str = "loss"  # the column in history.csv
-    label: str = "loss"
-    power: float | None = None  # if set, the loss is shown in decibels below this
-
-    def value(self, loss: float) -> float:
-        return loss if self.power is None else decibels(self.power, loss)
-
-    def text(self, loss: float) -> str:
-        return (
-            f"{self.label} {loss:.3g}"
-            if self.power is None
-            else f"{self.label} {self.value(loss):.1f} dB"
-        )
-
-
-@dataclass
-class Stage:
-    """One run of the loop. A fit has one or more."""
-
-    name: str
-    gauge: Gauge
-    outcome: Outcome
-
-
-class Trainer(Protocol):
-    folder: Path  # the run folder, for previews written while training
-
-    def run(
-        self,
-        learner: Learner,
-        limits: Limits,
-        name: str = "fit",
-        gauge: Gauge = ...,
-        watch: Callable[[Outcome], None] | None = None,
-    ) -> Outcome:
-        """Run the loop, with the progress bar, checkpoints, resuming and Ctrl-C.
-
-        A resumed fit calls `Job.fit` again from the top; a stage that was finished then only loads
-        its learner's last state. After Ctrl-C, each remaining stage takes a single step.
-        """
-
-    def say(self, text: str) -> None:
-        """Tell the user something, on standard error."""
-
-
 @dataclass
 class Result:
     stored: StoredModel
@@ -86,7 +43,7 @@ class Result:
     shape: list[int]  # of the input
     metrics: dict[str, Any]
     write: Callable[[Path], dict[str, Any]]  # writes into the run folder; returns `written`
-    draw: Callable[["Figure", list[Stage]], None]  # sizes and fills summary.png
+    draw: Callable[[Figure, list[Stage]], None]  # sizes and fills summary.png
     baselines: dict[str, dict[str, Any]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     failure: str | None = None  # why this is no success; it is still saved, and the exit code is 1
@@ -102,15 +59,38 @@ class Job(Protocol):
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """How `inrfit compare` treats a task."""
+
+    # "module:function". It gets (path, settings, a run's folder, fitted models by their titles),
+    # and returns a function for each panel that draws it on given axes.
+    panels: str
+    budget: Mapping[str, Any] = field(default_factory=dict)  # settings, unless the user gave them
+    budget_with_presets: bool = False  # the budget also applies where a preset is named
+
+
+@dataclass(frozen=True)
 class Task:
     """A task's package exports one of these as `task.TASK`."""
 
     settings: type[RunSettings]
-    # Reads and checks everything, and writes nothing: (input, settings, compute) -> job.
-    prepare: Callable[[Path, Any, Compute], Job]
-    # What `inr_cli.load` returns for a saved model.
-    open: Callable[[StoredModel, Compute], Any]
+    job: str  # "module:Class". It reads and checks everything, and writes nothing.
+    model: str  # "module:Class". Its `open` gives what `inr_cli.load` returns.
+    # The names, or glob patterns, of the files that the job itself writes into a run folder.
+    outputs: Callable[[Any], list[str]]
+    suffixes: tuple[str, ...] = ()  # taken from a folder; with none, a folder is one input
+    headline: tuple[str, ...] = ()  # the scores that tables of many runs show, the best first
+    comparison: Comparison | None = None
     # From the header alone: the number of values to fit. A large input gets the `fast` preset.
     count_values: Callable[[Path, Any], int] | None = None
     # Files that the input itself names. Their contents are part of a run's identity.
     linked_files: Callable[[Path], list[Path]] = lambda _: []
+    # Where the user gives the first setting, the preset's value of the second is dropped.
+    replaces: Mapping[str, str] = field(default_factory=dict)
+    checkpoint: int = 1  # raise it when the learners' saved state changes its meaning
+
+    def prepare(self, path: Path, settings: RunSettings, compute: Compute) -> Job:
+        return resolve_name(self.job)(path, settings, compute)
+
+    def open(self, stored: StoredModel, compute: Compute) -> Any:
+        return resolve_name(self.model).open(stored, compute)

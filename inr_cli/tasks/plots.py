@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inr_cli.tasks.base import Stage
+from inr_cli.solvers.loop import Stage
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,19 +53,19 @@ def colour_bar(axes: "Axes", drawn: Any) -> None:
 
 
 def convergence(axes: "Axes", stages: list[Stage]) -> None:
-    """The gauge against time. Stages follow each other, and should share a gauge."""
-    elapsed, gauge = 0.0, stages[-1].gauge
+    """The loss against time. Stages follow each other, and should show it in the same way."""
+    elapsed, display = 0.0, stages[-1].display
     for stage in stages:
         _, seconds, losses = zip(*stage.outcome.history, strict=True)
-        values = np.array([stage.gauge.value(loss) for loss in losses])
-        values[~np.isfinite(values) | ((values <= 0) & (gauge.power is None))] = np.nan
+        values = np.array([stage.display.value(loss) for loss in losses])
+        values[~np.isfinite(values) | ((values <= 0) & (display.power is None))] = np.nan
         marker = "." if len(values) < 40 else None
         axes.plot(elapsed + np.array(seconds), values, color=BLUE, marker=marker)
         elapsed += stage.outcome.seconds
-        if gauge.power is None and np.isfinite(values).any():
+        if display.power is None and np.isfinite(values).any():
             axes.set_yscale("log")
-    unit = "" if gauge.power is None else " (dB)"
-    axes.set(title="Convergence", xlabel="seconds", ylabel=gauge.label + unit)
+    unit = "" if display.power is None else " (dB)"
+    axes.set(title="Convergence", xlabel="seconds", ylabel=display.label + unit)
     axes.set_xlim(left=0)
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)

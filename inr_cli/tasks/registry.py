@@ -1,25 +1,21 @@
-"""The table of tasks. A task's code is imported when it is first used."""
+"""The table of tasks."""
 
 import importlib
 
 from inr_cli.errors import unknown
 from inr_cli.tasks.base import Task
 
-_IMAGES = ".png .jpg .jpeg .tif .tiff .gif .webp .bmp .avif .heic .heif .pgm .ppm .pbm .jp2 .tga"
-_SOUNDS = ".wav .flac .ogg .oga .opus .mp3 .aif .aiff .au .caf .m4a .aac .webm"
-
-# Each task's name, and the suffixes of the files that it takes from a folder.
-TASKS: dict[str, list[str]] = {
-    "image": _IMAGES.split(),
-    "audio": _SOUNDS.split(),
-    "ct": [".npy", ".npz", ".tif", ".tiff", ".mat", ".h5", ".hdf5", ".hdf"],
-    "pde": [".yaml", ".yml"],
-    "linearizer": [],  # here a folder is one input
-    "vn": [],
+TASKS = {
+    "image": "inr_cli.tasks.image.task",
+    "audio": "inr_cli.tasks.audio.task",
+    "ct": "inr_cli.tasks.ct.task",
+    "pde": "inr_cli.tasks.pde.task",
+    "linearizer": "inr_cli.apps.linearizer.task",
+    "vn": "inr_cli.apps.vn.task",
 }
 
 
 def find_task(name: str) -> Task:
     if name not in TASKS:
         raise unknown("task", name, TASKS)
-    return importlib.import_module(f"inr_cli.tasks.{name}.task").TASK
+    return importlib.import_module(TASKS[name]).TASK

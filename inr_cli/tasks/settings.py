@@ -2,14 +2,18 @@
 
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from inr_cli.errors import InputError
 from inr_cli.fields.models import recipe
 from inr_cli.fields.settings import ModelSettings
-from inr_cli.settings import Count
+from inr_cli.settings import Count, NonNegative, Positive
 from inr_cli.solvers.settings import SolverSettings
 from inr_cli.tasks.base import RunSettings
+
+# For comparisons. With room to match every value, all models tie; and a target would end their
+# runs early.
+TIGHT_BUDGET = {"params_per_value": 0.5, "target_psnr": None}
 
 
 class FieldSettings(RunSettings):
@@ -32,6 +36,13 @@ class TiledSettings(FieldSettings):
         if self.single and self.tile is not None:
             raise InputError("--single means one network and no tiles. Drop it, or drop --tile.")
         return self
+
+
+class SampledSettings(TiledSettings):
+    params_per_value: Positive = 3.0  # the budget where `params` is not given
+    margin: NonNegative = 0.5  # half the width of the cross-fade between tiles, in samples
+    target_psnr: float | None = Field(120.0, gt=0, le=400)
+    passes: Positive = 30  # SOAP and Adam: the length of a run without `steps` or `time`
 
 
 def over_budget(needed: int, budget: int, model: ModelSettings, remedy: str = "") -> InputError:

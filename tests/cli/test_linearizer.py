@@ -17,7 +17,7 @@ PICTURES = np.random.default_rng(0).integers(0, 256, (60, 8, 10), np.uint8)
 
 @pytest.fixture(autouse=True)
 def data(inrfit, monkeypatch):
-    monkeypatch.setattr("inr_cli.tasks.linearizer.assess.SAMPLES", 100)
+    monkeypatch.setattr("inr_cli.apps.linearizer.assess.SAMPLES", 100)
     np.save("data.npy", PICTURES)
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import inr_cli
+from inr_cli.apps.vn import problems
 from inr_cli.formats.images import write_image
 from inr_cli.formats.tables import read_table
-from inr_cli.tasks.vn import problems
 
 RNG = np.random.default_rng(0)
 PARTS = np.sin(np.outer([1, 2, 3], np.linspace(0.3, 6, 12)))

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from inr_cli.formats.audio import Recording
+from inr_cli.solvers.loop import Stage
 from inr_cli.tasks import plots
-from inr_cli.tasks.base import Stage
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,23 +1,14 @@
-"""Fit a recording. Every channel keeps its own networks; nothing is mixed down."""
+"""What `inrfit audio` takes and writes."""
 
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from pydantic import Field
 
-from inr_cli import metrics
-from inr_cli.formats.audio import audio_shape, read_audio, write_audio
-from inr_cli.kernels.compute import Compute
 from inr_cli.settings import NonNegative, Positive
-from inr_cli.tasks.audio.figure import draw
-from inr_cli.tasks.audio.model import AudioModel, AudioSignal
-from inr_cli.tasks.base import Gauge, Result, Task, Trainer
-from inr_cli.tasks.sampled.fitting import Fitting, goal_for
-from inr_cli.tasks.sampled.plan import SampledSettings, plan
+from inr_cli.tasks.base import Comparison, Task
+from inr_cli.tasks.settings import TIGHT_BUDGET, SampledSettings
 
-_PEAK_POWER = 4.0  # PSNR is over the range from -1 to 1
+_SUFFIXES = ".wav .flac .ogg .oga .opus .mp3 .aif .aiff .au .caf .m4a .aac .webm"
 
 
 class AudioSettings(SampledSettings):
@@ -27,62 +18,22 @@ class AudioSettings(SampledSettings):
 
 
 def count_values(path: Path, settings: AudioSettings) -> int:
+    from inr_cli.formats.audio import audio_shape
+
     frames, channels, rate = audio_shape(path)
     return channels * round(
         min(frames - settings.start * rate, (settings.duration or frames) * rate)
     )
 
 
-class AudioJob:
-    def __init__(self, path: Path, settings: AudioSettings, compute: Compute) -> None:
-        self.recording = read_audio(path, settings.start, settings.duration)
-        self.settings, self.compute = settings, compute
-        frames, channels = self.recording.samples.shape
-        self.plan = plan((frames,), channels, False, settings)
-        self.power = metrics.power(self.recording.samples)
-
-    def fit(self, trainer: Trainer) -> None:
-        settings, bits = self.settings, self.recording.bits
-        targets = ((_PEAK_POWER, settings.target_psnr), (self.power, settings.target_snr))
-        mse = max((power * 10 ** (-level / 10) for power, level in targets if level), default=0.0)
-        goal = goal_for(mse, 2.0 ** (1 - bits) if bits else None, self.plan.layout)
-        fitting = Fitting(self.plan, settings, goal, Gauge("snr", "SNR", self.power), self.compute)
-        self.fitted = fitting.run(self.recording.samples, trainer)
-
-    def result(self) -> Result:
-        recording = self.recording
-        signal = AudioSignal(rate=recording.rate, bits=recording.bits)
-        model = AudioModel(self.fitted.field, signal, self.compute)
-        estimate = model.render()
-        scores = metrics.audio_scores(recording.samples, estimate)
-        warnings, failure = self.fitted.verdict(scores["mse"], self.power, "silence")
-        silence = {"snr": 0.0, "psnr": metrics.decibels(_PEAK_POWER, self.power), "mse": self.power}
-        return Result(
-            stored=model.stored(),
-            model=model.summary(),
-            shape=list(estimate.shape),
-            metrics=scores,
-            baselines={"silence": silence},
-            write=partial(self._write, estimate),
-            draw=partial(draw, recording, estimate, scores),
-            warnings=[*recording.notes, *warnings, *["The input is silent."] * (self.power == 0)],
-            failure=failure,
-            extra={"sample_rate": recording.rate, **self.fitted.extra},
-        )
-
-    def _write(self, estimate: np.ndarray, folder: Path) -> dict[str, Any]:
-        path, truth = folder / "reconstruction.wav", self.recording.samples
-        clipped = write_audio(path, estimate, self.recording.rate, self.recording.bits)
-        if clipped:
-            self.compute.notice(f"{clipped:,} sample(s) were clipped to full scale in {path.name}.")
-        error = metrics.mse(truth, read_audio(path).samples)
-        return {
-            "file": path.name,
-            "snr": metrics.decibels(self.power, error),
-            "psnr": metrics.decibels(_PEAK_POWER, error),
-            "exact": error == 0,
-            "clipped": clipped,
-        }
-
-
-TASK = Task(AudioSettings, AudioJob, AudioModel.open, count_values)
+TASK = Task(
+    AudioSettings,
+    job="inr_cli.tasks.audio.job:AudioJob",
+    model="inr_cli.tasks.audio.model:AudioModel",
+    outputs=lambda _: ["reconstruction.wav"],
+    suffixes=tuple(_SUFFIXES.split()),
+    headline=("snr", "psnr"),
+    comparison=Comparison("inr_cli.tasks.audio.figure:compared", TIGHT_BUDGET),
+    count_values=count_values,
+    replaces={"target_psnr": "target_snr"},
+)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from inr_cli.solvers.loop import Stage
 from inr_cli.tasks import plots
-from inr_cli.tasks.base import Stage
 from inr_cli.tasks.image.model import ImageSignal
 
 if TYPE_CHECKING:

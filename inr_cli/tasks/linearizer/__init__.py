@@ -1,1 +1,1 @@
-"""Linearizers: networks that are linear maps between spaces induced by invertible networks."""
+"""The Linearizer lives in `inr_cli.apps.linearizer`. This keeps a public import path."""

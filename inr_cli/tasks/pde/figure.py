@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from inr_cli.solvers.loop import Stage
 from inr_cli.tasks import plots
-from inr_cli.tasks.base import Stage
 from inr_cli.tasks.pde.model import PdeModel, mesh_points
 from inr_cli.tasks.pde.problem import Problem
 from inr_cli.tasks.pde.truth import Truth, exact_at

@@ -41,12 +41,6 @@ def read_spec(path: Path) -> Problem:
     return _Reader(path, read_mapping(path)).problem()
 
 
-def linked_files(path: Path) -> list[Path]:
-    """The reference that a spec names. One that is missing fails later, if it is needed."""
-    reference = _Reader(path, read_mapping(path)).reference()
-    return [reference] if reference and reference.is_file() else []
-
-
 def _one_line(text: str) -> str:
     return " ".join(text.split())
 

@@ -15,13 +15,13 @@ from inr_cli.fields.starts import start
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.agenda import Goal
 from inr_cli.solvers.descent import DescentLearner
-from inr_cli.solvers.loop import Limits, Outcome
+from inr_cli.solvers.loop import Limits, LossDisplay, Outcome, Trainer
 from inr_cli.solvers.tiles import TileLearner
-from inr_cli.tasks.base import Gauge, Trainer
 from inr_cli.tasks.sampled.patches import Patches
-from inr_cli.tasks.sampled.plan import Plan, SampledSettings
+from inr_cli.tasks.sampled.plan import Plan
 from inr_cli.tasks.sampled.regression import SingleRegression, TileRegression
 from inr_cli.tasks.sampled.spectra import top_frequency
+from inr_cli.tasks.settings import SampledSettings
 
 _MOST_MARQUARDT_STEPS = 100  # without `steps` or `time`; a tight budget never stops improving
 _FEWEST_DESCENT_STEPS = 500
@@ -76,7 +76,7 @@ class Fitting:
     plan: Plan
     settings: SampledSettings
     goal: Goal
-    gauge: Gauge
+    display: LossDisplay
     compute: Compute
 
     def run(self, values: np.ndarray, trainer: Trainer) -> Fitted:
@@ -101,7 +101,7 @@ class Fitting:
     def _marquardt(self, patches: Patches, trainer: Trainer) -> Fitted:
         plan = self.plan
         learner = TileLearner(plan.networks, patches, self.goal, self.settings.solver, self.compute)
-        outcome = trainer.run(learner, self._limits(_MOST_MARQUARDT_STEPS), gauge=self.gauge)
+        outcome = trainer.run(learner, self._limits(_MOST_MARQUARDT_STEPS), display=self.display)
         return Fitted(Field(plan.layout, learner.banks, plan.opponent), outcome, {})
 
     def _single(self, planes: Tensor, trainer: Trainer) -> Fitted:
@@ -140,7 +140,7 @@ class Fitting:
         learner = DescentLearner(banks, objective, self.settings.solver, self.compute)
         steps = max(_FEWEST_DESCENT_STEPS, math.ceil(self.settings.passes * objective.batches))
         limits = replace(self._limits(steps), loss=self.goal.overall)
-        outcome = trainer.run(learner, limits, gauge=self.gauge)
+        outcome = trainer.run(learner, limits, display=self.display)
         best = [
             Bank(bank.network, bank.network.rescaled(bank.theta, scale, offset))
             for bank, scale, offset in zip(learner.finish(), scales, offsets, strict=True)

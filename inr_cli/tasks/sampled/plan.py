@@ -3,15 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from pydantic import Field
-
 from inr_cli.errors import InputError
 from inr_cli.fields.budget import largest, smallest
 from inr_cli.fields.layout import Layout
 from inr_cli.fields.network import Network
 from inr_cli.fields.settings import ModelSettings
-from inr_cli.settings import NonNegative, Positive
-from inr_cli.tasks.settings import TiledSettings, over_budget
+from inr_cli.tasks.settings import SampledSettings, over_budget
 
 SINGLE_BUDGET = 200_000  # the papers' size, and the most that --single takes unasked
 _ROOMY = 2.0  # parameters a value; from here up, every value can be matched
@@ -19,13 +16,6 @@ _FEWEST_VALUES = 256  # a smaller signal still gets the network of one whole til
 _USEFUL_SIZE = 96  # parameters; tiles grow until each network has this many
 _LARGEST_SYSTEM = 4096
 _LARGEST_TILE = 1 << 16
-
-
-class SampledSettings(TiledSettings):
-    params_per_value: Positive = 3.0  # the budget where `params` is not given
-    margin: NonNegative = 0.5  # half the width of the cross-fade between tiles, in samples
-    target_psnr: float | None = Field(120.0, gt=0, le=400)
-    passes: Positive = 30  # SOAP and Adam: the length of a run without `steps` or `time`
 
 
 @dataclass(frozen=True)

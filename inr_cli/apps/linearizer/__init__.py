@@ -1,0 +1,1 @@
+"""Linearizers: networks that are linear maps between spaces induced by invertible networks."""

@@ -1,0 +1,87 @@
+"""`inrfit vn infer`: from a model and a table to the files and the figures."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inr_cli.apps.vn.fitted import FittedNetwork
+from inr_cli.errors import InputError
+from inr_cli.formats.tables import Table, TableOptions, read_table, write_table
+
+
+def read_rows(fitted: FittedNetwork, path: Path, options: TableOptions, forecast: int) -> Table:
+    """A table of the model's columns, in its order. It may stop short of those to forecast."""
+    description, wanted = fitted.description, fitted.description.inputs
+    table = read_table(path, options, wanted, description.row_shape)
+    if table.values.shape == (wanted, 1) or table.values.shape == description.row_shape:
+        table.values, table.columns = table.values.reshape(1, -1), None  # a single sample
+    if table.values.shape[1] < wanted and np.isnan(table.values[:, wanted - forecast :]).all():
+        table.values = table.values[:, : wanted - forecast]  # a delimiter ended each row
+        table.columns = table.columns and table.columns[: wanted - forecast]
+    found = table.values.shape[1]
+    if found not in (wanted, wanted - forecast) and forecast < wanted:
+        fault = "is missing" if found < wanted else "is one too many"
+        remedy = f"To predict the rest, add --forecast {wanted - found}."
+        raise InputError(
+            f"{path}, row {table.first_row}, column {min(found, wanted) + 1} {fault}: the table "
+            f"has {found} columns and the model {wanted}. "
+            + (remedy if found < wanted else "Drop some with --skip-column.")
+        )
+    names = list(description.columns or ())[:found]
+    if names and table.columns and table.columns != names:
+        if sorted(table.columns) == sorted(set(names)):
+            table.values = table.values[:, [table.columns.index(name) for name in names]]
+            table.columns = names
+            table.notes.append("The columns were put in the model's order, by their names.")
+        else:
+            table.notes.append("The columns' names are not the model's; they were taken in order.")
+    return table
+
+
+def infer(
+    fitted: FittedNetwork,
+    table: Table,
+    out: Path,
+    codes: Path | None = None,
+    forecast: int = 0,
+    k: int | None = None,
+    keep_known: bool = False,
+) -> dict[str, Any]:
+    description, values = fitted.description, table.values
+    if forecast and description.targets:
+        raise InputError("This model predicts targets. For --forecast, fit one without --targets.")
+    found = fitted.infer(values, forecast, k)
+    given = description.inputs - forecast
+    errors = np.ma.masked_invalid(np.square(found.rows[:, : values.shape[1]] - values))
+    summary = {
+        "rows": len(values),
+        "filled": int(errors[:, :given].mask.sum()),
+        **asdict(found.sparsity),
+        "active_atoms": float(np.count_nonzero(found.codes, axis=1).mean()),
+        "known_mse": _mean(errors[:, :given]),
+        "forecast_mse": _mean(errors[:, given:]),
+        "out": str(out),
+        "warnings": table.notes + _without_numbers(values[:, :given]),
+    }
+    if description.targets:
+        write_table(out, Table(found.targets, list(description.target_columns or ())))
+    else:
+        if keep_known:
+            np.copyto(found.rows[:, :given], values[:, :given], where=~np.isnan(values[:, :given]))
+        whole = values.shape[1] == description.inputs
+        columns = table.columns if whole else list(description.columns or ())
+        write_table(out, Table(found.rows, columns, description.row_shape))
+    if codes:
+        write_table(codes, Table(found.codes))
+    return summary
+
+
+def _mean(errors: np.ma.MaskedArray) -> float | None:
+    return float(errors.mean()) if errors.count() else None
+
+
+def _without_numbers(values: np.ndarray) -> list[str]:
+    empty = np.isnan(values).all(axis=1).sum()
+    return [f"{empty:,} row(s) hold no number, so their output says nothing."] if empty else []
