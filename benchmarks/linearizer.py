@@ -27,7 +27,7 @@ from inr_cli.apps.split import split
 from inr_cli.formats.datasets import read_idx, read_pictures
 from inr_cli.formats.images import write_image
 from inr_cli.formats.picture import from_floats
-from inr_cli.solvers.adamw import AdamWLearner, Objective
+from inr_cli.solvers.adamw import AdamWLearner, AdamWSetup
 from inr_cli.solvers.loop import Limits, run
 
 SAMPLES = 2000
@@ -53,7 +53,7 @@ class Judge:
             batch = torch.randint(len(train), (64,), generator=random)
             return F.cross_entropy(self.net(self.train[batch]), taught[batch])
 
-        run(AdamWLearner(Objective(self.net.parameters(), loss, 2e-3), 0), Limits(steps=1000))
+        run(AdamWLearner(AdamWSetup(self.net.parameters(), loss, 2e-3), 0), Limits(steps=1000))
         self.net.requires_grad_(False)
         accuracy = (self.net(self.held_out).argmax(1) == labels[held_out]).float().mean()
         print(f"classifier: {accuracy:.1%} of {len(held_out):,} held-out pictures right")

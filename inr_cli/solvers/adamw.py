@@ -14,7 +14,9 @@ SNAPSHOT_STEPS = 100
 
 
 @dataclass(frozen=True)
-class Objective:
+class AdamWSetup:
+    """What to minimise, over which parameters."""
+
     parameters: Iterable[nn.Parameter]
     loss: Callable[[torch.Generator], Tensor]  # of a random batch
     rate: float
@@ -24,36 +26,37 @@ class Objective:
 class AdamWLearner:
     """If the loss stops being finite, the weights go back to a recent set for which it was."""
 
-    def __init__(self, objective: Objective, seed: int) -> None:
-        self.objective, self.seed = objective, seed
-        self.parameters = list(objective.parameters)
+    def __init__(self, setup: AdamWSetup, seed: int) -> None:
+        self.setup = setup
+        self.seed = seed
+        self.parameters = list(setup.parameters)
         self.steps = 0
         device = self.parameters[0].device
         self._random = torch.Generator("cpu" if device.type == "meta" else device)
         self._optimizer = torch.optim.AdamW(
             self.parameters,
             betas=(0.9, 0.98),
-            weight_decay=objective.weight_decay,
+            weight_decay=setup.weight_decay,
             fused=device.type in ("cpu", "cuda"),
         )
-        self._sound = self._snapshot()
+        self._last_finite = self._snapshot()
 
     def advance(self, spent: float) -> Progress:
-        before = self._snapshot() if self.steps % SNAPSHOT_STEPS == 0 else self._sound
+        before = self._snapshot() if self.steps % SNAPSHOT_STEPS == 0 else self._last_finite
         loss = self.step(spent).item()
         if math.isfinite(loss):
-            self._sound = before
+            self._last_finite = before
         else:
-            self._restore(self._sound)
+            self._restore(self._last_finite)
         return Progress(self.steps, loss)
 
     def step(self, spent: float) -> Tensor:
         """Returns the loss before the step, still on the device."""
         schedule = min(1, 0.01 + spent / WARM_UP, (1 - spent) / DECAY)
-        self._optimizer.param_groups[0]["lr"] = self.objective.rate * schedule
+        self._optimizer.param_groups[0]["lr"] = self.setup.rate * schedule
         self.steps += 1
         # A step's draws depend only on the seed and its number, so there is no state to save.
-        loss = self.objective.loss(self._random.manual_seed(self.seed * 1_000_003 + self.steps))
+        loss = self.setup.loss(self._random.manual_seed(self.seed * 1_000_003 + self.steps))
         self._optimizer.zero_grad()
         loss.backward(inputs=self.parameters)
         self._optimizer.step()
@@ -66,8 +69,8 @@ class AdamWLearner:
         return state | {"steps": torch.tensor(self.steps)}
 
     def load_state_dict(self, state: State) -> None:
-        self._sound = [state[f"weights.{index}"] for index in range(len(self.parameters))]
-        self._restore(self._sound)
+        self._last_finite = [state[f"weights.{index}"] for index in range(len(self.parameters))]
+        self._restore(self._last_finite)
         moments: dict[int, State] = {}
         for key in (key for key in state if key.startswith("moments.")):
             _, index, name = key.split(".")

@@ -40,6 +40,7 @@ def test_a_folder_is_fitted_and_its_unreadable_files_are_named(inrfit, tmp_path)
     report = done.report
     assert (done.code, report["steps"], report["input"]["shape"]) == (0, 11, [60, 8, 8, 1])
     assert "broken.png" in done.err
+    assert report["backend"] == "reference"
     assert report["metrics"]["collapse_mse"] < 1e-10
     assert report["baselines"]["pca_gaussian"]["frechet_distance"] > 0
     assert (tmp_path / "run" / "summary.png").exists()

@@ -1,6 +1,6 @@
 import torch
 
-from inr_cli.solvers.adamw import AdamWLearner, Objective
+from inr_cli.solvers.adamw import AdamWLearner, AdamWSetup
 from inr_cli.solvers.loop import Limits, run
 
 
@@ -11,7 +11,7 @@ def learner(poison_from=None):
         error = (weights - 1 + 0.1 * torch.randn(3, generator=random)).square().sum()
         return error * torch.nan if made.steps == poison_from else error
 
-    made = AdamWLearner(Objective([weights], loss, 0.1), seed=3)
+    made = AdamWLearner(AdamWSetup([weights], loss, 0.1), seed=3)
     return made, weights
 
 

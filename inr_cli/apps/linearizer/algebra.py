@@ -37,11 +37,16 @@ class LowRank:
         return LowRank(self.left @ core, self.right)
 
     def svd(self) -> tuple[Tensor, Tensor, Tensor]:
-        """U, s, V with A = U diag(s) V^T, less the singular values that are rounding error."""
-        left, right = torch.linalg.qr(self.left), torch.linalg.qr(self.right)
+        """U, s, V with A = U diag(s) V^T, less the singular values that are rounding error.
+
+        It is computed on the CPU, since Apple's mps has no QR.
+        """
+        device = self.left.device
+        left, right = torch.linalg.qr(self.left.cpu()), torch.linalg.qr(self.right.cpu())
         u, values, vt = torch.linalg.svd(left.R @ right.R.T, full_matrices=False)
         kept = values > values[0] * len(values) * torch.finfo(values.dtype).eps
-        return left.Q @ u[:, kept], values[kept], right.Q @ vt[kept].T
+        u, v = left.Q @ u[:, kept], right.Q @ vt[kept].T
+        return u.to(device), values[kept].to(device), v.to(device)
 
     def pseudo_inverse(self) -> "LowRank":
         u, values, v = self.svd()

@@ -10,7 +10,7 @@ from inr_cli import metrics
 from inr_cli.apps.linearizer import augment, scores
 from inr_cli.apps.linearizer.data import Data
 from inr_cli.apps.linearizer.fitted import FittedLinearizer, to_array, to_tensor
-from inr_cli.apps.linearizer.models import Projector
+from inr_cli.apps.linearizer.models import IdempotentProjector
 
 SAMPLES = 2000
 NOISE = 0.3  # on the pictures that a projector is asked to clean
@@ -40,8 +40,9 @@ def likeness(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float]:
 
 
 def _lost(own: dict[str, Any], linear: dict[str, Any], key: str) -> list[str]:
-    lost = not own[key] < linear[key]
-    return [f"The linear baseline has the lower {key}. Give the fit more --time."] * lost
+    if own[key] < linear[key]:
+        return []
+    return [f"The linear baseline has the lower {key}. Give the fit more --time."]
 
 
 def _rows(*sets: np.ndarray) -> np.ndarray:
@@ -99,7 +100,7 @@ def assess_projector(model: FittedLinearizer, data: Data) -> Assessment:
     noisy = (clean + NOISE * np.random.default_rng(0).standard_normal(clean.shape, "f")).clip(0, 1)
     clutter = to_array(augment.clutter(to_tensor(clean), random))
     truth = scores.random_features(to_tensor(clean))
-    rank = int(model.require(Projector).spectrum().sum().item())
+    rank = int(model.require(IdempotentProjector).spectrum().sum().item())
     pca = scores.PrincipalComponents(to_tensor(data.train), rank)
 
     def quality(outputs: list[np.ndarray]) -> dict[str, float]:

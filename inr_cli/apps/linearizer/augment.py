@@ -24,7 +24,14 @@ def jitter(pictures: Tensor, amount: float, random: Generator) -> Tensor:
         return pictures
     maps = amount * normal_like(pictures, random, len(pictures), 2, 3)
     maps[:, :, 2] *= 0.7
-    grid = F.affine_grid(maps + torch.eye(2, 3, device=maps.device), list(pictures.shape), False)
+    maps += torch.eye(2, 3, device=maps.device)
+    if pictures.is_mps:  # which has no bicubic grid_sample
+        return _warp(pictures.cpu(), maps.cpu()).to(pictures.device)
+    return _warp(pictures, maps)
+
+
+def _warp(pictures: Tensor, maps: Tensor) -> Tensor:
+    grid = F.affine_grid(maps, list(pictures.shape), False)
     # Bilinear sampling would teach the decoder to blur.
     return F.grid_sample(pictures, grid, "bicubic", "border", align_corners=False).clamp(0, 1)
 

@@ -10,7 +10,7 @@ from inr_cli.apps.linearizer.invertible import AutoencoderCouplings
 MOST_PICTURES = 2000
 # The carriers' own variation, times the gain, is noise on the code; and whatever the encoder and
 # decoder disagree on, over the gain, is noise on the picture.
-CODE_NOISE = 0.07
+CARRIER_NOISE = 0.07
 LARGEST_GAIN = 16.0
 
 
@@ -44,4 +44,4 @@ def place_carriers(g: AutoencoderCouplings, pictures: Tensor, gain: float | None
     deviations = [np.sqrt((sample.reshape(len(sample), -1) @ q).var(axis=0).mean()) for q in bases]
     g.mean.copy_(pictures.mean(0).flatten())
     g.carriers.copy_(torch.from_numpy(bases[int(np.argmin(deviations))]).float())
-    g.gain.fill_(gain or CODE_NOISE / max(min(deviations), CODE_NOISE / LARGEST_GAIN))
+    g.gain.fill_(gain or CARRIER_NOISE / max(min(deviations), CARRIER_NOISE / LARGEST_GAIN))

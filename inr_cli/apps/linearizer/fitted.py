@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from inr_cli.apps.linearizer.algebra import Linearizer
-from inr_cli.apps.linearizer.models import Generator, Model, Projector, Stylizer
+from inr_cli.apps.linearizer.models import Generator, IdempotentProjector, Model, Stylizer
 from inr_cli.apps.linearizer.settings import (
     CollapseSettings,
     Method,
@@ -23,8 +23,12 @@ from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
 from inr_cli.settings import Settings
 
-Kind = TypeVar("Kind", Generator, Projector, Stylizer)
-_HOW_TO_FIT = {Generator: "", Projector: " --preset projector", Stylizer: " --style FOLDER"}
+Kind = TypeVar("Kind", Generator, IdempotentProjector, Stylizer)
+_HOW_TO_FIT = {
+    Generator: "",
+    IdempotentProjector: " --preset projector",
+    Stylizer: " --style FOLDER",
+}
 _CHUNK_VALUES = 200_000
 
 
@@ -43,7 +47,7 @@ class Description(Settings):
             if self.recipe == "style":
                 return Stylizer(self.shape[0], self.styles, self.network)
             if self.recipe == "projector":
-                return Projector(self.shape, self.network)
+                return IdempotentProjector(self.shape, self.network)
             return Generator(self.shape, self.network, joint=self.recipe == "joint")
 
 
@@ -81,15 +85,17 @@ class FittedLinearizer:
     def require(self, kind: type[Kind]) -> Kind:
         if not isinstance(self.module, kind):
             raise InputError(
-                f"This model is a {type(self.module).__name__.lower()}, and a "
-                f"{kind.__name__.lower()} is needed. Fit one with "
+                f"This model is a {self.module.kind}, and a "
+                f"{kind.kind} is needed. Fit one with "
                 f"'inrfit linearizer fit DATA{_HOW_TO_FIT[kind]}'."
             )
         return self.module
 
     def linearizer(self) -> Linearizer:
         """A generator or a projector as f = g^-1 A g on torch tensors, with all its algebra."""
-        module = self.module if isinstance(self.module, Projector) else self.require(Generator)
+        module = (
+            self.module if isinstance(self.module, IdempotentProjector) else self.require(Generator)
+        )
         return module.linearizer()
 
     def collapse(self, steps: int, method: Method = "euler") -> None:
@@ -117,8 +123,8 @@ class FittedLinearizer:
 
     def generate(self, noise: np.ndarray) -> np.ndarray:
         """The sample of each z_0."""
-        starts = torch.as_tensor(noise, dtype=torch.float32)
-        return to_array(self._in_chunks(self.require(Generator).regenerate, starts))
+        z_0 = torch.as_tensor(noise, dtype=torch.float32)
+        return to_array(self._in_chunks(self.require(Generator).regenerate, z_0))
 
     def interpolate(self, first: np.ndarray, last: np.ndarray, frames: int) -> np.ndarray:
         """Samples along the line between the noises of each pair: (pairs, frames, H, W, C)."""
@@ -126,13 +132,14 @@ class FittedLinearizer:
         return self.generate(path.reshape(-1, path.shape[2])).reshape(-1, frames, *first.shape[1:])
 
     def project(self, pictures: np.ndarray) -> np.ndarray:
-        return to_array(self._in_chunks(self.require(Projector), self._checked(pictures)))
+        return to_array(self._in_chunks(self.require(IdempotentProjector), self._checked(pictures)))
 
     def stylize(self, pictures: np.ndarray, mix: Mapping[str, float]) -> np.ndarray:
         """`mix` gives styles their weights. What is left of 1 stays the plain picture."""
         model = self.require(Stylizer)
-        for name in (name for name in mix if name not in model.styles):
-            raise unknown("style", name, model.styles)
+        strangers = [name for name in mix if name not in model.styles]
+        if strangers:
+            raise unknown("style", strangers[0], model.styles)
         weights = torch.tensor([float(mix.get(name, 0)) for name in model.styles]).to(self.device)
         return to_array(self._in_chunks(lambda part: model(part, weights), self._checked(pictures)))
 

@@ -15,6 +15,7 @@ from inr_cli.apps.linearizer.fitted import Description, FittedLinearizer, to_ten
 from inr_cli.apps.linearizer.models import Generator
 from inr_cli.apps.linearizer.settings import LinearizerSettings
 from inr_cli.errors import FitError
+from inr_cli.kernels.backend import REFERENCE
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.adamw import AdamWLearner
 from inr_cli.solvers.loop import Limits, Outcome, Stage, Trainer
@@ -38,7 +39,9 @@ _ASSESS = {
 
 class LinearizerJob:
     def __init__(self, path: Path, settings: LinearizerSettings, compute: Compute) -> None:
-        self.settings, self.data = settings, read_data(path, settings)
+        compute.kernels = REFERENCE  # plain torch throughout
+        self.settings = settings
+        self.data = read_data(path, settings)
         height, width, channels = self.data.train.shape[-3:]
         description = Description(
             recipe=settings.recipe,
@@ -57,8 +60,8 @@ class LinearizerJob:
         if settings.backend == "reference":
             training = training.model_copy(update={"bfloat16": False})
         done = trained = 0.0
-        for name, share, objective in recipes.lessons(module, pictures, training):
-            learner = AdamWLearner(objective, settings.seed)
+        for name, share, setup in recipes.stages(module, pictures, training):
+            learner = AdamWLearner(setup, settings.seed)
             # The clock includes setting up; `trained` includes the time before a resume.
             limits = _stage_limits(settings, done, share, max(trained, time.monotonic() - started))
             previews = _Previews(self, trainer.folder / "previews", done, share)
@@ -87,7 +90,6 @@ class LinearizerJob:
         stored = self.model.stored()
         shape = [len(self.data.train) + len(self.data.held_out), *self.data.train.shape[-3:]]
         parameters = sum(tensor.numel() for tensor in stored.tensors.values())
-        kind = type(self.model.module).__name__.lower()
 
         def write(folder: Path) -> dict[str, Any]:
             cells = next(iter(found.panels.values()))
@@ -97,7 +99,7 @@ class LinearizerJob:
         return Result(
             stored,
             {
-                "name": kind,
+                "name": self.model.module.kind,
                 "parameters": parameters,
                 "networks": 1,
                 "parameters_per_value": parameters / math.prod(shape),

@@ -24,6 +24,7 @@ from inr_cli.apps.linearizer.settings import Method, NetworkSettings
 class Generator(nn.Module):
     """Noise to pictures in one step: g^-1(B g(noise)), where B is the collapsed trajectory."""
 
+    kind = "generator"
     g: Invertible
     collapsed: Tensor  # (2, CHW, rank): the left and right factors of B
 
@@ -49,7 +50,7 @@ class Generator(nn.Module):
         """The one-step sampler, with all its algebra."""
         return Linearizer(self.g, LowRank(self.collapsed[0], self.collapsed[1]), self.g)
 
-    def start(self, normal: Tensor) -> Tensor:
+    def initial_state(self, normal: Tensor) -> Tensor:
         """z_0 = g(noise), from standard normal numbers (N, CHW).
 
         Joint training takes noise that is normal as pixels. The staged recipe takes noise that is
@@ -58,25 +59,27 @@ class Generator(nn.Module):
         return self.g((normal.unflatten(1, self.shape) + 1) / 2) if self.joint else normal
 
     def forward(self, normal: Tensor) -> Tensor:
-        return self.g.inverse(self.linearizer().matrix(self.start(normal)))
+        return self.g.inverse(self.linearizer().matrix(self.initial_state(normal)))
 
     def stepwise(self, normal: Tensor, steps: int, method: Method = "euler") -> Tensor:
-        return self.g.inverse(integrate(self.matrix, self.start(normal), steps, method))
+        return self.g.inverse(integrate(self.matrix, self.initial_state(normal), steps, method))
 
     def invert(self, pictures: Tensor) -> Tensor:
         """B^+ g(x): the shortest z_0 whose sample is nearest to each picture."""
         return self.linearizer().matrix.pseudo_inverse()(self.g(pictures))
 
-    def regenerate(self, start: Tensor) -> Tensor:
+    def regenerate(self, z_0: Tensor) -> Tensor:
         """The sample of each z_0."""
-        return self.g.inverse(self.linearizer().matrix(start))
+        return self.g.inverse(self.linearizer().matrix(z_0))
 
 
-class Projector(nn.Module):
+class IdempotentProjector(nn.Module):
     """f(x) = g^-1(Q L Q^T g(x)), with Q orthonormal and L diagonal and binary, so f(f(x)) = f(x).
 
     Any other invertible Q could be absorbed into g.
     """
+
+    kind = "projector"
 
     def __init__(self, shape: Shape, network: NetworkSettings) -> None:
         super().__init__()
@@ -105,6 +108,8 @@ class Stylizer(nn.Module):
     Each A_s is a convolution: a banded matrix, which repeats at every position.
     """
 
+    kind = "stylizer"
+
     def __init__(self, channels: int, styles: Sequence[str], network: NetworkSettings) -> None:
         super().__init__()
         self.channels, self.styles = channels, list(styles)
@@ -123,4 +128,5 @@ class Stylizer(nn.Module):
         return self.g.inverse(styled + (1 - weights.sum()) * z)[..., :rows, :columns]
 
 
-Model = Generator | Projector | Stylizer
+Projector = IdempotentProjector  # the name that commands.py imports
+Model = Generator | IdempotentProjector | Stylizer

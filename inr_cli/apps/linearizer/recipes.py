@@ -14,10 +14,10 @@ from inr_cli.apps.linearizer import augment
 from inr_cli.apps.linearizer.augment import draw, normal_like, uniform_like
 from inr_cli.apps.linearizer.carriers import place_carriers
 from inr_cli.apps.linearizer.invertible import AutoencoderCouplings, CodeFlow
-from inr_cli.apps.linearizer.models import Generator, Model, Projector, Stylizer
+from inr_cli.apps.linearizer.models import Generator, IdempotentProjector, Model, Stylizer
 from inr_cli.apps.linearizer.sampler import TimeMatrix
 from inr_cli.apps.linearizer.settings import TrainingSettings
-from inr_cli.solvers.adamw import Objective
+from inr_cli.solvers.adamw import AdamWSetup
 
 Random = torch.Generator
 CODE_NOISE = 0.1  # against the penalty |u|^2 / 2, it makes nearby codes decode alike
@@ -29,17 +29,15 @@ RANK_PRICE = 0.02  # a coordinate stays in the projector if its variance exceeds
 STYLE_WINDOW = 32
 
 
-class Lesson(NamedTuple):
-    """One stage of a recipe."""
-
+class TrainingStage(NamedTuple):
     name: str
     share: float  # of the steps or the time
-    objective: Objective
+    setup: AdamWSetup
 
 
 def prepare(model: Model, pictures: Tensor) -> None:
     """Set the parts of a model that are read off the data, not trained."""
-    if isinstance(model, Projector):
+    if isinstance(model, IdempotentProjector):
         place_carriers(model.g, pictures, PROJECTOR_GAIN)
     elif isinstance(model, Generator) and isinstance(model.g, AutoencoderCouplings):
         place_carriers(model.g, pictures)
@@ -47,19 +45,19 @@ def prepare(model: Model, pictures: Tensor) -> None:
             factor.detach().copy_(model.g.carriers)
 
 
-def lessons(model: Model, pictures: Tensor, training: TrainingSettings) -> Iterator[Lesson]:
+def stages(model: Model, pictures: Tensor, training: TrainingSettings) -> Iterator[TrainingStage]:
     if isinstance(model, Stylizer):
-        yield Lesson("styles", 1, _styling(model, pictures, training))
-    elif isinstance(model, Projector):
-        yield Lesson("projector", 1, _projecting(model, pictures, training))
+        yield TrainingStage("styles", 1, _styling(model, pictures, training))
+    elif isinstance(model, IdempotentProjector):
+        yield TrainingStage("projector", 1, _projecting(model, pictures, training))
     elif isinstance(g := model.g, AutoencoderCouplings):
         # A linear flow can only move a Gaussian to a Gaussian, so g has to do the work.
-        yield Lesson("autoencoder", 0.48, _autoencoding(g, pictures, training))
+        yield TrainingStage("autoencoder", 0.48, _autoencoding(g, pictures, training))
         codes = _codes(g, pictures, training.jitter / 2)
-        yield Lesson("flow", 0.49, _normalising(g.flow, codes, training))
-        yield Lesson("matrix", 0.03, _flow_matching(model.matrix, g.flow, codes, training))
+        yield TrainingStage("flow", 0.49, _normalising(g.flow, codes, training))
+        yield TrainingStage("matrix", 0.03, _flow_matching(model.matrix, g.flow, codes, training))
     else:
-        yield Lesson("joint", 1, _joint(model, pictures, training))
+        yield TrainingStage("joint", 1, _joint(model, pictures, training))
 
 
 def _half_precision(pictures: Tensor, training: TrainingSettings) -> torch.autocast:
@@ -83,7 +81,7 @@ def _decoding_loss(logits: Tensor, pictures: Tensor, codes: Tensor) -> Tensor:
 
 def _autoencoding(
     g: AutoencoderCouplings, pictures: Tensor, training: TrainingSettings
-) -> Objective:
+) -> AdamWSetup:
     def loss(random: Random) -> Tensor:
         batch = _batch(pictures, training, random)
         with _half_precision(pictures, training):
@@ -91,7 +89,7 @@ def _autoencoding(
             logits = g.autoencoder.logits(codes + CODE_NOISE * normal_like(codes, random))
         return _decoding_loss(logits, batch, codes)
 
-    return Objective(g.autoencoder.parameters(), loss, training.rate, WEIGHT_DECAY)
+    return AdamWSetup(g.autoencoder.parameters(), loss, training.rate, WEIGHT_DECAY)
 
 
 @torch.no_grad()
@@ -108,7 +106,7 @@ def _codes(g: AutoencoderCouplings, pictures: Tensor, jitter: float) -> Tensor:
     )
 
 
-def _normalising(flow: CodeFlow, codes: Tensor, training: TrainingSettings) -> Objective:
+def _normalising(flow: CodeFlow, codes: Tensor, training: TrainingSettings) -> AdamWSetup:
     """Maximum likelihood, which makes the codes standard normal."""
     flow.mean.copy_(codes.mean(0))
     flow.deviation.copy_((codes.var(0) + FLOW_NOISE**2).sqrt())
@@ -119,43 +117,47 @@ def _normalising(flow: CodeFlow, codes: Tensor, training: TrainingSettings) -> O
         z, log_determinant = flow.with_log_determinant(noisy)
         return (z.square().sum(1) / 2 - log_determinant).mean()
 
-    return Objective(flow.parameters(), loss, training.rate, WEIGHT_DECAY)
+    return AdamWSetup(flow.parameters(), loss, training.rate, WEIGHT_DECAY)
 
 
 def _flow_matching(
     matrix: TimeMatrix, flow: CodeFlow, codes: Tensor, training: TrainingSettings
-) -> Objective:
+) -> AdamWSetup:
     """The velocity's error, |A_t z_t - z_1|^2 / (1 - t)^2, on the carriers."""
 
     def loss(random: Random) -> Tensor:
         batch = draw(codes, 1024, random)
         with torch.no_grad():
             end = flow(batch + FLOW_NOISE * normal_like(batch, random)).unflatten(0, (32, 32))
-        start, times = normal_like(end, random), uniform_like(end, random, 32)
-        velocity = start.lerp(end, times[:, None, None]) @ matrix.rates(times).mT
-        return F.mse_loss(velocity, end - start)
+        noise = normal_like(end, random)
+        times = uniform_like(end, random, 32)
+        velocity = noise.lerp(end, times[:, None, None]) @ matrix.rates(times).mT
+        return F.mse_loss(velocity, end - noise)
 
     in_time = [*matrix.features.parameters(), *matrix.diagonal.parameters(), matrix.full]
-    return Objective(in_time, loss, 10 * training.rate)
+    return AdamWSetup(in_time, loss, 10 * training.rate)
 
 
-def _joint(model: Generator, pictures: Tensor, training: TrainingSettings) -> Objective:
+def _joint(model: Generator, pictures: Tensor, training: TrainingSettings) -> AdamWSetup:
     """The paper's recipe: g and A_t together, by flow matching. Squared error replaces LPIPS."""
 
     def loss(random: Random) -> Tensor:
         batch = _batch(pictures, training, random)
-        start, end = model.start(normal_like(batch.flatten(1), random)), model.g(batch)
+        noise = model.initial_state(normal_like(batch.flatten(1), random))
+        end = model.g(batch)
         times = uniform_like(end, random, len(end))
-        predicted = model.matrix(start.lerp(end, times[:, None]), times)
+        predicted = model.matrix(noise.lerp(end, times[:, None]), times)
         # On its own, the first term shrinks g to nothing. The second is measured in pixels.
         shaken = end + CODE_NOISE * normal_like(end, random)
         decoded = model.g.inverse(torch.cat([predicted, shaken]))
         return F.mse_loss(predicted, end) + 8 * F.mse_loss(decoded, batch.repeat(2, 1, 1, 1))
 
-    return Objective(model.parameters(), loss, training.rate)
+    return AdamWSetup(model.parameters(), loss, training.rate)
 
 
-def _projecting(model: Projector, pictures: Tensor, training: TrainingSettings) -> Objective:
+def _projecting(
+    model: IdempotentProjector, pictures: Tensor, training: TrainingSettings
+) -> AdamWSetup:
     """Send damaged pictures to their originals, and clutter to the data."""
     g = model.g
 
@@ -179,10 +181,10 @@ def _projecting(model: Projector, pictures: Tensor, training: TrainingSettings) 
             + RANK_PRICE * model.spectrum().sum()
         )
 
-    return Objective(model.parameters(), loss, training.rate, WEIGHT_DECAY)
+    return AdamWSetup(model.parameters(), loss, training.rate, WEIGHT_DECAY)
 
 
-def _styling(model: Stylizer, pairs: Tensor, training: TrainingSettings) -> Objective:
+def _styling(model: Stylizer, pairs: Tensor, training: TrainingSettings) -> AdamWSetup:
     """Match every teacher on random windows. `pairs` is (N, 1 + styles, C, H, W), content first."""
 
     def loss(random: Random) -> Tensor:
@@ -192,4 +194,4 @@ def _styling(model: Stylizer, pairs: Tensor, training: TrainingSettings) -> Obje
         styled = torch.cat([model.apply_matrix(z, matrix) for matrix in model.matrices])
         return F.mse_loss(model.g.inverse(styled), torch.cat(targets))
 
-    return Objective(model.parameters(), loss, training.rate)
+    return AdamWSetup(model.parameters(), loss, training.rate)

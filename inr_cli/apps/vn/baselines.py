@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from inr_cli.apps.vn.model import Array
-from inr_cli.solvers.adamw import AdamWLearner, Objective
+from inr_cli.solvers.adamw import AdamWLearner, AdamWSetup
 from inr_cli.solvers.loop import Limits, run
 
 LARGEST_RANK = 256
@@ -102,7 +102,7 @@ class MlpBaseline:
             )
             return (self.net(given[rows] * masks[patterns]) - wanted[rows]).square().mean()
 
-        run(AdamWLearner(Objective(self.net.parameters(), loss, 3e-3), seed), Limits(steps=steps))
+        run(AdamWLearner(AdamWSetup(self.net.parameters(), loss, 3e-3), seed), Limits(steps=steps))
 
     @torch.no_grad()
     def __call__(self, rows: Array) -> Array:

@@ -8,7 +8,7 @@ import torch
 
 from inr_cli.apps.vn.baselines import LinearBaseline, MlpBaseline
 from inr_cli.apps.vn.model import TableModel
-from inr_cli.apps.vn.problems import Problem
+from inr_cli.apps.vn.problems import BenchProblem
 from inr_cli.apps.vn.settings import TrainingSettings
 from inr_cli.apps.vn.sparsity import calibrate, choose_sparsity
 from inr_cli.solvers.loop import Limits, run
@@ -28,12 +28,12 @@ class Entry:
 
 
 def _network_entry(
-    problem: Problem, changes: dict[str, int], steps: int, seed: int, device: torch.device
+    problem: BenchProblem, changes: dict[str, int], steps: int, seed: int, device: torch.device
 ) -> Entry:
     settings = problem.network.model_copy(update=changes)
     model = TableModel(problem.train.shape[1], problem.targets, settings).to(device)
     outcome = run(model.learner(problem.train, TrainingSettings(), seed), Limits(steps=steps))
-    name = f"VN, {settings.layers} layer{'s' * (settings.layers > 1)}"
+    name = "VN, 1 layer" if settings.layers == 1 else f"VN, {settings.layers} layers"
     if "atoms" in changes:
         name += f", {settings.atoms} atoms"
     entry = Entry(name, model.network.count_parameters(), {}, outcome.seconds)
@@ -45,7 +45,7 @@ def _network_entry(
     return entry
 
 
-def _linear_entries(problem: Problem, hides: bool) -> Iterator[Entry]:
+def _linear_entries(problem: BenchProblem, hides: bool) -> Iterator[Entry]:
     linear, cases = LinearBaseline(problem.train), problem.cases
     if hides:
         errors = {label: case.mse(linear.fill(case.given)) for label, case in cases.items()}
@@ -59,7 +59,7 @@ def _linear_entries(problem: Problem, hides: bool) -> Iterator[Entry]:
 
 
 def compare(
-    problem: Problem, depths: Sequence[int], steps: int, seed: int, device: torch.device
+    problem: BenchProblem, depths: Sequence[int], steps: int, seed: int, device: torch.device
 ) -> Iterator[Entry]:
     """Each method's entry, as it is finished. The MLP is as large as the first network."""
     sizes = []

@@ -77,7 +77,7 @@ class HebbLearner:
         # On the CPU, so that a seed gives the same batches on every device.
         self._random = torch.Generator().manual_seed(seed)
         self._use = [rows.new_zeros(len(layer.atoms)) for layer in network]
-        self._start_from_rows()
+        self._init_from_rows()
 
     def advance(self, spent: float) -> Progress:
         return Progress(loss=self.step(spent).item(), steps=self.steps)
@@ -117,7 +117,7 @@ class HebbLearner:
     def _settled_batch(self, count: int) -> tuple[Coder, list[Tensor]]:
         """Random rows, as a coder that sees all their known entries; and their codes."""
         chosen = torch.randint(len(self.rows), (count,), generator=self._random)
-        chosen = chosen.to(self.rows.device, non_blocking=True)
+        chosen = chosen.to(self.rows.device)
         rows, known = self.rows[chosen], None if self.known is None else self.known[chosen]
         coder = whole = Coder(self.network, rows, known)
         if self.given is not None:
@@ -126,8 +126,8 @@ class HebbLearner:
         codes = coder.settle(training.penalty, training.sweeps, momentum=training.method == "fista")
         return whole, coder.keep_largest(codes, self.k, RIDGE)
 
-    def _start_from_rows(self) -> None:
-        """Each layer's atoms start as inputs of that layer. A little noise parts equal ones."""
+    def _init_from_rows(self) -> None:
+        """Initialise each layer's atoms from its inputs, with noise to separate equal ones."""
         for depth, layer in enumerate(self.network):
             coder, codes = self._settled_batch(len(layer.atoms))
             inputs = F.normalize(self.network.input_of(depth, coder.rows, codes))

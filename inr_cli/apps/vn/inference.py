@@ -16,7 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from inr_cli.apps.vn.network import Layer, VectorNetwork
+from inr_cli.apps.vn.network import DictionaryLayer, VectorNetwork
 
 SWEEPS_PER_CHECK = 10  # reading the energy waits for the device, so it is not read every sweep
 REFIT_SWEEPS = 3
@@ -56,7 +56,7 @@ class _Curvature:
     It is kept as F F^T with F = [S^T, sqrt(beta) U^T], and multiplied out only where that pays.
     """
 
-    def __init__(self, layer: Layer, mask: Tensor | None, feedback: float) -> None:
+    def __init__(self, layer: DictionaryLayer, mask: Tensor | None, feedback: float) -> None:
         factor = torch.cat([layer.atoms, feedback**0.5 * layer.messages], dim=1)
         self.row_mask = None if mask is None else F.pad(mask, (0, layer.messages.shape[1]), value=1)
         if self.row_mask is not None and len(self.row_mask) == 1:

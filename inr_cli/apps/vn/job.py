@@ -15,6 +15,7 @@ from inr_cli.apps.vn.settings import VnSettings
 from inr_cli.errors import InputError
 from inr_cli.formats.arrays import write_npy
 from inr_cli.formats.tables import Table, read_table
+from inr_cli.kernels.backend import REFERENCE
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import Limits, LossDisplay, Trainer
 from inr_cli.tasks.base import Result
@@ -30,6 +31,7 @@ Scores = dict[str, Any]
 
 class VnJob:
     def __init__(self, path: Path, settings: VnSettings, compute: Compute) -> None:
+        compute.kernels = REFERENCE  # plain torch throughout
         self.settings = settings
         data = read_table(path, settings.table)
         targets = _read_targets(settings, path, len(data.values))
@@ -165,7 +167,9 @@ def _usable_rows(path: Path, data: Table, targets: Table, notes: list[str]) -> A
             f"{path} has {(~empty).sum()} row(s) of {data.values.shape[1]} column(s), and a fit "
             f"needs at least {FEWEST_ROWS} of 2. Give a row for each sample."
         )
-    for row, column in np.argwhere(np.abs(rows) > 1e100)[:1]:
+    huge = np.argwhere(np.abs(rows) > 1e100)
+    if len(huge):
+        row, column = huge[0]
         raise InputError(
             f"{rows[row, column]:g} in column {column + 1} is too large to fit. "
             "If it marks a gap, write NaN instead."

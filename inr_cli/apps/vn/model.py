@@ -42,7 +42,7 @@ class TableModel(nn.Module):
         self.units: Array = np.stack([np.zeros(width), np.ones(width)])
 
     def learner(self, rows: Array, training: TrainingSettings, seed: int) -> HebbLearner:
-        """Take the units from the training rows, and start the atoms."""
+        """Take the units from the training rows, and initialise the atoms."""
         self.units = _units(rows, self.inputs, training.standardize)
         values, known = self.normalized(rows)
         given = (torch.arange(self.width) < self.inputs)[None].to(values) if self.targets else None
@@ -69,7 +69,9 @@ class TableModel(nn.Module):
         """The rows with 0 in their gaps; and the mask, as one row if all rows share it."""
         known = ~np.isnan(rows)
         values = np.where(known, (rows - self.units[0]) / self.units[1], 0)
-        for row, column in np.argwhere(np.abs(values) > LARGEST_VALUE)[:1]:
+        huge = np.argwhere(np.abs(values) > LARGEST_VALUE)
+        if len(huge):
+            row, column = huge[0]
             raise InputError(
                 f"{rows[row, column]:g} in column {column + 1} is far beyond what the model was "
                 "fitted to. If it marks a gap, write NaN instead."

@@ -27,7 +27,7 @@ INTERFACES: dict[InterfaceName, Interface] = {
 }
 
 
-class Layer(nn.Module):
+class DictionaryLayer(nn.Module):
     """The dictionaries S (`atoms`) and U (`messages`), with rows of unit length.
 
     The top layer has nothing to send a message to, so its U is empty.
@@ -69,18 +69,18 @@ class VectorNetwork(nn.Module):
         self.interface = INTERFACES[interface]
         widths = [width, *atoms]
         self.layers = nn.ModuleList(
-            Layer(widths[depth], count, top=depth == len(atoms) - 1)
+            DictionaryLayer(widths[depth], count, top=depth == len(atoms) - 1)
             for depth, count in enumerate(atoms)
         )
 
     def __len__(self) -> int:
         return len(self.layers)
 
-    def __getitem__(self, depth: int) -> Layer:
-        return cast(Layer, self.layers[depth])
+    def __getitem__(self, depth: int) -> DictionaryLayer:
+        return cast(DictionaryLayer, self.layers[depth])
 
-    def __iter__(self) -> Iterator[Layer]:
-        return cast(Iterator[Layer], iter(self.layers))
+    def __iter__(self) -> Iterator[DictionaryLayer]:
+        return cast(Iterator[DictionaryLayer], iter(self.layers))
 
     def count_parameters(self) -> int:
         return sum(buffer.numel() for buffer in self.buffers())

@@ -34,13 +34,16 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Problem:
+class BenchProblem:
     """Training rows and named cases, of which the first is in distribution."""
 
     train: Array
     cases: dict[str, Case]
     network: NetworkSettings
     targets: int = 0  # how many of the last columns are targets
+
+
+Problem = BenchProblem  # the name that tests/cli/test_vn.py uses
 
 
 def _hide_last(rows: Array, columns: int) -> Case:
@@ -72,7 +75,7 @@ def _bumps(rng: Generator, count: int, central: bool = False) -> Array:
     return np.einsum("ny,nx->nyx", profiles[:, 0], profiles[:, 1]).reshape(count, -1)
 
 
-def bumps(rng: Generator) -> Problem:
+def bumps(rng: Generator) -> BenchProblem:
     """Reconstruct pictures of one, two and three bumps, having seen single ones."""
     tests = {
         name: np.sum([_bumps(rng, TEST_ROWS) for _ in range(parts)], axis=0)
@@ -80,7 +83,7 @@ def bumps(rng: Generator) -> Problem:
     }
     tests["unseen centre"] = _bumps(rng, TEST_ROWS, central=True)
     cases = {name: Case(rows, rows) for name, rows in tests.items()}
-    return Problem(_bumps(rng, 4000), cases, NetworkSettings(atoms=128, k=8))
+    return BenchProblem(_bumps(rng, 4000), cases, NetworkSettings(atoms=128, k=8))
 
 
 def _functions(rng: Generator, family: NDArray[np.integer]) -> Array:
@@ -104,13 +107,13 @@ def function_sums(rng: Generator, count: int, parts: int) -> Array:
     return total + rng.normal(scale=0.05, size=total.shape)
 
 
-def functions(rng: Generator) -> Problem:
+def functions(rng: Generator) -> BenchProblem:
     """Forecast the last quarter of sums of functions, having seen single ones."""
     cases = {
         name: _hide_last(function_sums(rng, TEST_ROWS, parts), 32)
         for parts, name in enumerate(["one family", "two families", "three families"], start=1)
     }
-    return Problem(function_sums(rng, 8000, 1), cases, NetworkSettings(atoms=256, k=4))
+    return BenchProblem(function_sums(rng, 8000, 1), cases, NetworkSettings(atoms=256, k=4))
 
 
 def _bodies(rng: Generator, count: int, forces: int) -> Array:
@@ -127,13 +130,13 @@ def _bodies(rng: Generator, count: int, forces: int) -> Array:
     return np.hstack([(flags[:, :, None] * state).reshape(count, -1), acceleration.reshape(-1, 10)])
 
 
-def nbody(rng: Generator) -> Problem:
+def nbody(rng: Generator) -> BenchProblem:
     """Predict accelerations under several forces, having seen one force at a time."""
     cases = {
         name: _hide_last(_bodies(rng, TEST_ROWS, forces), 10)
         for forces, name in enumerate(["one force", "two forces", "three forces"], start=1)
     }
-    return Problem(_bodies(rng, 8000, 1), cases, NetworkSettings(atoms=256, k=16), targets=10)
+    return BenchProblem(_bodies(rng, 8000, 1), cases, NetworkSettings(atoms=256, k=16), targets=10)
 
 
 # Each digit is one pen stroke through points of a 5 x 9 lattice, written "xy xy ...".
@@ -175,7 +178,7 @@ def _moved_digits(rng: Generator, count: int, moves: int) -> Array:
     return np.reshape(rows, (count, -1))
 
 
-def digits(rng: Generator) -> Problem:
+def digits(rng: Generator) -> BenchProblem:
     """Fill in half the pixels of digits, having seen them shifted, rotated or zoomed."""
     tests = {
         "one move": _moved_digits(rng, TEST_ROWS, 1),
@@ -183,10 +186,10 @@ def digits(rng: Generator) -> Problem:
         "two digits": _moved_digits(rng, TEST_ROWS, 1) + _moved_digits(rng, TEST_ROWS, 1),
     }
     cases = {name: _hide_at_random(rng, rows, 0.5) for name, rows in tests.items()}
-    return Problem(_moved_digits(rng, 4000, 1), cases, NetworkSettings(atoms=256, k=16))
+    return BenchProblem(_moved_digits(rng, 4000, 1), cases, NetworkSettings(atoms=256, k=16))
 
 
-def hierarchy(rng: Generator) -> Problem:
+def hierarchy(rng: Generator) -> BenchProblem:
     """Fill in the last quarter of rows that have two real levels: parts, and objects of parts.
 
     Each of 32 parts covers its own 16 of the 512 columns, and each of 200 objects is a fixed
@@ -206,10 +209,10 @@ def hierarchy(rng: Generator) -> Problem:
         name: _hide_last(scenes(TEST_ROWS, present), 128)
         for present, name in enumerate(["one object", "two objects"], start=1)
     }
-    return Problem(scenes(4000, 1), cases, NetworkSettings(atoms=40, k=8, upper_atoms=256))
+    return BenchProblem(scenes(4000, 1), cases, NetworkSettings(atoms=40, k=8, upper_atoms=256))
 
 
-PROBLEMS: dict[str, Callable[[Generator], Problem]] = {
+PROBLEMS: dict[str, Callable[[Generator], BenchProblem]] = {
     "bumps": bumps,
     "functions": functions,
     "nbody": nbody,

@@ -15,19 +15,17 @@ TRAINING = TrainingSettings(batch=4)
 @pytest.mark.parametrize("recipe", ["staged", "joint", "projector", "style"])
 def test_a_step_stays_on_its_device(build, recipe):
     model = build(recipe).float().requires_grad_().to("meta")
-    pictures = torch.empty(6, *[3] * (recipe == "style"), 1, 8, 10, device="meta")
-    for lesson in recipes.lessons(model, pictures, TRAINING):
-        assert AdamWLearner(lesson.objective, 0).step(0.5).is_meta
+    pictures = torch.empty((6, 3, 1, 8, 10) if recipe == "style" else (6, 1, 8, 10), device="meta")
+    for stage in recipes.stages(model, pictures, TRAINING):
+        assert AdamWLearner(stage.setup, 0).step(0.5).is_meta
 
 
 def test_flow_matching_learns_the_scale_of_a_gaussian(build):
     """If g leaves the data normal with deviation 2, the sampling matrix must double the noise."""
     model = build("staged").float().requires_grad_()
     recipes.prepare(model, torch.rand(20, 1, 8, 10))
-    objective = recipes._flow_matching(
-        model.matrix, lambda z: z, 2 * torch.randn(4000, 5), TRAINING
-    )
-    run(AdamWLearner(objective, 0), Limits(steps=300))
+    setup = recipes._flow_matching(model.matrix, lambda z: z, 2 * torch.randn(4000, 5), TRAINING)
+    run(AdamWLearner(setup, 0), Limits(steps=300))
     model.collapse(100)
     assert model.linearizer().matrix.svd()[1].tolist() == pytest.approx([2] * 5, rel=0.1)
 
