@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from inr_cli.fields.models import MODELS
+
 Command = Callable[..., None]
 
 
@@ -22,8 +24,7 @@ _FLAGS = {
         None,
         "Model",
         metavar="NAME",
-        help="lrnn (default), siren, spder, hermite, fourier, tropical, wire, finer, gauss, relu "
-        "or hashgrid.",
+        help=f"{', '.join(MODELS)}. Default: lrnn.",
     ),
     "preset": _flag(
         str | None,

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from inr_cli.kernels.compute import upload
+
 _MASK = (1 << 32) - 1
 
 
@@ -35,8 +37,4 @@ class Draws:
 
     def constant(self, values: Tensor) -> Tensor:
         """The same values for every network."""
-        return (
-            values.float()
-            .to(self._keys.device, non_blocking=True)
-            .expand(len(self._keys), *values.shape)
-        )
+        return upload(values.float(), self._keys.device).expand(len(self._keys), *values.shape)

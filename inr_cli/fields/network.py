@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from inr_cli.fields.activations.base import Activation, Parameters
-from inr_cli.fields.encodings import HashGrid, Positional
-from inr_cli.fields.models import recipe
+from inr_cli.fields.activation import Activation, Parameters
+from inr_cli.fields.model import Weights
+from inr_cli.fields.models import find_model
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import Backend
-
-Weights = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,6 @@ class Layer:
     name: str
     activation: Activation | None
     slots: tuple[str, ...] = ()
-    complex: bool = False
 
     def parameters(self, weights: Weights) -> Parameters:
         named = ((slot, f"{self.name}.{slot}") for slot in self.slots)
@@ -44,29 +41,26 @@ class Layer:
 
 
 class Network:
-    def __init__(self, model: ModelSettings, inputs: int, outputs: int) -> None:
-        assert model.width is not None, "see `fields.budget`"
-        self.model, self.inputs, self.outputs, self.width = model, inputs, outputs, model.width
+    def __init__(self, settings: ModelSettings, inputs: int, outputs: int) -> None:
+        assert settings.width is not None, "see `fields.budget`"
+        self.model = find_model(settings)
+        self.settings, self.width = self.model.settings, settings.width
+        self.inputs, self.outputs = inputs, outputs
         self.blocks: list[Block] = []
         self.layers: list[Layer] = []
-        self.encoding, features = self._add_encoding()
+        self.encoding: Layer | None = None
+        features = inputs
+        if encoding := self.model.encoding(inputs):
+            self.encoding = Layer("encoding", encoding, self._add_slots("encoding", encoding))
+            features = encoding.features(inputs)
         self.values_per_sample = features  # a measure of the memory that a pass needs
-        for index in range(model.depth):
-            features = self._add_layer(index, features, recipe(model.name)(model, index))
+        for index in range(settings.depth):
+            features = self._add_layer(index, features, self.model.activation(index))
         self.blocks.append(
             Block("out", (features + 1, outputs), "readout", (features + 1, outputs))
         )
         self.layers.append(Layer("out", None))
         self.size = sum(block.size for block in self.blocks)
-
-    def _add_encoding(self) -> tuple[Layer | None, int]:
-        if self.model.name == "relu":
-            encoding = Positional(self.model)
-            return Layer("encoding", encoding), self.inputs * encoding.fan_out
-        if self.model.name == "hashgrid":
-            grid = HashGrid(self.model, self.inputs)
-            return Layer("encoding", grid, self._add_slots("encoding", grid)), grid.features
-        return None, self.inputs
 
     def _add_slots(self, layer: str, activation: Activation) -> tuple[str, ...]:
         slots = activation.slots(self.width)
@@ -74,14 +68,14 @@ class Network:
         return tuple(slots)
 
     def _add_layer(self, index: int, features: int, activation: Activation) -> int:
-        name, is_complex = f"layer{index}", activation.fan_out == 2 and index > 0
-        rows, wide = (features // 2 if is_complex else features) + 1, self.width * activation.fan_in
+        name, wide = f"layer{index}", self.width * activation.fan_in
+        rows = (features // 2 if activation.complex_input else features) + 1
         axes = (rows, self.width, activation.fan_in) if activation.fan_in > 1 else (rows, wide)
         role = ("first", "second", "hidden")[min(index, 2)]
         self.blocks.append(Block(name, (rows, wide), role, axes))
-        self.layers.append(Layer(name, activation, self._add_slots(name, activation), is_complex))
-        self.values_per_sample += wide + self.width * activation.fan_out
-        return self.width * activation.fan_out
+        self.layers.append(Layer(name, activation, self._add_slots(name, activation)))
+        self.values_per_sample += wide + activation.features(self.width)
+        return activation.features(self.width)
 
     @property
     def smooth(self) -> bool:
@@ -89,8 +83,9 @@ class Network:
 
     @property
     def factorable(self) -> bool:
-        """Whether `linearize` applies: a table or a tied weight has no outer-product Jacobian."""
-        return self.model.name != "hashgrid" and not any(layer.complex for layer in self.layers)
+        """Whether `linearize` applies."""
+        layers = filter(None, (self.encoding, *self.layers))
+        return all(layer.activation.factorable for layer in layers if layer.activation)
 
     def unpack(self, theta: Tensor) -> Weights:
         """Views of θ by block. An activation's parameters get a last axis for the samples."""
@@ -116,9 +111,9 @@ class Network:
         ready: Weights = {}
         for layer in self.layers:
             weight, p = stored[layer.name], layer.parameters(stored)
-            if layer.complex:
-                weight = _as_real_map(weight)
             if layer.activation:
+                if layer.activation.complex_input:
+                    weight = _as_real_map(weight)
                 weight, p = layer.activation.fold(weight, p)
             ready |= {layer.name: weight} | {f"{layer.name}.{slot}": p[slot] for slot in p}
         return ready | {

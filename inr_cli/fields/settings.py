@@ -1,19 +1,26 @@
-"""What a network looks like, and how it starts."""
+"""What a network looks like, and how it is initialised.
+
+The settings of all models share one flat group, since a saved `config.yaml` lists them all. A
+model's `reads` says which are its own.
+"""
 
 from typing import Literal
 
 from pydantic import Field
 
-from inr_cli.kernels.reference import Wave
 from inr_cli.settings import NonNegative, Positive, Settings
 
+COMMON = ("name", "depth", "width")
 
-class ModelSettings(Settings):
+
+class Architecture(Settings):
+    """With the weights, this is all that a model file needs."""
+
     name: str = "lrnn"
     depth: int = Field(2, ge=1, le=64)  # hidden layers
     width: int | None = Field(None, ge=1, le=8192)  # neurons a layer; None: fill the budget
 
-    wave: Wave = "sine"  # LRNN's components, and SPDER's activation
+    wave: Literal["sine", "spder", "arctan"] = "sine"  # LRNN's components, and SPDER's activation
     factors: int = Field(2, ge=1, le=256)  # LRNN: d, the factors of a neuron
     units: int = Field(1, ge=1, le=64)  # LRNN: hidden units of a component
     shared: bool = False  # LRNN: the neurons of a layer share their components
@@ -27,11 +34,11 @@ class ModelSettings(Settings):
     table: int = Field(4096, ge=1, le=1 << 24)  # hash grid: most entries a level
     resolution: int = Field(256, ge=1, le=1 << 30)  # hash grid: cells along the finest level
 
-    start: Literal["tuned", "published"] = "tuned"
-    omega: Positive | None = (
-        None  # top first-layer frequency, per unit of ±1; None: from the signal
-    )
-    input_scale: Positive = 1.0  # published start: the coordinates run over ± this
+
+class ModelSettings(Architecture):
+    start: Literal["tuned", "published"] = "tuned"  # the initialisation
+    omega: Positive | None = None  # top first-layer frequency in ±1; None: from the signal
+    input_scale: Positive = 1.0  # published: the coordinates run over ± this
     bandwidth: Positive = 1.0  # multiplies the frequency that comes from the signal
     skew: Positive = 1.0  # above 1, the first layer has more of its frequencies low
     hidden_scale: Positive = 0.5  # hidden weights start in ±hidden_scale·√(6/inputs)

@@ -10,7 +10,7 @@ from torch import Tensor
 from inr_cli.fields.field import Bank, Field
 from inr_cli.fields.layout import Axis, Layout
 from inr_cli.fields.network import Network
-from inr_cli.fields.settings import ModelSettings
+from inr_cli.fields.settings import COMMON, Architecture, ModelSettings
 from inr_cli.settings import NonNegative, Settings
 
 
@@ -21,12 +21,12 @@ class _Axis(Settings):
 
 
 class _Bank(Settings):
-    model: ModelSettings
+    model: ModelSettings  # format 1 also holds the settings of the initialisation
     outputs: int = Bounded(ge=1, le=2**16)
 
 
 class _Description(Settings):
-    axes: list[_Axis] = Bounded(min_length=1, max_length=4)
+    axes: list[_Axis] = Bounded(min_length=1, max_length=8)
     banks: list[_Bank] = Bounded(min_length=1, max_length=2**16)
     opponent: bool
 
@@ -35,7 +35,9 @@ def describe(field: Field) -> tuple[dict[str, Any], dict[str, Tensor]]:
     banks, tensors = [], {}
     for k, bank in enumerate(field.banks):
         network, parts = bank.network, bank.network.unpack(bank.theta)
-        banks.append({"model": network.model.model_dump(mode="json"), "outputs": network.outputs})
+        stored = {*COMMON, *network.model.reads} & Architecture.model_fields.keys()
+        architecture = network.settings.model_dump(mode="json", include=stored)
+        banks.append({"model": architecture, "outputs": network.outputs})
         for block in network.blocks:
             tensors[f"bank{k}.{block.name}"] = parts[block.name].reshape(-1, *block.shape).clone()
     axes = [asdict(axis) for axis in field.layout.axes]

@@ -34,10 +34,7 @@ class Compute:
         return [work(job) for job in jobs]
 
     def upload(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Copy from the host without waiting for the device."""
-        if self.device.type == "cuda":
-            return tensor.pin_memory().to(self.device, non_blocking=True)
-        return tensor.to(self.device)
+        return upload(tensor, self.device)
 
     def chunk_size(self, item_bytes: int) -> int:
         return max(1, self.chunk_bytes // item_bytes)
@@ -88,6 +85,13 @@ class Compute:
             "so plain torch ran in its place."
             for name, why in self.kernels.failures.items()
         ]
+
+
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy to a device. Only CUDA can do so safely without waiting, from pinned memory."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def even_slices(count: int, parts: int) -> list[slice]:

@@ -116,7 +116,7 @@ class Optimizer:
             direction = moments.direction(grads[k].view(moments.mean.shape), step).flatten(1)
             if block.role == "first" and self.network.encoding is None:
                 # The coordinates' scale is folded into the weights, but not into the bias.
-                direction[:, : -block.shape[1]] *= self.network.model.input_scale
+                direction[:, : -block.shape[1]] *= self.network.settings.input_scale
             thetas[k].sub_(direction, alpha=rate * self._scale(block))
 
         self.compute.each(work, sorted(range(len(sizes)), key=lambda k: -sizes[k]))

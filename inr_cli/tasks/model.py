@@ -43,7 +43,7 @@ class FieldModel:
 
     def summary(self, values: int | None = None) -> dict[str, Any]:
         """The report's `model`."""
-        field, model = self.field, self.field.banks[0].network.model
+        field, model = self.field, self.field.banks[0].network.settings
         values = values or math.prod(field.layout.shape) * field.channels
         return {
             "name": model.name,

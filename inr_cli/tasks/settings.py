@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from inr_cli.errors import InputError
-from inr_cli.fields.models import recipe
+from inr_cli.fields.models import check_name
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.settings import Count, NonNegative, Positive
 from inr_cli.solvers.settings import SolverSettings
@@ -23,7 +23,7 @@ class FieldSettings(RunSettings):
 
     @model_validator(mode="after")
     def _known_model(self) -> Self:
-        recipe(self.model.name)
+        check_name(self.model.name)
         return self
 
 

@@ -3,10 +3,10 @@ import torch
 
 from inr_cli.fields.derivatives import Linearization, carry
 from inr_cli.fields.draws import Draws
+from inr_cli.fields.init import initialize
 from inr_cli.fields.jets import closure
 from inr_cli.fields.network import Network
 from inr_cli.fields.settings import ModelSettings
-from inr_cli.fields.starts import start
 from inr_cli.kernels.backend import REFERENCE
 
 STREAMS = [(0, 0), (0, 2), (1,), (2, 2)]
@@ -29,7 +29,7 @@ MODELS = {
 def case(request):
     model = ModelSettings(name=request.param.split("-")[0], width=4, **MODELS[request.param])
     network, random = Network(model, 3, 2), torch.Generator().manual_seed(0)
-    theta = start(network, Draws(0, torch.arange(1)), torch.full((1, 1), 3.0)).double()
+    theta = initialize(network, Draws(0, torch.arange(1)), torch.full((1, 1), 3.0)).double()
     theta += 0.1 * torch.randn(theta.shape, generator=random)
     return network, theta, torch.rand(1, 3, 5, generator=random).double() * 2 - 1
 

@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.polynomial.hermite_e import hermeval
 
-from inr_cli.fields.activations.product import Product
 from inr_cli.fields.budget import largest, smallest
 from inr_cli.fields.draws import Draws
+from inr_cli.fields.init import initialize
 from inr_cli.fields.models import MODELS
+from inr_cli.fields.models.lrnn import Product
 from inr_cli.fields.network import Network
 from inr_cli.fields.settings import ModelSettings
-from inr_cli.fields.starts import start
 from inr_cli.kernels.backend import REFERENCE, backend
 from inr_cli.runs.resolve import resolve
 
@@ -89,7 +89,7 @@ def linear(weight, h):
 @pytest.mark.parametrize("settings", CASES, ids=str)
 def test_model_is_its_formula(settings):
     network, theta, weights, x = random_bank(**settings)
-    model, wanted = network.model, []
+    model, wanted = network.settings, []
     for h in x[0].T.numpy():
         for k in range(model.depth):
             p = {n.split(".")[1]: w[..., 0] for n, w in weights.items() if f"layer{k}." in n}
@@ -105,7 +105,7 @@ def test_model_is_its_formula(settings):
 
 def test_complex_wire_is_its_formula():
     network, theta, weights, x = random_bank(name="wire", complex=True, depth=2)
-    gabor = lambda z: np.exp(1j * z - np.abs(network.model.spread * z) ** 2)  # noqa: E731
+    gabor = lambda z: np.exp(1j * z - np.abs(network.settings.spread * z) ** 2)  # noqa: E731
     h = gabor(linear(weights["layer0"], x[0].T.numpy()))
     h = gabor(linear(weights["layer1"][:, :4] + 1j * weights["layer1"][:, 4:], h))
     wanted = linear(weights["out"], np.hstack([h.real, h.imag]))
@@ -137,7 +137,7 @@ def test_the_paper_presets_have_the_published_sizes(name, count):
 def test_a_neurons_variance_is_bounded_whatever_its_factors(factors):
     torch.manual_seed(0)
     product = Product(ModelSettings(factors=factors, depth=1, amplitude=1))
-    p = {name: v[..., None] for name, v in product.start(4, Draws(0, torch.arange(1))).items()}
+    p = {name: v[..., None] for name, v in product.init(4, Draws(0, torch.arange(1))).items()}
     variance = product(math.pi * (2 * torch.rand(1, 4 * factors, 8000) - 1), p, REFERENCE).var()
     component = 0.5  # the variance of ±sin(z)
     assert variance == pytest.approx((1 + component / factors) ** factors - 1, rel=0.08)
@@ -156,7 +156,7 @@ def test_a_budget_is_never_exceeded(name, budget, depth):
 def test_twelve_layers_stay_finite_at_the_start(name):
     model = resolve("image", None, {"model": name, "single": True}).model
     network = Network(model.model_copy(update={"depth": 12, "width": 48}), 2, 1)
-    theta = start(network, Draws(0, torch.arange(1)), torch.tensor([[100.0]])).requires_grad_()
+    theta = initialize(network, Draws(0, torch.arange(1)), torch.tensor([[100.0]])).requires_grad_()
     out = network(theta, torch.rand(1, 2, 2000) * 2 - 1, REFERENCE)
     assert out.abs().max() < 100
     assert torch.autograd.grad(out.square().mean(), theta)[0].isfinite().all()
@@ -164,9 +164,9 @@ def test_twelve_layers_stay_finite_at_the_start(name):
 
 def test_a_networks_start_depends_only_on_the_seed_and_its_index():
     network, omega = Network(ModelSettings(width=5), 2, 1), torch.tensor([[10.0]])
-    every = start(network, Draws(3, torch.arange(9)), omega)
-    assert torch.equal(start(network, Draws(3, torch.tensor([7, 2])), omega), every[[7, 2]])
-    assert not torch.equal(start(network, Draws(4, torch.arange(9)), omega), every)
+    every = initialize(network, Draws(3, torch.arange(9)), omega)
+    assert torch.equal(initialize(network, Draws(3, torch.tensor([7, 2])), omega), every[[7, 2]])
+    assert not torch.equal(initialize(network, Draws(4, torch.arange(9)), omega), every)
     values = Draws(0, torch.arange(300)).uniform(300)
     assert values.mean().abs() < 0.01 and values.var() == pytest.approx(1 / 3, rel=0.02)
     assert (values[1:] * values[:-1]).mean().abs() < 0.01

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from inr_cli.fields.draws import Draws
+from inr_cli.fields.init import initialize
 from inr_cli.fields.network import Network
 from inr_cli.fields.settings import ModelSettings
-from inr_cli.fields.starts import start
 from inr_cli.kernels.backend import REFERENCE, backend
 from inr_cli.solvers.marquardt import Samples, marquardt_step, scale_vector
 from inr_cli.solvers.settings import Scales
@@ -19,7 +19,7 @@ MODELS += [{"affine": True, "wave": "spder"}, {"shared": True}, {"units": 2}, {"
 def test_the_step_is_the_one_from_autograds_jacobian(settings, samples, kernels):
     torch.manual_seed(0)
     network = Network(ModelSettings(width=3, octaves=2, readout_scale=1, **settings), 2, 1)
-    theta = start(network, Draws(0, torch.arange(2)), torch.tensor([[4.0]]))
+    theta = initialize(network, Draws(0, torch.arange(2)), torch.tensor([[4.0]]))
     theta += 0.05 * torch.randn_like(theta)
     x, weight = torch.rand(1, 2, samples) * 2 - 1, torch.rand(2, 1, samples)
     y = network(theta, x, REFERENCE) + 0.01 * torch.randn(2, 1, samples)

@@ -12,7 +12,7 @@ from torch import Tensor
 from inr_cli import metrics
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.field import Bank, Field
-from inr_cli.fields.starts import start
+from inr_cli.fields.init import initialize
 from inr_cli.formats.arrays import read_npy, write_npy
 from inr_cli.formats.images import write_image
 from inr_cli.formats.picture import from_floats
@@ -79,7 +79,7 @@ class CtJob:
         objective = Reconstruction(misfit, layout, levels, self.weight, settings, self.compute)
         omega = settings.model.omega or settings.model.bandwidth * layout.axes[0].tile / 2
         draws = Draws(settings.seed, torch.arange(layout.networks, device=tiles.device))
-        bank = Bank(network, start(network, draws, tiles.new_full((1, 1), omega)))
+        bank = Bank(network, initialize(network, draws, tiles.new_full((1, 1), omega)))
         return DescentLearner([bank], objective, settings.solver, self.compute), objective
 
     def fit(self, trainer: Trainer) -> None:

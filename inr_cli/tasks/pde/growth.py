@@ -6,15 +6,15 @@ from torch import Tensor
 from inr_cli.fields import budget
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.field import Bank
+from inr_cli.fields.init import initialize
 from inr_cli.fields.network import Network
-from inr_cli.fields.starts import start
 
 GROWTH = 1.6  # in parameters
 
 
 def ladder(smallest: int, largest: Network) -> list[Network]:
     """Ever wider networks, from about `smallest` parameters up to `largest`."""
-    model, networks = largest.model.model_copy(update={"width": None}), [largest]
+    model, networks = largest.settings.model_copy(update={"width": None}), [largest]
     while networks[0].size / GROWTH >= smallest * GROWTH**-0.5:
         size = round(largest.size / GROWTH ** len(networks))
         narrower = budget.largest(model, largest.inputs, largest.outputs, size)
@@ -25,7 +25,7 @@ def ladder(smallest: int, largest: Network) -> list[Network]:
 
 
 def fresh(network: Network, omega: list[float], seed: int, device: torch.device) -> Bank:
-    theta = start(network, Draws(seed, torch.tensor([network.width])), torch.tensor([omega]))
+    theta = initialize(network, Draws(seed, torch.tensor([network.width])), torch.tensor([omega]))
     return Bank(network, theta.to(device, torch.float64))
 
 

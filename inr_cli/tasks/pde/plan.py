@@ -100,13 +100,12 @@ def _networks(
     shape, dense = (len(problem.variables), len(problem.unknowns)), settings.solver.name == "lm"
     smallest = budget.smallest(model, *shape)
     if not (smallest.smooth and smallest.factorable):
-        raise InputError(_too_rough(model))
+        cause = smallest.model.why_not_smooth()
+        raise InputError(f"This model cannot solve a differential equation: {cause}.")
     if settings.params and smallest.size * windows > settings.params:
         raise over_budget(smallest.size * windows, settings.params, model)
     size = settings.params // windows if settings.params else LAST_SIZE if dense else _DESCENT_SIZE
-    # LayerNorm mixes the neurons, so new ones would change what the old ones compute.
-    fixed = model.width or (model.name == "lrnn" and model.layer_norm and model.depth > 1)
-    if dense and settings.grow and not fixed:
+    if dense and settings.grow and model.width is None and smallest.model.can_widen:
         return growth.ladder(FIRST_SIZE, budget.largest(model, *shape, min(size, _MOST_DENSE)))
     largest = budget.largest(model, *shape, size)
     if dense and largest.size > _MOST_DENSE:
@@ -115,14 +114,3 @@ def _networks(
             f"{_MOST_DENSE:,}. Lower --params or the width, or use --preset soap."
         )
     return [largest]
-
-
-def _too_rough(model: ModelSettings) -> str:
-    if model.name in ("lrnn", "spder"):
-        cause, remedy = "sin(u)·√|u| has no bounded second derivative", "--set model.wave=arctan"
-    elif model.name == "wire":
-        cause, remedy = "complex WIRE carries no derivatives", "--set model.complex=false"
-    else:
-        cause = f"{model.name} has kinks, so its derivatives jump"
-        remedy = "lrnn, siren, spder, hermite, fourier, wire or gauss"
-    return f"This model cannot solve a differential equation: {cause}. Use {remedy}."

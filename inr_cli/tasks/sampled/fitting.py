@@ -9,9 +9,9 @@ from torch import Tensor
 
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.field import Bank, Field, opponent_matrix
+from inr_cli.fields.init import initialize
 from inr_cli.fields.layout import Layout
 from inr_cli.fields.network import Network
-from inr_cli.fields.starts import start
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.agenda import Goal
 from inr_cli.solvers.descent import DescentLearner
@@ -40,7 +40,7 @@ def goal_for(mse: float, quantum: float | None, layout: Layout) -> Goal:
 
 
 def start_single(network: Network, planes: Tensor, seed: int) -> Bank:
-    model = network.model
+    model = network.settings
     half = torch.tensor(planes.shape[1:]).to(planes.device) / 2
     omega = (
         torch.full_like(half, model.omega)
@@ -48,7 +48,7 @@ def start_single(network: Network, planes: Tensor, seed: int) -> Bank:
         else model.bandwidth * top_frequency(planes) * half
     )
     draws = Draws(seed, torch.zeros(1, dtype=torch.int64, device=planes.device))
-    return Bank(network, start(network, draws, omega[None]))
+    return Bank(network, initialize(network, draws, omega[None]))
 
 
 @dataclass

@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from inr_cli.fields.draws import Draws
+from inr_cli.fields.init import initialize, initialize_from_sinusoids
 from inr_cli.fields.layout import Axis, Layout, mesh, unravel
 from inr_cli.fields.network import Network
-from inr_cli.fields.starts import start, start_from_sinusoids
 from inr_cli.solvers.marquardt import Samples
 from inr_cli.tasks.sampled.spectra import roughness, sinusoids
 
@@ -96,22 +96,22 @@ class Patches:
 
     def start(self, network: Network, bank: int, tiles: Tensor, attempt: Tensor) -> Tensor:
         """A later attempt draws other weights, and reaches for higher frequencies."""
-        model, (_, y, root_weight) = network.model, self.samples(bank, tiles)
+        model, (_, y, root_weight) = network.settings, self.samples(bank, tiles)
         draws = Draws(self.seed, tiles + (bank + len(self.mean) * attempt) * self.layout.networks)
         half = [axis.tile / 2 for axis in self.layout.axes]  # samples in a unit of ±1
-        periodic = network.encoding is None and model.name not in ("wire", "gauss")
+        periodic = network.model.periodic
         if len(half) == 1 and model.omega is None and periodic:
             units = network.blocks[0].shape[1]
             wide = self._standardised(self._patch(bank, tiles), bank, tiles)
             frequency, phase, amplitude = sinusoids(wide, root_weight[:, 0].square(), units)
             frequency = frequency * half[0] + attempt[:, None] * draws.uniform(units)
-            return start_from_sinusoids(network, draws, (frequency, phase, amplitude))
+            return initialize_from_sinusoids(network, draws, (frequency, phase, amplitude))
         relative = roughness(y.view(-1, *self.shape)) / _TYPICAL_ROUGHNESS
         pitch = 1.75 * model.bandwidth * relative.clamp(min=0.7) ** 0.4  # radians a sample
         # P parameters can only fill the share P/N of a tile's spectrum: a disc of radius √(P/N).
         pitch *= math.sqrt(min(1, network.size / self.size))
         omega = [torch.full_like(pitch, model.omega) if model.omega else pitch * h for h in half]
-        theta = start(network, draws, torch.stack(omega, 1) * (1 + 0.4 * attempt[:, None]))
+        theta = initialize(network, draws, torch.stack(omega, 1) * (1 + 0.4 * attempt[:, None]))
         # With a large read-out, small moves of the hidden weights fit any tile, so the problem is
         # nearly linear. That rescues lone dots and thin lines, but is rougher between the samples.
         gain = (1 + 8 * attempt[:, None]).to(theta)

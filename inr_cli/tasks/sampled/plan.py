@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from inr_cli.errors import InputError
 from inr_cli.fields.budget import largest, smallest
 from inr_cli.fields.layout import Layout
+from inr_cli.fields.models import find_model
 from inr_cli.fields.network import Network
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.tasks.settings import SampledSettings, over_budget
@@ -29,7 +30,7 @@ def plan(shape: tuple[int, ...], channels: int, colour: bool, settings: SampledS
     values = math.prod(shape) * channels
     allowance = settings.params_per_value * max(values, _FEWEST_VALUES * channels)
     model = settings.model
-    if model.name in ("relu", "hashgrid"):
+    if "resolution" in find_model(model).reads:
         model = model.model_copy(update={"resolution": min(max(shape), settings.tile or math.inf)})
     if settings.single:
         budget = settings.params or int(min(max(allowance, 4000), SINGLE_BUDGET))
@@ -100,7 +101,7 @@ def _checked(chosen: Plan, settings: SampledSettings) -> Plan:
     samples = math.prod(axis.tile for axis in chosen.layout.axes)
     if not network.factorable or network.outputs > 1:
         raise InputError(
-            f"Levenberg-Marquardt cannot train this {network.model.name} network. "
+            f"Levenberg-Marquardt cannot train this {network.settings.name} network. "
             "Use --single with its default solver, or --set solver.name=soap."
         )
     if min(samples, network.size) > _LARGEST_SYSTEM or samples * network.size > 1 << 27:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from inr_cli.fields.starts import Sinusoids
+from inr_cli.fields.model import Sinusoids
 
 _OVERSAMPLING = 4
 _IMPULSE = 0.2

@@ -22,12 +22,17 @@ class Activation:
     fan_in = 1
     fan_out = 1
     smooth = False  # has `derivatives`, and so can solve a PDE
+    factorable = True  # the Jacobian by its weights is an outer product for each sample
+    complex_input = False  # the linear map before it has complex weights
+
+    def features(self, width: int) -> int:
+        return width * self.fan_out
 
     def slots(self, width: int) -> dict[str, Slot]:
         """The learnable parameters of one network."""
         return {}
 
-    def start(self, width: int, draws: Draws) -> Parameters:
+    def init(self, width: int, draws: Draws) -> Parameters:
         return {}
 
     def fold(self, weight: Tensor, p: Parameters) -> tuple[Tensor, Parameters]:

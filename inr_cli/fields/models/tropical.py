@@ -6,8 +6,9 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from inr_cli.fields.activations.base import Activation, Parameters, Slot
+from inr_cli.fields.activation import Activation, Parameters, Slot
 from inr_cli.fields.draws import Draws
+from inr_cli.fields.models.siren import AfterSines
 from inr_cli.kernels.backend import Backend
 
 
@@ -21,12 +22,12 @@ class Tropical(Activation):
         names = ("a", "a_slope", "b", "b_slope") if self.rational else ("a",)
         return dict.fromkeys(names, Slot((self.degree + 1,)))
 
-    def start(self, width: int, draws: Draws) -> Parameters:
+    def init(self, width: int, draws: Draws) -> Parameters:
         # Equal a_k give √2·(max(0, z) + 1/p). The rational form starts as that polynomial with
         # twice the slopes, less the polynomial itself, so both parts receive gradients.
         ones, powers = torch.ones(self.degree + 1), torch.arange(self.degree + 1.0)
-        start = {"a": ones, "a_slope": 2 * powers, "b": 0 * ones, "b_slope": powers}
-        return {name: draws.constant(start[name]) for name in self.slots(width)}
+        values = {"a": ones, "a_slope": 2 * powers, "b": 0 * ones, "b_slope": powers}
+        return {name: draws.constant(values[name]) for name in self.slots(width)}
 
     def _highest(self, z: Tensor, offsets: Tensor, slopes: Tensor | None) -> Tensor:
         lines = (
@@ -40,3 +41,13 @@ class Tropical(Activation):
         if self.rational:
             value = value - self._highest(z, p["b"], p["b_slope"])
         return value * (math.sqrt(2) / self.degree)
+
+
+class TropicalModel(AfterSines):
+    reads = ("degree", "rational")
+
+    def hidden(self) -> Activation:
+        return Tropical(self.settings.degree, self.settings.rational)
+
+
+MODEL = TropicalModel

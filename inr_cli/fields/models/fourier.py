@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from inr_cli.fields.activations.base import Activation, Parameters, Slot
+from inr_cli.fields.activation import Activation, Parameters, Slot
 from inr_cli.fields.draws import Draws
+from inr_cli.fields.models.siren import AfterSines
 from inr_cli.kernels.backend import Backend
 
 
@@ -20,7 +21,7 @@ class Fourier(Activation):
         terms = Slot((self.degree,))
         return {"a": Slot((self.degree + 1,)), "frequency": terms, "phase": terms}
 
-    def start(self, width: int, draws: Draws) -> Parameters:
+    def init(self, width: int, draws: Draws) -> Parameters:
         # For z uniform in ±π, E[f²] = a_0² + Σ a_k²/(2·k!²) and E[f′²] = Σ a_k²/(2·(k-1)!²).
         # With equal a_k, this a_0 makes the two equal, and the common factor makes both 1.
         a = torch.ones(self.degree + 1)
@@ -50,3 +51,13 @@ class Fourier(Activation):
             value, curvature = value + term, curvature - f * f * term
             slope = slope - a * f * angle.sin()
         return value, slope, curvature
+
+
+class FourierModel(AfterSines):
+    reads = ("degree",)
+
+    def hidden(self) -> Activation:
+        return Fourier(self.settings.degree)
+
+
+MODEL = FourierModel

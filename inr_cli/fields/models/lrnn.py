@@ -1,4 +1,7 @@
-"""LRNN's neuron: Π_j (1 + γ·g_j(z_j)), with γ = d^(-1/2) and g(z) = Σ_m v_m·σ(a_m·z + b_m)."""
+"""LRNN (Maharaj and Nair, 2026).
+
+A neuron is Π_j (1 + γ·g_j(z_j)), with γ = d^(-1/2) and g(z) = Σ_m v_m·σ(a_m·z + b_m).
+"""
 
 import math
 import operator
@@ -7,10 +10,12 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from inr_cli.fields.activations.base import Activation, Parameters, Slot
-from inr_cli.fields.activations.periodic import wave_derivatives
+from inr_cli.fields.activation import Activation, Parameters, Slot
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.jets import Jet
+from inr_cli.fields.model import PlainModel, Sinusoids, Weights
+from inr_cli.fields.models.siren import wave_derivatives
+from inr_cli.fields.models.spder import NOT_SMOOTH
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import Backend
 from inr_cli.kernels.reference import NORM_EPSILON, multiply_out
@@ -38,9 +43,9 @@ class Product(Activation):
             slots |= dict.fromkeys(("gain", "bias"), Slot((width,), "norm"))
         return slots
 
-    def start(self, width: int, draws: Draws) -> Parameters:
+    def init(self, width: int, draws: Draws) -> Parameters:
         shape, units = self._shape(width), self.model.units
-        start = {
+        values = {
             "v": draws.sign(*shape) * self.model.amplitude / math.sqrt(units),
             "a": draws.constant(torch.linspace(1, 1 / units, units).expand(shape)),
             "b": draws.uniform(*shape) * (math.pi if units > 1 else 0),
@@ -48,9 +53,9 @@ class Product(Activation):
             "bias": draws.constant(torch.zeros(width)),
         }
         if self.model.start == "published":  # a and b as an `nn.Linear` would start, times ω
-            start |= {name: draws.uniform(*shape) * (self.model.omega or 30) for name in "ab"}
-            start["v"] = draws.uniform(*shape) * self.model.amplitude
-        return {name: start[name] for name in self.slots(width)}
+            values |= {name: draws.uniform(*shape) * (self.model.omega or 30) for name in "ab"}
+            values["v"] = draws.uniform(*shape) * self.model.amplitude
+        return {name: values[name] for name in self.slots(width)}
 
     def fold(self, weight: Tensor, p: Parameters) -> tuple[Tensor, Parameters]:
         if "a" not in p or self.model.units > 1:
@@ -111,3 +116,42 @@ def _normalize(h: Jet) -> Jet:
     variance = (centred * centred).linear(lambda t: t.mean(1, keepdim=True), NORM_EPSILON)
     s = variance.value
     return centred * variance.chain(s**-0.5, -0.5 * s**-1.5, 0.75 * s**-2.5)
+
+
+class Lrnn(PlainModel):
+    """Its ω is inside its components."""
+
+    reads = ("wave", "factors", "units", "shared", "layer_norm", "affine", "amplitude")
+
+    def activation(self, layer: int) -> Product:
+        return Product(self.settings)
+
+    @property
+    def can_widen(self) -> bool:
+        return not self.activation(0).normalized  # LayerNorm mixes the neurons
+
+    def smallest(self) -> dict[str, int]:
+        """LayerNorm over fewer than three neurons leaves nothing but a sign."""
+        return {"width": 3 if self.activation(0).normalized else 1}
+
+    def why_not_smooth(self) -> str:
+        return NOT_SMOOTH
+
+    def place_sinusoids(self, weights: Weights, sinusoids: Sinusoids, draws: Draws) -> None:
+        """A shallow network then starts near their sum. A neuron with read-out c is
+        c + Σ_j A_j·sin(u_j) plus cross terms of order A·A/c, so strong and weak ones are paired."""
+        model, device = self.settings, sinusoids[0].device
+        order = torch.arange(sinusoids[0].shape[1], device=device).view(model.factors, -1)
+        order[1::2] = order[1::2].flip(1)
+        frequency, phase, amplitude = (t[:, order.T.flatten()] for t in sinusoids)
+        super().place_sinusoids(weights, (frequency, phase, amplitude), draws)
+        if model.depth == 1 and model.units == 1 and not model.shared:
+            # Signs alternate, so that the constant terms cancel.
+            sign = 1 - 2 * (torch.arange(order.shape[1], device=device) % 2)
+            readout = sign * (model.readout_scale or 1.0)
+            by_neuron = amplitude.unflatten(1, (-1, model.factors))
+            weights["layer0.v"] = by_neuron * math.sqrt(model.factors) / readout[:, None]
+            weights["out"] = draws.constant(torch.cat([readout, -readout.sum()[None]]))
+
+
+MODEL = Lrnn

@@ -6,16 +6,16 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from inr_cli.fields import matching
-from inr_cli.fields.activations.base import Activation, Parameters
-from inr_cli.fields.activations.fourier import Fourier
-from inr_cli.fields.activations.hermite import Hermite
-from inr_cli.fields.activations.product import Product
-from inr_cli.fields.activations.tropical import Tropical
+from inr_cli.fields.activation import Activation, Parameters
 from inr_cli.fields.draws import Draws
+from inr_cli.fields.models.fourier import Fourier
+from inr_cli.fields.models.hermite import Hermite
+from inr_cli.fields.models.lrnn import Product
+from inr_cli.fields.models.tropical import Tropical
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import REFERENCE, Backend, backend_for
 from inr_cli.kernels.reference import Wave
+from inr_cli.nn import matching
 
 
 class _Learnable(nn.Module):
@@ -27,9 +27,9 @@ class _Learnable(nn.Module):
         draws = Draws(
             int(torch.randint(2**31, (), device="cpu")), torch.zeros(1, dtype=torch.int64)
         )
-        start = activation.start(width, draws)
-        self.slots = tuple(start)
-        for name, value in start.items():
+        initial = activation.init(width, draws)
+        self.slots = tuple(initial)
+        for name, value in initial.items():
             self.register_parameter(
                 name, nn.Parameter(value[0].to(torch.get_default_dtype(), copy=True))
             )

@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from inr_cli.fields.activations.base import Activation, Parameters, Slot
+from inr_cli.fields.activation import Activation, Parameters, Slot
 from inr_cli.fields.draws import Draws
+from inr_cli.fields.models.siren import AfterSines
 from inr_cli.kernels import reference
 from inr_cli.kernels.backend import Backend
 
@@ -20,7 +21,7 @@ class Hermite(Activation):
     def slots(self, width: int) -> dict[str, Slot]:
         return {"a": Slot((self.degree + 1,))}
 
-    def start(self, width: int, draws: Draws) -> Parameters:
+    def init(self, width: int, draws: Draws) -> Parameters:
         # For Gaussian z, E[f²] = Σ a_k²/k! and E[f′²] = Σ a_k²/(k-1)!. These values make the two
         # equal, and they tend to 1 as the degree grows.
         a = torch.ones(self.degree + 1)
@@ -35,3 +36,13 @@ class Hermite(Activation):
         a = p["a"]
         curvature = reference.hermite(z, a[:, 2:]) if self.degree > 1 else torch.zeros_like(z)
         return reference.hermite(z, a), reference.hermite(z, a[:, 1:]), curvature
+
+
+class HermiteModel(AfterSines):
+    reads = ("degree",)
+
+    def hidden(self) -> Activation:
+        return Hermite(self.settings.degree)
+
+
+MODEL = HermiteModel

@@ -1,9 +1,13 @@
-"""The fixed activations that are not periodic: ReLU, the Gaussian and WIRE's Gabor wavelet."""
+"""WIRE (Saragadam et al., 2023): a Gabor wavelet, with real or complex weights."""
+
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from inr_cli.fields.activations.base import Activation, Parameters
+from inr_cli.fields.activation import Activation, Parameters
+from inr_cli.fields.draws import Draws
+from inr_cli.fields.model import Model
 from inr_cli.kernels.backend import Backend
 
 _FAINTEST = -40.0  # exp() below this would only breed denormal numbers
@@ -11,11 +15,6 @@ _FAINTEST = -40.0  # exp() below this would only breed denormal numbers
 
 def _envelope(squared: Tensor, spread: float) -> Tensor:
     return (squared * -(spread**2)).clamp(min=_FAINTEST).exp()
-
-
-class Relu(Activation):
-    def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
-        return z.relu()
 
 
 class Gabor(Activation):
@@ -44,6 +43,8 @@ class ComplexGabor(Activation):
 
     def __init__(self, spread: float, real_input: bool) -> None:
         self.spread = spread
+        self.complex_input = not real_input
+        self.factorable = real_input  # a complex weight appears twice in the real map
         self.fan_in = 1 if real_input else 2
 
     def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
@@ -51,3 +52,26 @@ class ComplexGabor(Activation):
         exponent = -imaginary - self.spread**2 * (real * real + imaginary * imaginary)
         size = exponent.clamp(min=_FAINTEST).exp()
         return torch.cat([size * real.cos(), size * real.sin()], 1)
+
+
+class Wire(Model):
+    reads: ClassVar[tuple[str, ...]] = ("spread", "complex")
+    periodic = False
+
+    def activation(self, layer: int) -> Activation:
+        if self.settings.complex:
+            return ComplexGabor(self.settings.spread, real_input=layer == 0)
+        return Gabor(self.settings.spread, frequency=1.0)
+
+    def why_not_smooth(self) -> str:
+        return "complex WIRE carries no derivatives. Use --set model.complex=false"
+
+    def first_biases(self, frequencies: Tensor, draws: Draws) -> Tensor:
+        """Each ridge passes through the domain."""
+        return (frequencies * draws.uniform(*frequencies.shape[1:])).sum(1, keepdim=True)
+
+    def published_bound(self, role: str, fan_in: int, omega: float) -> float:
+        return fan_in**-0.5
+
+
+MODEL = Wire

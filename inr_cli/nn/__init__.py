@@ -1,6 +1,6 @@
 """Layers that drop into any torch model."""
 
-from inr_cli.fields.modules import (
+from inr_cli.nn.modules import (
     FourierActivation,
     HermiteActivation,
     LRNNLayer,

@@ -1,33 +1,25 @@
-"""What happens to the coordinates [networks, axes, samples] before the first layer."""
+"""A multiresolution hash grid (Müller et al., 2022), with a small ReLU network to decode it."""
 
 import itertools
-import math
 
 import torch
 from torch import Tensor
 
-from inr_cli.fields.activations.base import Activation, Parameters, Slot
+from inr_cli.fields.activation import Activation, Parameters, Slot
 from inr_cli.fields.draws import Draws
+from inr_cli.fields.model import PlainModel
+from inr_cli.fields.models.relu import Relu
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import Backend
 
-
-class Positional(Activation):
-    """x, then the sine and cosine of x at frequencies from π/2 to π·resolution/2."""
-
-    def __init__(self, model: ModelSettings) -> None:
-        self.octaves, self.resolution = model.octaves, model.resolution
-        self.fan_out = 1 + 2 * model.octaves
-
-    def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
-        steps = torch.linspace(0, 1, self.octaves, device=z.device, dtype=z.dtype)
-        angles = (z[:, :, None] * (math.pi / 2 * self.resolution**steps)[:, None]).flatten(1, 2)
-        return torch.cat([z, angles.sin(), angles.cos()], 1)
+_DECODER_WIDTHS = (8, 64)  # the second is the paper's
+_DECODER_SHARE = 0.25  # of a budget, at most
 
 
 class HashGrid(Activation):
-    """Müller et al.'s multiresolution grid. A level that outgrows its table is hashed into it."""
+    """A level that outgrows its table is hashed into it."""
 
+    factorable = False  # a sample touches a few entries of a table
     FEATURES = 2
     _PRIMES = (1, 2654435761, 805459861, 3674653429)
 
@@ -36,12 +28,14 @@ class HashGrid(Activation):
         growth = (model.resolution / coarsest) ** (1 / max(levels - 1, 1))
         self.cells = [round(model.resolution / growth**k) for k in reversed(range(levels))]
         self.entries = [min(model.table, (cells + 1) ** axes) for cells in self.cells]
-        self.features = levels * self.FEATURES
+
+    def features(self, width: int) -> int:
+        return len(self.cells) * self.FEATURES
 
     def slots(self, width: int) -> dict[str, Slot]:
         return {"table": Slot((self.FEATURES, sum(self.entries)), "encoding")}
 
-    def start(self, width: int, draws: Draws) -> Parameters:
+    def init(self, width: int, draws: Draws) -> Parameters:
         return {"table": 1e-4 * draws.uniform(self.FEATURES, sum(self.entries))}
 
     def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
@@ -65,3 +59,24 @@ class HashGrid(Activation):
             index = (index % table.shape[2]).expand(len(table), self.FEATURES, -1)
             result = result + weight * table.gather(2, index)
         return result
+
+
+class HashGridModel(PlainModel):
+    reads = ("octaves", "resolution", "table")
+    periodic = False
+
+    def activation(self, layer: int) -> Activation:
+        return Relu()
+
+    def encoding(self, inputs: int) -> Activation:
+        return HashGrid(self.settings, inputs)
+
+    def smallest(self) -> dict[str, int]:
+        return {"width": _DECODER_WIDTHS[0], "table": 1}
+
+    def growth(self, budget: int) -> list[tuple[str, int, int]]:
+        decoder = int(budget * _DECODER_SHARE)
+        return [("width", _DECODER_WIDTHS[1], decoder), ("table", 1 << 24, budget)]
+
+
+MODEL = HashGridModel

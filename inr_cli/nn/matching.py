@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from inr_cli.fields.activations.base import Parameters
-from inr_cli.fields.activations.hermite import Hermite
+from inr_cli.fields.activation import Parameters
+from inr_cli.fields.models.hermite import Hermite
 
 Function = Callable[[Tensor], Tensor]
 

@@ -1,0 +1,58 @@
+"""SIREN (Sitzmann et al., 2020): sin(u), with ω folded into the weights."""
+
+from torch import Tensor
+
+from inr_cli.fields.activation import Activation, Parameters
+from inr_cli.fields.draws import Draws
+from inr_cli.fields.model import Model, Sinusoids, Weights
+from inr_cli.kernels.backend import Backend
+from inr_cli.kernels.reference import Wave
+
+
+def wave_derivatives(u: Tensor, kind: Wave) -> tuple[Tensor, Tensor, Tensor]:
+    """The value and the first two derivatives of a smooth wave."""
+    if kind == "spder":
+        raise ValueError("sin(u)·√|u| has no second derivative at 0")
+    sine, cosine = u.sin(), u.cos()
+    if kind == "sine":
+        return sine, cosine, -sine
+    angle, rate = u.atan(), 1 / (1 + u * u)
+    curvature = 2 * rate * (cosine - u * rate * sine) - sine * angle
+    return sine * angle, cosine * angle + sine * rate, curvature
+
+
+class Periodic(Activation):
+    def __init__(self, kind: Wave) -> None:
+        self.kind = kind
+        self.smooth = kind != "spder"
+
+    def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
+        return kernels.wave(z, self.kind)
+
+    def derivatives(self, z: Tensor, p: Parameters) -> tuple[Tensor, Tensor, Tensor]:
+        return wave_derivatives(z, self.kind)
+
+
+class Siren(Model):
+    def activation(self, layer: int) -> Activation:
+        return Periodic("sine")
+
+    def place_sinusoids(self, weights: Weights, sinusoids: Sinusoids, draws: Draws) -> None:
+        """A shallow network then starts at their sum."""
+        super().place_sinusoids(weights, sinusoids, draws)
+        if self.settings.depth == 1:
+            weights["out"][:, :-1, 0] = sinusoids[2]
+            weights["out"][:, -1] = 0
+
+
+class AfterSines(Model):
+    """For an activation that was not designed for signals: a sine layer goes first."""
+
+    def hidden(self) -> Activation:
+        raise NotImplementedError
+
+    def activation(self, layer: int) -> Activation:
+        return Periodic("sine") if layer == 0 and self.settings.depth > 1 else self.hidden()
+
+
+MODEL = Siren
