@@ -10,11 +10,11 @@ import time
 import torch
 from torch import nn
 
-from inr_cli.fields.network import Network
+from inr_cli.fitting.init import from_samples
+from inr_cli.fitting.plan import plan
 from inr_cli.kernels.compute import select
 from inr_cli.runs.resolve import resolve
-from inr_cli.tasks.sampled.fitting import start_single
-from inr_cli.tasks.sampled.regression import SingleRegression
+from inr_cli.terms.samples import GridSamples
 
 PIXELS, WIDTH, FACTORS = 256 * 256, 106, 16
 
@@ -49,10 +49,10 @@ def in_torch(compute, compiled):
 
 
 def ours(compute):
-    planes = torch.rand(1, 256, 256, device=compute.device)
-    bank = start_single(Network(resolve("image", "paper").model, 2, 1), planes, 0)
-    objective = SingleRegression(planes, planes.new_zeros(1), planes.new_ones(()), None, 0, compute)
-    return lambda: objective.gradients([bank], 0)
+    samples = GridSamples(torch.rand(1, 256, 256, device=compute.device))
+    init = from_samples(plan((256, 256), 1, False, resolve("image", "paper")), samples, 0)
+    objective = samples.objective(init, None, 0, compute)
+    return lambda: objective.gradients(init.field.banks, 0)
 
 
 def products(compute):

@@ -1,7 +1,8 @@
 """The base of all settings. Each group of settings lives beside the code that it steers."""
 
 import re
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -18,3 +19,16 @@ def _expand_suffix(value: Any) -> Any:
 Count = Annotated[int, Field(ge=1), BeforeValidator(_expand_suffix)]  # accepts 200k and 1.5m
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+
+
+class RunSettings(Settings):
+    """The settings that every task has."""
+
+    seed: int = Field(0, ge=0, lt=2**32)
+    steps: Count | None = None
+    time: Positive | None = None  # seconds
+    backend: Literal["auto", "reference"] = "auto"
+
+    def other_inputs(self) -> list[Path]:
+        """Files that settings name. Their contents are part of a run's identity."""
+        return []

@@ -11,18 +11,15 @@ from torch.utils._pytree import tree_leaves
 
 import inr_cli
 from inr_cli.fields.models import MODELS
+from inr_cli.fitting import fit
+from inr_cli.fitting.init import from_samples
+from inr_cli.fitting.plan import plan
 from inr_cli.kernels.compute import select
 from inr_cli.runs.resolve import resolve
-from inr_cli.solvers.agenda import Goal
-from inr_cli.solvers.descent import DescentLearner
-from inr_cli.solvers.tiles import TileLearner
 from inr_cli.tasks.ct.job import CtJob
 from inr_cli.tasks.ct.misfit import Misfit
 from inr_cli.tasks.ct.projector import Projector, back_projection
-from inr_cli.tasks.sampled.fitting import start_single
-from inr_cli.tasks.sampled.patches import Patches
-from inr_cli.tasks.sampled.plan import plan
-from inr_cli.tasks.sampled.regression import SingleRegression
+from inr_cli.terms.samples import GridSamples
 
 SHAPES = {"image": (40, 30), "audio": (500,)}
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -59,9 +56,7 @@ def tile_learner(on, task, preset="default", planes=None, **options):
     settings = resolve(task, preset, options)
     chosen = plan(SHAPES[task], 1, False, settings)
     planes = torch.rand(1, *SHAPES[task], device=on.device) if planes is None else planes
-    return TileLearner(
-        chosen.networks, Patches(planes, chosen.layout, 0), Goal(), settings.solver, on
-    )
+    return fit.tile_learner(chosen, GridSamples(planes), fit.Solver(settings, on))
 
 
 @pytest.mark.parametrize("preset", ["default", "compact"])
@@ -74,11 +69,12 @@ def test_a_tile_step(on, task, model, preset):
 
 @pytest.mark.parametrize(("task", "model"), [("audio", "lrnn"), *(("image", m) for m in MODELS)])
 def test_a_single_networks_step(on, task, model):
-    settings = resolve(task, None, {"model": model, "single": True, "params": 2000})
-    planes = torch.rand(1, *SHAPES[task], device=on.device)
-    bank = start_single(plan(SHAPES[task], 1, False, settings).networks[0], planes, 0)
-    objective = SingleRegression(planes, planes.new_zeros(1), planes.new_ones(()), 400, 0, on)
-    learner = DescentLearner([bank], objective, settings.solver, on)
+    settings = resolve(
+        task, None, {"model": model, "single": True, "params": 2000}, {"solver.batch": 400}
+    )
+    samples = GridSamples(torch.rand(1, *SHAPES[task], device=on.device))
+    init = from_samples(plan(SHAPES[task], 1, False, settings), samples, 0)
+    learner = fit.descent_learner(init, [samples], fit.Solver(settings, on))
     check_steps(on, lambda: learner.step(0.5))
 
 
@@ -87,8 +83,9 @@ def test_a_ct_step(on, samples, single):
     job = CtJob(samples / "sinogram.npy", resolve("ct", None, {"size": 32, "single": single}), on)
     sinogram = torch.rand(60, 128, device=on.device)
     job.fbp, job.tv_weight = back_projection(sinogram, job.geometry, on), 0.01
-    job.misfit = Misfit(Projector(job.geometry, on), sinogram)
-    learner = job.learner()[0]
+    job.projector = Projector(job.geometry, on)
+    job.misfit = Misfit(job.projector, sinogram)
+    learner = fit.descent_learner(*job.problem(), fit.Solver(job.settings, on))
     check_steps(on, lambda: learner.step(0.5))
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from inr_cli.cli.flags import MACHINE, MANY, with_flags
+from inr_cli.cli.flags import MACHINE, MANY, fit_options, with_flags
 from inr_cli.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ def batch(
     **flags: Any,
 ) -> None:
     """Fit inputs × models × settings × seeds, here or on Slurm."""
-    from inr_cli.cli.fitting import fit_options
     from inr_cli.runs.batch.manifest import read_manifest
 
     run_batch(read_manifest(manifest, flags["out_root"], fit_options(flags)), flags)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from inr_cli.cli.flags import RUN, with_flags
+from inr_cli.cli.flags import RUN, fit_options, with_flags
 
 
 @with_flags("params", "tile", "single", *RUN)
@@ -22,7 +22,6 @@ def compare(
 ) -> None:
     """Compare models at equal parameters, and equal --steps or --time."""
     from inr_cli.cli import display
-    from inr_cli.cli.fitting import fit_options
     from inr_cli.runs import compare as comparison
     from inr_cli.runs.run import Interrupted, Request
 

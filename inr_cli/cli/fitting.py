@@ -7,46 +7,12 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 import inr_cli
-from inr_cli.cli.flags import MANY
+from inr_cli.cli.batch import run_batch
+from inr_cli.cli.flags import fit_options
 from inr_cli.errors import InputError
 
 if TYPE_CHECKING:
     from inr_cli.runs.run import Run
-
-_NOT_SETTINGS = (
-    "preset",
-    "set",
-    "out",
-    "out_root",
-    "json",
-    "quiet",
-    "force",
-    "device",
-    "threads",
-    *MANY,
-)
-
-
-def fit_options(flags: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a `Request`. Any flag that is not about the run itself is a setting."""
-    from inr_cli.runs.resolve import parse_assignments
-
-    if flags.get("out") and flags.get("out_root"):
-        raise InputError("Give --out for the run folder itself, or --out-root for its parent.")
-    given = {
-        name: str(value) if isinstance(value, Path) else value
-        for name, value in flags.items()
-        if name not in _NOT_SETTINGS and value is not None and value is not False
-    }
-    return {
-        "preset": flags.get("preset"),
-        "settings": parse_assignments(flags.get("set") or []),
-        "flags": given,
-        "out_root": flags.get("out_root") or Path("runs"),
-        "device": flags["device"],
-        "threads": flags["threads"],
-        "force": flags["force"],
-    }
 
 
 def fit_one(task: str, path: Path, flags: dict[str, Any]) -> "Run":
@@ -87,7 +53,5 @@ def fit_inputs(task: str, inputs: Sequence[Path], flags: dict[str, Any]) -> None
     if flags["out"] or (len(paths) == 1 and paths == list(inputs) and not batch_flags):
         fit_one(task, paths[0], flags)
         return
-    from inr_cli.cli.batch import run_batch
-
     options = fit_options(flags)
     run_batch([Request(task, path, **options) for path in paths], flags)

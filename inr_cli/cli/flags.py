@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from inr_cli.errors import InputError
 from inr_cli.fields.models import MODELS
 
 Command = Callable[..., None]
@@ -137,6 +138,31 @@ RUN = (
 )
 MANY = ("jobs", "shard", "slurm", "slurm_set")
 FIELD = ("model", "params", *RUN, *MANY)
+
+
+_NOT_SETTINGS = {"preset", "set", "out", "out_root", "json", "quiet", "force", "device", "threads"}
+
+
+def fit_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a `Request`. Any flag that is not about the run itself is a setting."""
+    from inr_cli.runs.resolve import parse_assignments
+
+    if flags.get("out") and flags.get("out_root"):
+        raise InputError("Give --out for the run folder itself, or --out-root for its parent.")
+    given = {
+        name: str(value) if isinstance(value, Path) else value
+        for name, value in flags.items()
+        if name not in {*_NOT_SETTINGS, *MANY} and value is not None and value is not False
+    }
+    return {
+        "preset": flags.get("preset"),
+        "settings": parse_assignments(flags.get("set") or []),
+        "flags": given,
+        "out_root": flags.get("out_root") or Path("runs"),
+        "device": flags["device"],
+        "threads": flags["threads"],
+        "force": flags["force"],
+    }
 
 
 def with_flags(*names: str) -> Callable[[Command], Command]:

@@ -108,10 +108,10 @@ def metrics(
 ) -> None:
     """Score one picture, recording or .npy array against another."""
     from inr_cli.cli.display import print_json, print_table
-    from inr_cli.runs.inspect import score_files
-    from inr_cli.runs.scores import score_table
+    from inr_cli.runs.scores import score_table, strict
+    from inr_cli.tasks.scoring import score_files
 
-    scores = score_files(reference, estimate, data_range)
+    scores = strict(score_files(reference, estimate, data_range))
     if flags["json"]:
         print_json(scores)
     else:
@@ -137,9 +137,10 @@ def doctor(**flags: Any) -> None:
     from inr_cli.cli.display import print_facts, print_json
     from inr_cli.kernels.compute import select
     from inr_cli.runs.doctor import examine
+    from inr_cli.runs.resolve import resolve
 
     compute = select(flags["device"], flags["backend"] or "auto", flags["threads"])
-    found = examine(compute)
+    found = examine(resolve("image", None), compute)
     if flags["json"]:
         print_json(found)
     else:

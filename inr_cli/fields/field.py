@@ -1,19 +1,14 @@
-"""A function on a domain: banks of networks on a layout, evaluated in bounded memory."""
+"""A function from points to values: banks of networks on a layout, in the user's units."""
 
-import itertools
-import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from inr_cli.fields.layout import Axis, Layout, mesh, unravel
+from inr_cli.fields.layout import Layout
 from inr_cli.fields.network import Network
-from inr_cli.kernels.compute import Compute
-
-_BATCH_SAMPLES = 1 << 19  # evaluated between two additions to the result
+from inr_cli.kernels.backend import REFERENCE
 
 
 @dataclass
@@ -22,13 +17,13 @@ class Bank:
     theta: Tensor  # [networks, parameters]
 
 
-class Pieces(NamedTuple):
-    """Equal groups of positions, each within one tile. Padding has weight 0."""
+class Coordinate(NamedTuple):
+    """A column of the user's points. It is origin + spacing·position along one of the axes."""
 
-    tile: Tensor  # [pieces]
-    x: Tensor  # [pieces, axes, samples], in the tile's own coordinates
-    weight: Tensor  # [pieces, samples]
-    row: Tensor  # [pieces, samples], rows of the result
+    name: str
+    axis: int
+    origin: float
+    spacing: float
 
 
 def opponent_matrix() -> Tensor:
@@ -39,11 +34,14 @@ def opponent_matrix() -> Tensor:
 
 @dataclass
 class Field:
-    """The banks' outputs, side by side, are the channels."""
+    """The banks' outputs, side by side, are the channels. A value is offset + scale·output."""
 
     layout: Layout
     banks: list[Bank]
     opponent: bool = False  # the first three outputs are opponent colours, not RGB
+    coordinates: tuple[Coordinate, ...] = ()  # with none, points are positions in the layout
+    offset: float = 0.0
+    scale: float = 1.0
 
     @property
     def parameters(self) -> int:
@@ -56,121 +54,30 @@ class Field:
     def to(self, device: torch.device) -> "Field":
         return replace(self, banks=[Bank(b.network, b.theta.to(device)) for b in self.banks])
 
-    def samples(self, compute: Compute) -> Tensor:
-        """The values at the sample centres, [*shape, channels]."""
-        centres = [torch.arange(n, dtype=torch.float64) + 0.5 for n in self.layout.shape]
-        return self.on_grid(centres, compute)
+    def positions(self, points: Tensor) -> Tensor:
+        """The user's points [points, coordinates] as positions [points, axes] in the layout."""
+        if not self.coordinates:
+            return points
+        by_axis = sorted(enumerate(self.coordinates), key=lambda pair: pair[1].axis)
+        return torch.stack([(points[:, k] - c.origin) / c.spacing for k, c in by_axis], 1)
 
-    def on_grid(self, positions: list[Tensor], compute: Compute) -> Tensor:
-        """The values [*lengths, channels] on a grid, given each axis's ascending positions."""
-        longest = max(2, round(1024 ** (1 / len(positions))))
-        runs = [_runs(a, p, longest) for a, p in zip(self.layout.axes, positions, strict=True)]
-        counts, shape = tuple(len(run.tile) for run in runs), tuple(map(len, positions))
-
-        def pieces(first: int, last: int) -> Pieces:
-            which = unravel(torch.arange(first, last), counts)
-            chosen = [Pieces(*(t[k] for t in run)) for run, k in zip(runs, which, strict=True)]
-            return Pieces(
-                _ravel([part.tile for part in chosen], self.layout.counts),
-                torch.stack(mesh([part.x[:, 0] for part in chosen]), 1),
-                torch.stack(mesh([part.weight for part in chosen])).prod(0),
-                _ravel(mesh([part.row for part in chosen]), shape),
-            )
-
-        samples = math.prod(run.row.shape[1] for run in runs)
-        values = self._blend(pieces, math.prod(counts), samples, math.prod(shape), compute)
-        return values.view(*shape, -1)
-
-    def at(self, points: Tensor, compute: Compute) -> Tensor:
-        """The values [points, channels] at positions [points, axes]."""
-        return torch.cat([self._at(part, compute) for part in points.split(_BATCH_SAMPLES)])
-
-    def _at(self, points: Tensor, compute: Compute) -> Tensor:
-        samples = min(512, max(8, len(points) // self.layout.networks))
-        every = _scattered(self.layout, points, samples)
-
-        def pieces(first: int, last: int) -> Pieces:
-            return Pieces(*(tensor[first:last] for tensor in every))
-
-        return self._blend(pieces, len(every.tile), samples, len(points), compute)
-
-    def _blend(
-        self, pieces: Callable[[int, int], Pieces], count: int, samples: int, rows: int, on: Compute
-    ) -> Tensor:
-        result = torch.zeros(rows, self.channels, dtype=self.banks[0].theta.dtype)
-        batch = max(1, _BATCH_SAMPLES // samples // self.channels)
-        for first in range(0, count, batch):
-            part = pieces(first, min(count, first + batch))
-            values = torch.cat([_evaluate(bank, part, on) for bank in self.banks], 1).mT
-            if self.opponent:
-                values[..., :3] = values[..., :3] @ opponent_matrix()
-            weighted = values * part.weight.to(values.dtype)[..., None]
-            result.index_add_(0, part.row.flatten(), weighted.flatten(0, 1))
-        return result
+    def __call__(self, points: Tensor) -> Tensor:
+        """The values [points, channels], in plain torch: differentiable by points and weights."""
+        positions, parts = self.positions(points), []
+        for tile, new in self.layout.corners(positions):
+            x, weight = self.layout.seen_from(tile, positions)
+            outputs = torch.cat([_at_points(bank, tile, x) for bank in self.banks], 1)
+            parts.append(outputs * (weight * new).to(outputs.dtype)[:, None])
+        values = torch.stack(parts).sum(0)
+        if self.opponent:
+            colour = values[:, :3] @ opponent_matrix().to(values)
+            values = torch.cat([colour, values[:, 3:]], 1)
+        return self.offset + self.scale * values
 
 
-def _evaluate(bank: Bank, pieces: Pieces, compute: Compute) -> Tensor:
-    """[pieces, outputs, samples], on the host."""
-    network, theta = bank.network, bank.theta
-    x, tile = pieces.x.to(theta.dtype).to(theta.device), pieces.tile.to(theta.device)
-    alone = network.prepare(theta) if len(theta) == 1 else None
-
-    def work(part: slice) -> Tensor:
-        if alone is None:
-            return network(theta[tile[part]], x[part], compute.kernels)
-        joined = network.forward(alone, x[part].transpose(0, 1).flatten(1)[None], compute.kernels)
-        return joined[0].unflatten(1, (-1, x.shape[2])).transpose(0, 1)
-
-    piece_bytes = 4 * (x.shape[2] * network.values_per_sample + (0 if alone else network.size))
-    return torch.cat(compute.chunked(work, len(x), piece_bytes)).cpu()
-
-
-def _ravel(indices: list[Tensor], shape: tuple[int, ...]) -> Tensor:
-    flat = indices[0]
-    for index, size in zip(indices[1:], shape[1:], strict=True):
-        flat = flat * size + index
-    return flat
-
-
-def _split_ranges(first: Tensor, last: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Cut ranges into runs of `size`: each run's range, its indices, and which are not padding."""
-    runs = -(-(last - first) // size)
-    owner = torch.repeat_interleave(runs)
-    rank = torch.arange(len(owner)) - (runs.cumsum(0) - runs)[owner]
-    index = (first[owner] + rank * size)[:, None] + torch.arange(size)
-    return owner, torch.minimum(index, last[owner, None] - 1), index < last[owner, None]
-
-
-def _runs(axis: Axis, positions: Tensor, longest: int) -> Pieces:
-    """The pieces of a single axis."""
-    low, high = axis.tiles_at(positions)
-    tiles = torch.arange(int(low[0]), int(high[-1]) + 1)
-    first, last = torch.searchsorted(high, tiles), torch.searchsorted(low, tiles, right=True)
-    most = int((last - first).max())
-    owner, index, real = _split_ranges(first, last, math.ceil(most / math.ceil(most / longest)))
-    tile, position = tiles[owner, None], positions[index]
-    weight = axis.weight(tile, position) * real
-    return Pieces(tile[:, 0], axis.local(tile, position)[:, None], weight, index)
-
-
-def _scattered(layout: Layout, points: Tensor, samples: int) -> Pieces:
-    """Group arbitrary points by tile. A point in a margin appears once for each of its tiles."""
-    spans = [axis.tiles_at(points[:, k]) for k, axis in enumerate(layout.axes)]
-    rows, tiles = [], []
-    for corner in itertools.product((0, 1), repeat=len(spans)):
-        new = torch.ones(len(points), dtype=torch.bool)
-        for (low, high), side in zip(spans, corner, strict=True):
-            new &= (high > low) | (side == 0)
-        rows.append(new.nonzero()[:, 0])
-        tiles.append(
-            _ravel([s[side][new] for s, side in zip(spans, corner, strict=True)], layout.counts)
-        )
-    ordered, order = torch.cat(tiles).sort(stable=True)
-    distinct, sizes = ordered.unique_consecutive(return_counts=True)
-    owner, slot, real = _split_ranges(sizes.cumsum(0) - sizes, sizes.cumsum(0), samples)
-    tile, index = distinct[owner], torch.cat(rows)[order][slot]
-    x, weight = [], real.double()
-    for k, along in enumerate(unravel(tile[:, None], layout.counts)):
-        x.append(layout.axes[k].local(along, points[index, k]))
-        weight = weight * layout.axes[k].weight(along, points[index, k])
-    return Pieces(tile, torch.stack(x, 1), weight, index)
+def _at_points(bank: Bank, tile: Tensor, x: Tensor) -> Tensor:
+    """[points, outputs], for each point x [points, axes] by the network of its own tile."""
+    x = x.to(bank.theta.dtype)
+    if len(bank.theta) == 1:
+        return bank.network(bank.theta, x.T[None], REFERENCE)[0].T
+    return bank.network(bank.theta[tile], x[..., None], REFERENCE)[..., 0]

@@ -5,7 +5,9 @@ own tile as ±1. Neighbours cross-fade within `margin` of their common edge, wit
 to 1. At a margin of 0.5 the fade lies wholly between two sample centres.
 """
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -34,6 +36,22 @@ class Axis:
     def overlap(self) -> int:
         """The samples beyond each edge of a tile that it has a share in."""
         return max(0, math.ceil(self.margin - 0.5))
+
+    def centres(self, beyond: int = 0) -> Tensor:
+        """The positions of the first tile's samples, with its overlap and `beyond` more."""
+        reach = self.overlap + beyond
+        return torch.arange(-reach, self.tile + reach, dtype=torch.float64) + 0.5
+
+    def indices(self, tile: Tensor) -> Tensor:
+        """[tiles, samples] for tiles [tiles, 1]. Samples beyond the axis repeat its ends."""
+        return (tile * self.tile + self.centres()).long().clamp(0, self.length - 1)
+
+    def shares(self, tile: Tensor, least: float = 0.0) -> Tensor:
+        """A tile's weight in the blend at each of its samples, and 0 beyond the axis."""
+        position = tile * self.tile + self.centres()
+        return (
+            self.weight(tile, position).clamp(min=least) * (position > 0) * (position < self.length)
+        )
 
     def local(self, tile: Tensor | int, position: Tensor) -> Tensor:
         return 2 * (position / self.tile - tile) - 1
@@ -78,6 +96,32 @@ class Layout:
     @property
     def networks(self) -> int:
         return math.prod(self.counts)
+
+    def corners(self, positions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """The tiles that share positions [points, axes], as 2^axes pairs: a tile for each point,
+        and whether it is new for that point. Only a point in a margin has several."""
+        spans = [axis.tiles_at(positions[:, k]) for k, axis in enumerate(self.axes)]
+        sides = [(0, 1) if axis.margin else (0,) for axis in self.axes]
+        for corner in itertools.product(*sides):
+            new = torch.ones_like(spans[0][0], dtype=torch.bool)
+            for (low, high), side in zip(spans, corner, strict=True):
+                new = new & (high > low) if side else new
+            tiles = [span[side] for span, side in zip(spans, corner, strict=True)]
+            yield ravel(tiles, self.counts), new
+
+    def seen_from(self, tile: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """Positions [..., axes] in their tiles' coordinates, and those tiles' weights [...]."""
+        along = list(zip(self.axes, unravel(tile, self.counts), positions.unbind(-1), strict=True))
+        first, *others = (axis.weight(index, position) for axis, index, position in along)
+        local = [axis.local(index, position) for axis, index, position in along]
+        return torch.stack(local, -1), math.prod(others, start=first)
+
+
+def ravel(indices: list[Tensor], shape: tuple[int, ...]) -> Tensor:
+    flat = indices[0]
+    for index, size in zip(indices[1:], shape[1:], strict=True):
+        flat = flat * size + index
+    return flat
 
 
 def unravel(index: Tensor, shape: tuple[int, ...]) -> list[Tensor]:

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
-from torch import Tensor
 
 from inr_cli.errors import InputError
 from inr_cli.formats.files import atomic, first_bytes
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 FORMAT = 1
 MODEL_NAME = "model.safetensors"
@@ -24,10 +25,12 @@ _KEY = "inrfit"
 class StoredModel:
     task: str
     meta: dict[str, Any]  # JSON: all that the task needs besides the tensors
-    tensors: dict[str, Tensor]
+    tensors: dict[str, "Tensor"]
 
 
 def write_model(path: Path, model: StoredModel) -> None:
+    from safetensors.torch import save_file
+
     header = json.dumps({"format": FORMAT, "task": model.task, **model.meta})
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in model.tensors.items()}
     with atomic(path) as temporary:

@@ -15,22 +15,20 @@ from inr_cli.runs.compare_figure import draw
 from inr_cli.runs.folder import default_name, identity
 from inr_cli.runs.listener import Listener
 from inr_cli.runs.run import Request, Run, execute
-from inr_cli.tasks.registry import find_task
+from inr_cli.tasks.registry import TASKS, find_task
 
 Row = dict[str, Any]
-_TASKS = ("image", "audio", "ct", "pde")
-_SCORES = ("snr", "psnr", "ssim", "relative_l2", "held_out_error", "sinogram_error", "residual")
 
 
 def _on_equal_terms(base: Request, models: list[str], seeds: int) -> dict[str, list[Request]]:
-    if base.task not in _TASKS:
-        raise unknown("task to compare on", base.task, _TASKS)
+    comparison = find_task(base.task).comparison
+    if comparison is None:
+        raise unknown(
+            "task to compare on", base.task, [t for t in TASKS if find_task(t).comparison]
+        )
     shared = dict(base.settings)
-    if base.task in ("image", "audio") and base.preset is None:
-        # With room to match every value, all models tie; and a target would end their runs early.
-        shared = {"params_per_value": 0.5, "target_psnr": None} | shared
-    elif base.task == "pde":
-        shared = {"params": 1500} | shared
+    if base.preset is None or comparison.budget_with_presets:
+        shared = {**comparison.budget, **shared}
 
     def request(model: str, **flags: Any) -> Request:
         return replace(base, settings=shared, flags={**base.flags, "model": model, **flags})
@@ -42,12 +40,12 @@ def _on_equal_terms(base: Request, models: list[str], seeds: int) -> dict[str, l
     return {model: [request(model, seed=first + k) for k in range(seeds)] for model in models}
 
 
-def _summary(name: str, runs: list[Run]) -> Row:
+def _summary(name: str, runs: list[Run], headline: tuple[str, ...]) -> Row:
     reports = [run.report for run in runs]
     row: Row = {"model": name, "parameters": reports[0]["model"]["parameters"], "seeds": len(runs)}
     row["steps"] = round(statistics.mean(report["steps"] for report in reports))
     row["seconds"] = statistics.mean(report["seconds"]["fit"] for report in reports)
-    for key in _SCORES:
+    for key in headline:
         values = [report["metrics"].get(key) for report in reports]
         if all(isinstance(value, float) for value in values):
             row[key] = statistics.mean(values)
@@ -59,17 +57,14 @@ def compare(base: Request, models: list[str], seeds: int, listener: Listener) ->
     """Runs one at a time, so that the timings are comparable. Returns the folder and the table."""
     if not models or len(set(models)) < len(models):
         raise InputError("--models takes different names with commas, such as lrnn,siren.")
-    requests = _on_equal_terms(base, models, seeds)
+    task, requests = find_task(base.task), _on_equal_terms(base, models, seeds)
     ids = "".join(identity(base.task, "", r.resolved()) for each in requests.values() for r in each)
     name = default_name(
         base.input, "compare", identity(base.task, digest(base.input) + ids, base.resolved())
     )
     folder = base.out or base.out_root / name
-    for (
-        request,
-        *_,
-    ) in requests.values():  # a model that is refused should not come up after an hour
-        find_task(base.task).prepare(base.input, request.resolved(), select(base.device))
+    for each in requests.values():  # a model that is refused should not come up after an hour
+        task.prepare(base.input, each[0].resolved(), select(base.device))
     runs: dict[str, list[Run]] = {model: [] for model in models}
     for model, each in requests.items():
         for request in each:
@@ -80,9 +75,10 @@ def compare(base: Request, models: list[str], seeds: int, listener: Listener) ->
         "schema": 1,
         "task": base.task,
         "input": str(base.input),
-        "models": [_summary(model, each) for model, each in runs.items()],
+        "models": [_summary(model, each, task.headline) for model, each in runs.items()],
         "baselines": [
-            {"model": key} | {k: v[k] for k in _SCORES if k in v} for key, v in baselines.items()
+            {"model": key} | {k: v[k] for k in task.headline if k in v}
+            for key, v in baselines.items()
         ],
         "runs": {model: [run.folder.name for run in each] for model, each in runs.items()},
     }
@@ -90,7 +86,7 @@ def compare(base: Request, models: list[str], seeds: int, listener: Listener) ->
     settings = requests[models[0]][0].resolved()
     pages.write_figure(
         folder / "compare.png",
-        lambda figure: draw(figure, base.input, settings, runs),
+        lambda figure: draw(figure, task, base.input, settings, runs),
         base.input.name,
     )
     write_text(folder / "compare.json", json.dumps(table, indent=2, allow_nan=False) + "\n")
@@ -99,7 +95,8 @@ def compare(base: Request, models: list[str], seeds: int, listener: Listener) ->
 
 def as_text(table: Row) -> tuple[list[str], list[list[str]]]:
     rows = [*table["models"], *table["baselines"]]
-    keys = ["parameters", "steps", "seconds", *(k for k in _SCORES if k in table["models"][0])]
+    headline = find_task(table["task"]).headline
+    keys = ["parameters", "steps", "seconds", *(key for key in headline if key in rows[0])]
 
     def cell(row: Row, key: str) -> str:
         text, spread = scores.number(key, row.get(key)), row.get(f"{key}_sd")
@@ -108,7 +105,9 @@ def as_text(table: Row) -> tuple[list[str], list[list[str]]]:
             return text
         return f"{text} ± {scores.number(key, spread).removesuffix(' dB')}"
 
-    names = [row["model"] + " (failed)" * bool(row.get("failed")) for row in table["models"]]
+    names = [
+        f"{row['model']} (failed)" if row["failed"] else row["model"] for row in table["models"]
+    ]
     names += [scores.label(row["model"]) for row in table["baselines"]]
     return ["model", *map(scores.label, keys)], [
         [name, *(cell(row, key) for key in keys)] for name, row in zip(names, rows, strict=True)

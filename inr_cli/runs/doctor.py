@@ -7,17 +7,14 @@ from typing import Any
 
 import torch
 
-from inr_cli.fields.budget import largest
-from inr_cli.fields.layout import Layout
+from inr_cli.fitting.fit import Solver, fit
+from inr_cli.fitting.plan import plan
 from inr_cli.kernels.compute import Compute, available_cores
 from inr_cli.kernels.selfcheck import KERNELS
 from inr_cli.metrics import decibels
 from inr_cli.runs.report import versions
-from inr_cli.runs.resolve import resolve
-from inr_cli.solvers import loop
-from inr_cli.solvers.agenda import Goal
-from inr_cli.solvers.tiles import TileLearner
-from inr_cli.tasks.sampled.patches import Patches
+from inr_cli.solvers.scheduler import Goal
+from inr_cli.terms.samples import GridSamples
 
 _OPTIONAL = ("triton", "submitit", "pillow-heif", "av")
 
@@ -53,29 +50,23 @@ def _self_check(compute: Compute) -> dict[str, str]:
     }
 
 
-def _speed(compute: Compute) -> dict[str, float]:
-    """The default fit of a 128×128 picture of Brownian noise."""
-    settings: Any = resolve("image", None)
+def _speed(settings: Any, compute: Compute) -> dict[str, float]:
+    """The fit of a 128×128 picture of Brownian noise."""
     noise = torch.randn(1, 128, 128, generator=torch.Generator().manual_seed(0)).cumsum(1).cumsum(2)
     picture = ((noise - noise.min()) / (noise.max() - noise.min())).to(compute.device)
     start, compiling = time.perf_counter(), compute.kernels.compile_seconds
-    patches, network = (
-        Patches(picture, Layout.cut((128, 128), 16), 0),
-        largest(settings.model, 2, 1, 768),
-    )
-    outcome = loop.run(
-        TileLearner([network], patches, Goal(1e-12), settings.solver, compute), loop.Limits(100)
-    )
+    solver = Solver(settings, compute, goal=Goal(1e-12))
+    outcome = fit(plan((128, 128), 1, False, settings), [GridSamples(picture)], solver).outcome
     seconds = time.perf_counter() - start - (compute.kernels.compile_seconds - compiling)
     return {"values": picture.numel(), "psnr": decibels(1, outcome.loss), "seconds": seconds}
 
 
-def examine(compute: Compute) -> dict[str, Any]:
+def examine(settings: Any, compute: Compute) -> dict[str, Any]:
     return {
         "versions": versions() | {package: _installed(package) for package in _OPTIONAL},
         "devices": _devices(),
         "device": str(compute.device),
         "backend": compute.kernels.name,
         "kernels": _self_check(compute),
-        "speed": _speed(compute),
+        "speed": _speed(settings, compute),
     }

@@ -1,4 +1,5 @@
-"""Presets are YAML files of settings. Each task's tuned defaults are its preset `default`.
+"""Presets are YAML files of settings. A task's tuned defaults are its preset `default`, and
+then its section in the model's file under `models/`.
 
 Besides settings, a preset may have a `description`, a built-in preset as its `base`, and `cases`:
 a list of `{when: {model: ..., single: ...}, set: {...}}`, applied in order where they match.
@@ -12,12 +13,16 @@ from typing import Any
 from inr_cli.errors import InputError, unknown
 from inr_cli.formats.yamlfile import read_mapping
 
-FOLDER = Path(__file__).parent.parent / "presets"
+_PACKAGE = Path(__file__).parent.parent
+# A wheel ships the folder inside the package; a checkout has it at the top level.
+FOLDER = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
+_NOT_TASKS = {"common", "models"}
+_LAYOUTS = {"always": {}, "tiles": {"single": ["false"]}, "single": {"single": ["true"]}}
 Tree = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Layer:
+class Override:
     """Settings that apply if, for each fact in `when`, the run has one of the values listed."""
 
     settings: Tree
@@ -34,7 +39,7 @@ def built_in(task: str) -> dict[str, Path]:
 
 def descriptions() -> list[tuple[str, str, str]]:
     """(task, name, description) of every built-in preset."""
-    tasks = sorted({folder.name for folder in FOLDER.iterdir() if folder.is_dir()} - {"common"})
+    tasks = sorted({folder.name for folder in FOLDER.iterdir() if folder.is_dir()} - _NOT_TASKS)
     named = ((task, name, path) for task in tasks for name, path in built_in(task).items())
     return [
         (task, name, str(_read_built_in(path).get("description", ""))) for task, name, path in named
@@ -53,7 +58,7 @@ def built_in_path(task: str, name: str) -> Path:
     return choices[name]
 
 
-def layers(task: str, preset: str) -> list[Layer]:
+def layers(task: str, preset: str) -> list[Override]:
     """`preset` is a built-in name or a file."""
     path = Path(preset)
     if preset not in built_in(task) and (path.suffix or path.is_file() or len(path.parts) > 1):
@@ -61,25 +66,35 @@ def layers(task: str, preset: str) -> list[Layer]:
     return _built_in_layers(task, preset)
 
 
-def _built_in_layers(task: str, name: str) -> list[Layer]:
+def _built_in_layers(task: str, name: str) -> list[Override]:
     path = built_in_path(task, name)
-    return _layers(path.parent.name, _read_built_in(path), f"the preset '{name}'")
+    task, source = path.parent.name, f"the preset '{name}'"
+    own = _layers(task, _read_built_in(path), source)
+    return own + _model_tuning(task) if path.stem == "default" else own
 
 
-def _layers(task: str, document: Tree, source: str) -> list[Layer]:
+def _model_tuning(task: str) -> list[Override]:
+    return [
+        Override(settings, {"model": [model], **_LAYOUTS[layout]}, f"the preset 'models/{model}'")
+        for model, path in built_in("models").items()
+        for layout, settings in _read_built_in(path).get(task, {}).items()
+    ]
+
+
+def _layers(task: str, document: Tree, source: str) -> list[Override]:
     settings = {key: value for key, value in document.items() if key != "description"}
     if (meant := settings.pop("task", task)) != task:
         raise InputError(f"{source} holds settings for the task '{meant}', not '{task}'.")
     base, cases = settings.pop("base", None), settings.pop("cases", None) or []
     inherited = _built_in_layers(task, str(base)) if base else []
-    return [*inherited, Layer(settings, {}, source), *(_case(case, source) for case in cases)]
+    return [*inherited, Override(settings, {}, source), *(_case(case, source) for case in cases)]
 
 
-def _case(case: Any, source: str) -> Layer:
+def _case(case: Any, source: str) -> Override:
     shaped = isinstance(case, dict) and case.keys() == {"when", "set"}
     if not shaped or not all(isinstance(part, dict) for part in case.values()):
         raise InputError(f"In {source}, each of the cases must be {{when: {{...}}, set: {{...}}}}.")
     for fact in case["when"].keys() - {"model", "single"}:
         raise unknown("condition", fact, ["model", "single"])
     when = {fact: v if isinstance(v, list) else [v] for fact, v in case["when"].items()}
-    return Layer(case["set"], when, source)
+    return Override(case["set"], when, source)

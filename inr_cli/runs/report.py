@@ -2,7 +2,6 @@
 
 import base64
 import json
-import math
 import platform
 import time
 from collections.abc import Iterator
@@ -12,8 +11,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from inr_cli.formats import yamlfile
 from inr_cli.formats.files import write_text
 from inr_cli.formats.models import MODEL_NAME, write_model
@@ -21,7 +18,7 @@ from inr_cli.formats.sheets import write_csv
 from inr_cli.kernels.compute import Compute
 from inr_cli.runs import pages, scores
 from inr_cli.runs.folder import REPORT, RunFolder
-from inr_cli.runs.scores import Report
+from inr_cli.runs.scores import Report, strict
 from inr_cli.solvers.loop import Stage
 from inr_cli.tasks.base import Result, RunSettings
 from inr_cli.version import __version__
@@ -42,17 +39,6 @@ class Record:
     started: float  # on `time.perf_counter`, less any time spent before resuming
     stages: list[Stage] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
-
-
-def strict(value: Any) -> Any:
-    """Plain JSON types. An infinite or undefined figure becomes None."""
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(key): strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @cache

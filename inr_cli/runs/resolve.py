@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from inr_cli.errors import InputError, unknown
 from inr_cli.formats import yamlfile
 from inr_cli.runs import presets
-from inr_cli.runs.presets import Layer, Tree
+from inr_cli.runs.presets import Override, Tree
 from inr_cli.tasks.base import RunSettings
 from inr_cli.tasks.registry import find_task
 
@@ -60,10 +60,10 @@ def _group(schema: type[BaseModel], key: object) -> type[BaseModel] | None:
 
 def resolve(task: str, preset: str | None, *overrides: Mapping[str, Any]) -> RunSettings:
     schema = find_task(task).settings
-    layers = [Layer({}, {}, "")]
+    layers = [Override({}, {}, "")]
     layers += presets.layers(task, "default") if "default" in presets.built_in(task) else []
     layers += presets.layers(task, preset) if preset else []
-    layers += [Layer(dict(override), {}, "") for override in overrides]
+    layers += [Override(dict(override), {}, "") for override in overrides]
     trees = [_nest(layer.settings, schema) for layer in layers]
     facts = _facts(trees, layers)
     chosen = [(t, layer) for t, layer in zip(trees, layers, strict=True) if layer.applies(facts)]
@@ -75,7 +75,7 @@ def resolve(task: str, preset: str | None, *overrides: Mapping[str, Any]) -> Run
         raise explain_invalid(error, schema, source if location else "") from None
 
 
-def _facts(trees: list[Tree], layers: list[Layer]) -> dict[str, str]:
+def _facts(trees: list[Tree], layers: list[Override]) -> dict[str, str]:
     """What the cases depend on. The model is settled first, since it may imply the layout."""
 
     def merged(facts: dict[str, str]) -> Tree:

@@ -39,10 +39,9 @@ class Request:
     wait: bool = False  # for another process that is writing the same run
 
     def resolved(self, preset: str | None = None) -> RunSettings:
-        overrides = [dict(self.settings), dict(self.flags)]
-        for override in overrides:  # a target that the user gives replaces the preset's
-            if self.task == "audio" and "target_psnr" in override:
-                overrides[0].setdefault("target_snr", None)
+        replaces, given = find_task(self.task).replaces, {**self.settings, **self.flags}
+        dropped = {replaces[key]: None for key in replaces.keys() & given.keys()}
+        overrides = (dropped, self.settings, self.flags)
         return resolve(self.task, preset or self.preset, *overrides)
 
 

@@ -1,5 +1,6 @@
 """A report as rows of text, for the terminal and the web page alike."""
 
+import math
 from typing import Any
 
 Report = dict[str, Any]
@@ -14,6 +15,17 @@ _STOPS = {
     "time": "time limit",
     "converged": "no further gain",
 }
+
+
+def strict(value: Any) -> Any:
+    """Plain JSON types. An infinite or undefined figure becomes None."""
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def label(key: str) -> str:

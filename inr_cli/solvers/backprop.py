@@ -41,26 +41,30 @@ def gradient(bank: Bank, x: Tensor, loss: ChunkLoss, compute: Compute) -> tuple[
     return torch.stack(values).sum(), torch.cat(grads)
 
 
-def _single_gradient(bank: Bank, x: Tensor, loss: ChunkLoss, on: Compute) -> tuple[Tensor, Tensor]:
+def _single_gradient(
+    bank: Bank, x: Tensor, loss: ChunkLoss, compute: Compute
+) -> tuple[Tensor, Tensor]:
     network, theta = bank.network, bank.theta.detach().requires_grad_()
     prepared = network.prepare(theta)
     weights: Weights = {name: tensor.detach().requires_grad_() for name, tensor in prepared.items()}
     size = 4 * network.values_per_sample  # chunks are large, as each makes a whole gradient
 
     def chunk(samples: slice) -> list[Tensor]:
-        value = loss(network.forward(weights, x[..., samples], on.kernels), _ALL, samples)
+        value = loss(network.forward(weights, x[..., samples], compute.kernels), _ALL, samples)
         return [value.detach(), *torch.autograd.grad(value, list(weights.values()))]
 
     def lane(samples: slice) -> list[Tensor]:
         """A worker adds up its own chunks, so memory does not grow with their number."""
-        step = max(32, on.chunk_size(size) // 32 * 32)
+        step = max(32, compute.chunk_size(size) // 32 * 32)
         starts = range(samples.start, samples.stop, step)
         return _add(chunk(slice(first, min(first + step, samples.stop))) for first in starts)
 
-    if on.device.type == "cpu":
-        parts = on.each(lane, even_slices(x.shape[2], max(1, min(on.threads, x.shape[2] // 64))))
+    if compute.device.type == "cpu":
+        parts = compute.each(
+            lane, even_slices(x.shape[2], max(1, min(compute.threads, x.shape[2] // 64)))
+        )
     else:
-        parts = on.chunked(chunk, x.shape[2], 8 * size)
+        parts = compute.chunked(chunk, x.shape[2], 8 * size)
     value, *grads = _add(parts)
     return value, torch.autograd.grad(list(prepared.values()), theta, grads)[0]
 

@@ -6,12 +6,17 @@ several times.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from inr_cli.fields.field import Bank
 from inr_cli.kernels.compute import Compute, even_slices
+from inr_cli.solvers.loop import Progress, State
+from inr_cli.solvers.marquardt import scale_vector
+from inr_cli.solvers.settings import SolverSettings
 
 DAMPING_RANGE = (1e-16, 1e6)  # relative to the mean curvature
 _ROUNDING = 1e-14  # of a diagonal entry: with less added, the factorisation can fail
@@ -19,6 +24,7 @@ _STRIP = 128  # columns of J in one job of the Gram product
 _LARGEST_BEND = 0.5  # a step is shortened until its correction is at most this share of it
 _RELAX = 0.5  # the damping's factor after a full step downhill
 _UPHILL = 30.0  # the factor by which a bold step may raise the loss
+_SETTLING = 10.0  # a settling step is damped this much more, to end on the valley's floor
 
 
 class LeastSquares(Protocol):
@@ -27,6 +33,61 @@ class LeastSquares(Protocol):
 
     def linearize(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """The residuals and their Jacobian [rows, parameters]."""
+
+
+class Stacked:
+    """Several problems as one, whose squared residuals sum to a mean over `values`."""
+
+    def __init__(self, parts: Sequence[LeastSquares], values: int = 1) -> None:
+        self.parts, self.factor = parts, values**-0.5
+
+    def residuals(self, theta: Tensor) -> Tensor:
+        return torch.cat([part.residuals(theta) for part in self.parts]) * self.factor
+
+    def linearize(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        residuals, jacobians = zip(*(part.linearize(theta) for part in self.parts), strict=True)
+        return torch.cat(residuals) * self.factor, torch.cat(jacobians).mul_(self.factor)
+
+
+class DenseLearner:
+    """Trains one network. A subclass may change `problem` or `bank`, and then clears `linear`."""
+
+    def __init__(
+        self, bank: Bank, settings: SolverSettings, compute: Compute, problem: LeastSquares | None
+    ) -> None:
+        self.bank, self.problem, self.compute = bank, problem, compute
+        self.scales, self.damping = settings.scales, settings.damping
+        self.linear: Linearized | None = None
+        self.steps = 0
+
+    def step(self, corrections: int = 2, settling: bool = False, bold: bool = False) -> float:
+        """Returns the loss of the weights that it keeps. See `trials` and `judge`."""
+        assert self.problem is not None
+        network, theta = self.bank.network, self.bank.theta
+        self.linear = self.linear or linearize(self.problem, theta, self.compute)
+        scale = scale_vector(network, self.scales, theta).clamp(min=1e-30)
+        damping = self.damping * (_SETTLING if settling else 1)
+        thetas, on_device = trials(self.problem, self.linear, damping, scale, corrections)
+        outcome = on_device.tolist()  # the step's one wait for the device
+        kept, damping = judge(outcome, self.damping, bold)
+        self.damping = max(damping, self.damping) if settling else damping
+        self.steps += 1
+        if kept:
+            self.bank, self.linear = Bank(network, thetas[kept]), None
+        return outcome[kept]
+
+    def advance(self, spent: float) -> Progress:
+        loss = self.step()
+        return Progress(self.steps, loss, "converged" if self.damping == DAMPING_RANGE[1] else None)
+
+    def state_dict(self) -> State:
+        numbers = torch.tensor([self.steps, self.damping], dtype=torch.float64)
+        return {"theta": self.bank.theta, "numbers": numbers}
+
+    def load_state_dict(self, state: State) -> None:
+        self.bank = Bank(self.bank.network, state["theta"].to(self.compute.device))
+        steps, self.damping = state["numbers"].tolist()
+        self.steps = int(steps)
 
 
 class Linearized(NamedTuple):

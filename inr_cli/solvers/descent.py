@@ -1,6 +1,7 @@
 """Gradient descent on banks, with Adam or SOAP, keeping the best weights seen."""
 
 import math
+from collections.abc import Sequence
 from typing import Protocol
 
 import torch
@@ -14,6 +15,7 @@ from inr_cli.solvers.settings import SolverSettings
 
 
 class Objective(Protocol):
+    batches: int  # steps in a pass over the data
     check_every: int  # steps between two calls of `loss`; 0 if every gradient sees all the data
 
     def gradients(self, banks: list[Bank], step: int) -> tuple[Tensor, list[Tensor]]:
@@ -23,16 +25,35 @@ class Objective(Protocol):
         """The loss on all the data."""
 
 
+class Mean:
+    """The sum of objectives, whose loss is shown per value. The optimisers ignore a scale."""
+
+    def __init__(self, parts: Sequence[Objective], values: int) -> None:
+        self.parts, self.values = parts, values
+        self.batches = max(part.batches for part in parts)
+        self.check_every = max(part.check_every for part in parts)
+
+    def gradients(self, banks: list[Bank], step: int) -> tuple[Tensor, list[Tensor]]:
+        loss, grads = self.parts[0].gradients(banks, step)
+        for part in self.parts[1:]:
+            more, others = part.gradients(banks, step)
+            loss, grads = loss + more, [a + b for a, b in zip(grads, others, strict=True)]
+        return loss / self.values, grads
+
+    def loss(self, banks: list[Bank]) -> Tensor:
+        return torch.stack([part.loss(banks) for part in self.parts]).sum() / self.values
+
+
 class DescentLearner:
     def __init__(
-        self, banks: list[Bank], objective: Objective, settings: SolverSettings, compute: Compute
+        self,
+        banks: list[Bank],
+        objective: Objective,
+        settings: SolverSettings,
+        compute: Compute,
+        target: float = 0.0,
     ) -> None:
-        self.banks, self.objective, self.settings, self.compute = (
-            banks,
-            objective,
-            settings,
-            compute,
-        )
+        self.banks, self.objective, self.settings, self.target = banks, objective, settings, target
         self.optimizers = [Optimizer(bank.network, bank.theta, settings, compute) for bank in banks]
         self.best = [bank.theta.clone() for bank in banks]
         self.best_loss = banks[0].theta.new_full((), math.inf)
@@ -40,11 +61,11 @@ class DescentLearner:
         self.steps = 0
 
     def advance(self, spent: float) -> Progress:
-        loss = float(self.step(spent))  # the step's one wait for the device
-        return Progress(self.steps, loss)
+        loss, best = torch.stack([self.step(spent), self.best_loss]).tolist()  # the one wait
+        return Progress(self.steps, loss, "target" if best <= self.target else None)
 
     def step(self, spent: float) -> Tensor:
-        """Returns the best loss so far, or NaN once the fit has blown up."""
+        """Returns the loss of this step's batch, before the update."""
         every = self.objective.check_every
         loss, grads = self.objective.gradients(self.banks, self.steps)
         if every == 0:
@@ -55,9 +76,7 @@ class DescentLearner:
             optimizer.update(grad, rate, self.steps)
         if every and self.steps % every == 0:
             self._consider(self.objective.loss(self.banks))
-        # Until the first check, the batch's loss is all there is to show.
-        shown = loss if self.steps < every else self.best_loss
-        return torch.where(loss.isfinite(), shown, math.nan)
+        return loss
 
     def _consider(self, loss: Tensor) -> None:
         better = loss < self.best_loss

@@ -38,7 +38,6 @@ class Learner(Protocol):
 class Limits:
     steps: int | None = None
     seconds: float | None = None
-    loss: float | None = None
 
     def spent(self, steps: int, seconds: float) -> float:
         return min(1.0, max(steps / (self.steps or math.inf), seconds / (self.seconds or math.inf)))
@@ -130,8 +129,6 @@ def run(
 def _reason(progress: Progress, limits: Limits, seconds: float) -> Reason | None:
     if not math.isfinite(progress.loss):
         return "diverged"
-    if limits.loss is not None and progress.loss <= limits.loss:
-        return "target"
     if progress.finished:
         return progress.finished
     if limits.steps is not None and progress.steps >= limits.steps:

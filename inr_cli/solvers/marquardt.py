@@ -12,7 +12,7 @@ from inr_cli.solvers.settings import Scales
 DAMPING_RANGE = (2e-7, 1e4)  # below the first, a float32 Cholesky factorisation fails
 
 
-class Samples(NamedTuple):
+class TileSamples(NamedTuple):
     x: Tensor  # [networks or 1, inputs, samples]
     y: Tensor  # [networks, 1, samples]
     root_weight: Tensor  # [networks, 1, samples]; the loss is Σ weight·(y - output)²
@@ -30,7 +30,7 @@ def marquardt_step(
     network: Network,
     theta: Tensor,
     damping: Tensor,
-    samples: Samples,
+    samples: TileSamples,
     scales: Scales,
     kernels: Backend,
 ) -> tuple[Tensor, Tensor, Tensor]:

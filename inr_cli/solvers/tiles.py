@@ -4,6 +4,7 @@ A step of the loop gives one step to every tile that needs it, so the whole sign
 together and can be saved at any moment. Before its first step a tile is its mean.
 """
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -13,9 +14,9 @@ from torch import Tensor
 from inr_cli.fields.field import Bank
 from inr_cli.fields.network import Network
 from inr_cli.kernels.compute import Compute, even_slices
-from inr_cli.solvers.agenda import Agenda, Goal
 from inr_cli.solvers.loop import Progress, State
-from inr_cli.solvers.marquardt import Samples, marquardt_step
+from inr_cli.solvers.marquardt import TileSamples, marquardt_step
+from inr_cli.solvers.scheduler import Goal, TileScheduler
 from inr_cli.solvers.settings import SolverSettings
 
 _CHUNKS_AT_A_TIME = 24  # for each worker, between two returns to the loop
@@ -31,10 +32,8 @@ class TileData(Protocol):
     mass: Tensor  # [tiles], the sum of a tile's weights
     size: int  # samples in a tile
 
-    def samples(self, bank: int, tiles: Tensor, guide: int | None = None) -> Samples:
+    def samples(self, bank: int, tiles: Tensor, guide: int | None = None) -> TileSamples:
         """The measured samples, or the `guide`-th set of interpolated ones between them."""
-
-    def start(self, network: Network, bank: int, tiles: Tensor, attempt: Tensor) -> Tensor: ...
 
 
 class TileLearner:
@@ -42,11 +41,13 @@ class TileLearner:
         self,
         networks: list[Network],
         data: TileData,
+        init: Callable[[Network, int, Tensor, Tensor], Tensor],  # θ for (bank, tiles, attempt)
         goal: Goal,
         settings: SolverSettings,
         compute: Compute,
     ) -> None:
         self.data, self.goal, self.settings, self.compute = data, goal, settings, compute
+        self.init = init
         self.thetas = [data.mean.new_zeros(len(data.mass), network.size) for network in networks]
         self.banks = [  # the best weights so far, in the signal's units
             Bank(network, network.rescaled(theta, spread[:, None], mean[:, None]))
@@ -58,32 +59,36 @@ class TileLearner:
         self.damping = torch.zeros_like(self.error)
         self.steps = 0
         self.queue = np.zeros(0, np.int64)  # this step's remaining tiles, as bank·tiles + tile
-        self._agenda: Agenda | None = None
+        self._scheduler: TileScheduler | None = None
 
     @property
-    def agenda(self) -> Agenda:
-        if self._agenda is None:
-            roomy = [bank.network.size > 1.5 * self.data.size for bank in self.banks]
+    def scheduler(self) -> TileScheduler:
+        if self._scheduler is None:
+            overparameterized = [bank.network.size > 1.5 * self.data.size for bank in self.banks]
             variance = (self.data.spread.square() * self.data.mass).cpu().numpy()
-            self._agenda = Agenda(variance, self.data.mass.double().cpu().numpy(), roomy, self.goal)
-        return self._agenda
+            self._scheduler = TileScheduler(
+                variance, self.data.mass.double().cpu().numpy(), overparameterized, self.goal
+            )
+        return self._scheduler
 
     def advance(self, spent: float) -> Progress:
-        agenda = self.agenda
+        scheduler = self.scheduler
         if len(self.queue) == 0:
-            active = np.flatnonzero(agenda.active(self.steps))
-            self.queue = active[np.argsort(-agenda.error.flat[active], kind="stable")]
-        if agenda.reached or len(self.queue) == 0:
-            on_target = agenda.loss <= self.goal.overall
-            return Progress(self.steps, agenda.loss, "target" if on_target else "converged", 1.0)
+            active = np.flatnonzero(scheduler.active(self.steps))
+            self.queue = active[np.argsort(-scheduler.error.flat[active], kind="stable")]
+        if scheduler.reached or len(self.queue) == 0:
+            on_target = scheduler.loss <= self.goal.overall
+            return Progress(self.steps, scheduler.loss, "target" if on_target else "converged", 1.0)
         jobs = self._take_jobs()
         errors = torch.cat(self._do(jobs)).cpu().numpy()  # the step's one wait for the device
         for bank, _, tiles in jobs:
-            agenda.record(bank, tiles, errors[: len(tiles)])
+            scheduler.record(bank, tiles, errors[: len(tiles)])
             errors = errors[len(tiles) :]
-        self.steps += agenda.reached or len(self.queue) == 0
-        finished = agenda.reached
-        return Progress(self.steps, agenda.loss, "target" if finished else None, agenda.fraction())
+        self.steps += scheduler.reached or len(self.queue) == 0
+        finished = scheduler.reached
+        return Progress(
+            self.steps, scheduler.loss, "target" if finished else None, scheduler.fraction()
+        )
 
     def _tile_bytes(self, bank: int) -> int:
         """Activations, their gradients, and the stacked copy; a GPU also holds Gram matrices."""
@@ -97,10 +102,10 @@ class TileLearner:
         )
         taken, self.queue = self.queue[:count], self.queue[count:]
         banks, tiles = np.divmod(taken, len(self.data.mass))
-        age, plain = self.agenda.age[banks, tiles], max(1, self.settings.guide_steps)
+        age, plain = self.scheduler.age[banks, tiles], max(1, self.settings.guide_steps)
         # A second attempt takes no guides: near the Nyquist frequency they can be what misled it.
         again = np.where(age == 0, _RESTART, plain)
-        phases = np.where(self.agenda.attempt[banks, tiles] > 0, again, np.minimum(age, plain))
+        phases = np.where(self.scheduler.attempt[banks, tiles] > 0, again, np.minimum(age, plain))
         jobs = []
         for bank, phase in np.unique(np.stack([banks, phases], 1), axis=0).tolist():
             group = tiles[(banks == bank) & (phases == phase)]
@@ -114,7 +119,7 @@ class TileLearner:
     def _do(self, jobs: list[Job]) -> list[Tensor]:
         def work(job: Job) -> Tensor:
             bank, phase, tiles = job
-            host = torch.from_numpy(np.stack([tiles, self.agenda.attempt[bank, tiles]]))
+            host = torch.from_numpy(np.stack([tiles, self.scheduler.attempt[bank, tiles]]))
             index, attempt = self.compute.upload(host)
             if self.compute.device.type == "cpu":
                 return self.step(bank, phase, index, attempt)
@@ -136,7 +141,7 @@ class TileLearner:
         )
         theta, damping = self.thetas[bank][tiles], self.damping[bank, tiles]
         if phase in (0, _RESTART):
-            theta = self.data.start(network, bank, tiles, attempt)
+            theta = self.init(network, bank, tiles, attempt)
             damping = torch.full_like(damping, self.settings.damping)
         guided = 0 <= phase < self.settings.guide_steps
         samples = self.data.samples(bank, tiles, phase if guided else None)
@@ -159,7 +164,10 @@ class TileLearner:
         state = {"error": self.error, "damping": self.damping}
         state |= {f"theta{k}": theta for k, theta in enumerate(self.thetas)}
         state |= {f"best{k}": bank.theta for k, bank in enumerate(self.banks)}
-        state |= {f"agenda.{n}": torch.from_numpy(getattr(self.agenda, n)) for n in Agenda.ARRAYS}
+        state |= {
+            f"agenda.{n}": torch.from_numpy(getattr(self.scheduler, n))
+            for n in TileScheduler.ARRAYS
+        }
         return state | {"queue": torch.from_numpy(self.queue), "steps": torch.tensor(self.steps)}
 
     def load_state_dict(self, state: State) -> None:

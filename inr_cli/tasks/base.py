@@ -9,11 +9,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from pydantic import Field
-
-from inr_cli.settings import Count, Positive, Settings
+from inr_cli.settings import RunSettings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,19 +19,6 @@ if TYPE_CHECKING:
     from inr_cli.formats.models import StoredModel
     from inr_cli.kernels.compute import Compute
     from inr_cli.solvers.loop import Stage, Trainer
-
-
-class RunSettings(Settings):
-    """The settings that every task has."""
-
-    seed: int = Field(0, ge=0, lt=2**32)
-    steps: Count | None = None
-    time: Positive | None = None  # seconds
-    backend: Literal["auto", "reference"] = "auto"
-
-    def other_inputs(self) -> list[Path]:
-        """Files that settings name. Their contents are part of a run's identity."""
-        return []
 
 
 @dataclass
@@ -59,7 +44,7 @@ class Job(Protocol):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class CompareRules:
     """How `inrfit compare` treats a task."""
 
     # "module:function". It gets (path, settings, a run's folder, fitted models by their titles),
@@ -80,7 +65,7 @@ class Task:
     outputs: Callable[[Any], list[str]]
     suffixes: tuple[str, ...] = ()  # taken from a folder; with none, a folder is one input
     headline: tuple[str, ...] = ()  # the scores that tables of many runs show, the best first
-    comparison: Comparison | None = None
+    comparison: CompareRules | None = None
     # From the header alone: the number of values to fit. A large input gets the `fast` preset.
     count_values: Callable[[Path, Any], int] | None = None
     # Files that the input itself names. Their contents are part of a run's identity.

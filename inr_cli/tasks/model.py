@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,8 +10,8 @@ import numpy as np
 import torch
 
 from inr_cli.errors import InputError
-from inr_cli.fields import storage
-from inr_cli.fields.field import Field
+from inr_cli.fields import render, storage
+from inr_cli.fields.field import Coordinate, Field
 from inr_cli.formats import limits
 from inr_cli.formats.arrays import require_finite, write_npy
 from inr_cli.formats.models import StoredModel
@@ -24,17 +25,26 @@ class FieldModel:
     options: ClassVar[tuple[str, ...]] = ("scale", "size", "crop")  # those of `render`
 
     def __init__(self, field: Field, signal: Any, compute: Compute) -> None:
-        self.field, self.signal, self.compute = field, signal, compute
+        self.signal, self.compute = signal, compute
+        offset, scale = self._units()
+        coordinates = self._coordinates(field.layout.shape)
+        if len(coordinates) != len(field.layout.axes):
+            raise ValueError(f"{len(field.layout.axes)} axes for the task '{self.task}'")
+        self.field = replace(field, coordinates=coordinates, offset=offset, scale=scale)
+
+    def _coordinates(self, shape: tuple[int, ...]) -> tuple[Coordinate, ...]:
+        raise NotImplementedError
+
+    def _units(self) -> tuple[float, float]:
+        """The field's offset and scale."""
+        return 0.0, 1.0
 
     @classmethod
     def open(cls, stored: StoredModel, compute: Compute) -> "FieldModel":
         field = storage.rebuild(stored.meta["field"], stored.tensors)
         if field.banks[0].theta.dtype == torch.float64:
             compute = compute.for_float64()
-        model = cls(field.to(compute.device), cls.Signal(**stored.meta["signal"]), compute)
-        if len(model.coordinates) != len(field.layout.axes):
-            raise ValueError(f"{len(field.layout.axes)} axes for the task '{cls.task}'")
-        return model
+        return cls(field.to(compute.device), cls.Signal(**stored.meta["signal"]), compute)
 
     def stored(self) -> StoredModel:
         description, tensors = storage.describe(self.field)
@@ -58,14 +68,15 @@ class FieldModel:
     @property
     def coordinates(self) -> list[str]:
         """The names of the columns that `at` takes."""
-        raise NotImplementedError
+        return [coordinate.name for coordinate in self.field.coordinates]
 
     def _positions(self, points: np.ndarray) -> np.ndarray:
-        """Points in the task's coordinates as positions in the layout."""
-        raise NotImplementedError
+        return self.field.positions(torch.from_numpy(points.astype(np.float64))).numpy()
 
     def _finish(self, values: np.ndarray) -> np.ndarray:
-        """The field's outputs in the task's units."""
+        """The banks' outputs in the field's units, in place. A task may clip them."""
+        values *= self.field.scale
+        values += self.field.offset
         return values
 
     def at(self, points: Any) -> np.ndarray:
@@ -80,7 +91,9 @@ class FieldModel:
         require_finite(points, "The list of points")
         positions = self._positions(points)
         self._check_inside(positions.min(0), positions.max(0), "A point")
-        return self._finish(self.field.at(torch.from_numpy(positions), self.compute).numpy())
+        return self._finish(
+            render.at(self.field, torch.from_numpy(positions), self.compute).numpy()
+        )
 
     def _check_inside(self, low: Sequence[float], high: Sequence[float], what: str) -> None:
         """A network says nothing about what lies beyond its data."""
@@ -99,7 +112,7 @@ class FieldModel:
 
     def _on_grid(self, positions: list[np.ndarray]) -> np.ndarray:
         grid = [torch.from_numpy(axis) for axis in positions]
-        return self._finish(self.field.on_grid(grid, self.compute).numpy())
+        return self._finish(render.on_grid(self.field, grid, self.compute).numpy())
 
     def render(self, *arguments: Any, **options: Any) -> np.ndarray:
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """Panels that the tasks' summary figures share."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from inr_cli.solvers.loop import Stage
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+Drawing = Callable[["Axes"], Any]  # fills one panel
 
 BLUE, ORANGE, GREY = "#2166ac", "#d6604d", "#777777"
 _LARGEST_SIDE = 1024  # pixels that are worth handing to matplotlib

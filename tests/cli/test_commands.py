@@ -266,3 +266,16 @@ def only_the_comparison():
     from inr_cli.runs.pages import write_figure
 
     return lambda path, *rest: write_figure(path, *rest) if path.name == "compare.png" else b""
+
+
+def test_describing_a_run_imports_neither_torch_nor_numba():
+    script = """
+import sys
+import inr_cli.runs.folder
+from inr_cli.runs.resolve import resolve
+from inr_cli.tasks.registry import TASKS, find_task
+for name in TASKS:
+    find_task(name).outputs(resolve(name, None))
+print({"torch", "numba"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

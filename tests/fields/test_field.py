@@ -3,7 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inr_cli.fields.field import Bank, Field
+from inr_cli.fields import render
+from inr_cli.fields.field import Bank, Coordinate, Field
 from inr_cli.fields.layout import Axis, Layout
 from inr_cli.fields.network import Network
 from inr_cli.fields.settings import ModelSettings
@@ -38,14 +39,27 @@ def test_a_grid_and_scattered_points_give_the_plain_weighted_sum(shape, tile, ma
         weight = torch.stack([axis.weight(t, p) for axis, t, p in along]).prod(0)
         wanted += weight[:, None] * network(theta[index, None], x, REFERENCE)[0].T
     field, cpu = Field(layout, [Bank(network, theta)]), select("cpu")
-    assert torch.allclose(field.on_grid(grid, cpu).view(-1, 2), wanted)
+    assert torch.allclose(render.on_grid(field, grid, cpu).view(-1, 2), wanted)
     order = torch.randperm(len(points))
-    assert torch.allclose(field.at(points[order], cpu), wanted[order])
+    assert torch.allclose(render.at(field, points[order], cpu), wanted[order])
+    assert torch.allclose(field(points), wanted)
 
 
 def test_a_field_is_continuous_across_a_tiles_edge(cpu):
     torch.manual_seed(0)
     network = Network(ModelSettings(name="siren", width=3), 1, 1)
     field = Field(Layout.cut((32,), 16), [Bank(network, torch.randn(2, network.size))])
-    left, right = field.at(torch.tensor([[16 - 1e-6], [16 + 1e-6]]).double(), cpu)
+    left, right = render.at(field, torch.tensor([[16 - 1e-6], [16 + 1e-6]]).double(), cpu)
     assert left.item() == pytest.approx(right.item(), abs=1e-4)
+
+
+def test_a_field_is_a_differentiable_function_in_the_users_units():
+    torch.manual_seed(0)
+    layout, network = Layout.cut((8, 12), 4, 1), Network(ModelSettings(width=3), 2, 1)
+    banks = [Bank(network, torch.randn(6, network.size).double()) for _ in range(3)]
+    axes = (Coordinate("east", 1, 500.0, 2.0), Coordinate("north", 0, 40.0, -0.5))
+    plain, placed = Field(layout, banks, True), Field(layout, banks, True, axes, 7.0, 3.0)
+    positions = torch.rand(9, 2).double() * torch.tensor([8, 12])
+    points = torch.stack([500 + 2 * positions[:, 1], 40 - 0.5 * positions[:, 0]], 1)
+    assert torch.allclose(placed(points), 7 + 3 * plain(positions))
+    assert torch.autograd.gradcheck(placed, points.requires_grad_())

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inr_cli.solvers.agenda import Agenda, Goal
 from inr_cli.solvers.loop import Limits, Progress, run
+from inr_cli.solvers.scheduler import Goal, TileScheduler
 
 
 class Scripted:
@@ -26,7 +26,6 @@ class Scripted:
         (Limits(), 3, "converged", 5),
         (Limits(steps=2), 3, "steps", 2),
         (Limits(seconds=3), 3, "time", 3),
-        (Limits(loss=2), 3, "target", 4),
         (Limits(), math.nan, "diverged", 3),
     ],
 )
@@ -47,15 +46,19 @@ def test_an_interrupted_loop_goes_on_with_its_schedule():
 @given(errors=st.lists(st.floats(1e-6, 1), min_size=1, max_size=30), target=st.floats(1e-5, 0.1))
 def test_the_tiles_left_alone_cannot_spoil_the_target(errors, target):
     error = np.array([errors])
-    active = Agenda(error, np.ones(len(errors)), [True], Goal(target)).active(0)
+    active = TileScheduler(error, np.ones(len(errors)), [True], Goal(target)).active(0)
     level = error[~active].max(initial=0)
     assert np.minimum(error, level).mean() <= target
     assert active.any() or error.mean() <= target
 
 
 def test_a_stuck_tile_starts_again_and_at_last_retires():
-    agenda, tile, starts = Agenda(np.ones((1, 1)), np.ones(1), [True], Goal(1e-9)), np.array([0]), 0
-    while agenda.active(0).any():
-        starts += agenda.age[0, 0] == 0
-        agenda.record(0, tile, np.array([0.5]))
-    assert starts == 4 and agenda.error[0, 0] == 0.5
+    scheduler, tile, starts = (
+        TileScheduler(np.ones((1, 1)), np.ones(1), [True], Goal(1e-9)),
+        np.array([0]),
+        0,
+    )
+    while scheduler.active(0).any():
+        starts += scheduler.age[0, 0] == 0
+        scheduler.record(0, tile, np.array([0.5]))
+    assert starts == 4 and scheduler.error[0, 0] == 0.5

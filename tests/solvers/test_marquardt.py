@@ -6,7 +6,7 @@ from inr_cli.fields.init import initialize
 from inr_cli.fields.network import Network
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import REFERENCE, backend
-from inr_cli.solvers.marquardt import Samples, marquardt_step, scale_vector
+from inr_cli.solvers.marquardt import TileSamples, marquardt_step, scale_vector
 from inr_cli.solvers.settings import Scales
 
 MODELS = [{"name": n} for n in ("lrnn", "siren", "hermite", "fourier", "tropical", "relu")]
@@ -24,7 +24,7 @@ def test_the_step_is_the_one_from_autograds_jacobian(settings, samples, kernels)
     x, weight = torch.rand(1, 2, samples) * 2 - 1, torch.rand(2, 1, samples)
     y = network(theta, x, REFERENCE) + 0.01 * torch.randn(2, 1, samples)
     scales, damping = Scales(first=2, activation=0.3), torch.tensor([0.05, 1.0])
-    problem = Samples(x, y, weight)
+    problem = TileSamples(x, y, weight)
     new, less, loss = marquardt_step(network, theta, damping, problem, scales, backend(kernels))
     for k in range(2):
 
@@ -44,7 +44,7 @@ def test_the_step_is_the_one_from_autograds_jacobian(settings, samples, kernels)
 def test_a_step_that_does_harm_is_not_taken():
     network = Network(ModelSettings(name="siren", width=2, depth=1), 1, 1)
     theta, x = torch.full((1, network.size), 0.5), torch.linspace(-1, 1, 30).view(1, 1, -1)
-    problem, damping = Samples(x, (3 * x).sin(), torch.ones(1, 1, 30)), torch.tensor([1e-6])
+    problem, damping = TileSamples(x, (3 * x).sin(), torch.ones(1, 1, 30)), torch.tensor([1e-6])
     new, more, loss = marquardt_step(network, theta, damping, problem, Scales(), REFERENCE)
     assert torch.equal(new, theta) and more > damping
     assert loss.item() == pytest.approx(problem.loss(network(theta, x, REFERENCE)).item())

@@ -11,9 +11,10 @@ import inr_cli
 from inr_cli.fields.layout import Layout
 from inr_cli.fields.models import MODELS
 from inr_cli.fields.network import Network
+from inr_cli.fitting.init import init_tiles
 from inr_cli.formats.images import read_image, write_image
 from inr_cli.runs.resolve import resolve
-from inr_cli.tasks.sampled.patches import Patches
+from inr_cli.terms.patches import Patches
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 RNG = np.random.default_rng(0)
@@ -169,7 +170,7 @@ def test_threads_and_back_ends_agree(fit, face):
 
 def test_a_tight_budget_starts_at_low_frequencies():
     """A quarter of the parameters reach half as far in each direction of the spectrum."""
-    patches = Patches(torch.rand(1, 16, 16), Layout.cut((16, 16), 16), seed=0)
+    patches = Patches(torch.rand(1, 16, 16), Layout.cut((16, 16), 16))
     first = torch.zeros(1, dtype=torch.long)
 
     def top_frequency(width):
@@ -177,7 +178,7 @@ def test_a_tight_budget_starts_at_low_frequencies():
             "image", None, {"model.name": "siren", "model.depth": 1, "model.width": width}
         ).model
         network = Network(model, 2, 1)  # 4·width + 1 parameters
-        waves = network.unpack(patches.start(network, 0, first, first))["layer0"][0, :2]
+        waves = network.unpack(init_tiles(patches, 0, network, 0, first, first))["layer0"][0, :2]
         return float(waves.norm(dim=0).max())
 
     assert top_frequency(16) / top_frequency(64) == pytest.approx(0.5, abs=0.05)

@@ -16,11 +16,11 @@ from inr_cli.formats.files import cannot_write, write_text
 from inr_cli.formats.sheets import write_csv
 from inr_cli.runs import pages, scores
 from inr_cli.runs.batch.item import Item
+from inr_cli.tasks.registry import find_task
 
 Row = dict[str, Any]
 _LEDGER, _LOCK = ".results.json", ".results.lock"
 _SAVE_SECONDS = 30
-_SHOWN = ("snr", "psnr", "ssim", "relative_l2", "residual", "sinogram_error")
 
 
 def _key(item: Item) -> str:
@@ -105,7 +105,8 @@ class Results:
         rows = list(distinct.values())
         widest = max(rows, key=len)
         write_csv(self.root / "results.csv", (dict.fromkeys(widest) | row for row in rows))
-        shown = [key for key in _SHOWN if any(row.get(key) is not None for row in rows)]
+        headline = dict.fromkeys(key for row in rows for key in find_task(row["task"]).headline)
+        shown = [key for key in headline if any(row.get(key) is not None for row in rows)]
         columns = ["model", "seed", "settings", "parameters", *shown, "seconds", "stop_reason"]
         pages.write_page(
             self.root / "index.html",

@@ -1,10 +1,12 @@
 """The summary figure of a recording's fit: waveforms above, spectrograms below."""
 
-from typing import TYPE_CHECKING
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inr_cli.formats.audio import Recording
+from inr_cli.formats.audio import Recording, read_audio
 from inr_cli.solvers.loop import Stage
 from inr_cli.tasks import plots
 
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _COLUMNS = 600
+_EXCERPT = 300  # samples
 _DYNAMIC_RANGE = 100  # dB
 
 
@@ -69,3 +72,21 @@ def draw(
         panels[key].set(xlabel="seconds", ylabel="kHz", title="Spectrogram (dB)")
         plots.colour_bar(panels[key], drawn)
     plots.convergence(panels["z"], stages)
+
+
+def compared(
+    path: Path, settings: Any, folder: Path, models: dict[str, Any]
+) -> list[plots.Drawing]:
+    """The same excerpt of each model, where they differ most from the input."""
+    truth = read_audio(path, settings.start, settings.duration).samples
+    renders = {title: model.render() for title, model in models.items()}
+    error = np.sum([np.abs(values - truth) for values in renders.values()], axis=0)
+    frame, channel = map(int, np.unravel_index(error.argmax(), error.shape))
+    part = slice(max(0, frame - _EXCERPT // 2), frame + _EXCERPT // 2)
+
+    def excerpt(title: str, values: np.ndarray, axes: "Axes") -> None:
+        axes.plot(truth[part, channel], color=plots.GREY, linewidth=2, alpha=0.5)
+        axes.plot(values[part, channel], color=plots.BLUE, linewidth=0.8)
+        axes.set(title=title, xticks=[], yticks=[])
+
+    return [partial(excerpt, *named) for named in {"input": truth, **renders}.items()]

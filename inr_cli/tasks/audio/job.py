@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from inr_cli import metrics
+from inr_cli.fitting.fit import Solver, fit
+from inr_cli.fitting.plan import plan
 from inr_cli.formats.audio import read_audio, write_audio
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import LossDisplay, Trainer
@@ -14,8 +16,8 @@ from inr_cli.tasks.audio.figure import draw
 from inr_cli.tasks.audio.model import AudioModel, AudioSignal
 from inr_cli.tasks.audio.task import AudioSettings
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.sampled.fitting import Fitting, goal_for
-from inr_cli.tasks.sampled.plan import plan
+from inr_cli.tasks.signals import goal_for, verdict
+from inr_cli.terms.samples import GridSamples
 
 _PEAK_POWER = 4.0  # PSNR is over the range from -1 to 1
 
@@ -33,10 +35,10 @@ class AudioJob:
         targets = ((_PEAK_POWER, settings.target_psnr), (self.power, settings.target_snr))
         mse = max((power * 10 ** (-level / 10) for power, level in targets if level), default=0.0)
         goal = goal_for(mse, 2.0 ** (1 - bits) if bits else None, self.plan.layout)
-        fitting = Fitting(
-            self.plan, settings, goal, LossDisplay("snr", "SNR", self.power), self.compute
-        )
-        self.fitted = fitting.run(self.recording.samples, trainer)
+        display = LossDisplay("snr", "SNR", self.power)
+        solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
+        planes = self.plan.planes(self.recording.samples, self.compute.device)
+        self.fitted = fit(self.plan, [GridSamples(planes)], solver)
 
     def result(self) -> Result:
         recording = self.recording
@@ -44,7 +46,7 @@ class AudioJob:
         model = AudioModel(self.fitted.field, signal, self.compute)
         estimate = model.render()
         scores = metrics.audio_scores(recording.samples, estimate)
-        warnings, failure = self.fitted.verdict(scores["mse"], self.power, "silence")
+        warnings, failure = verdict(self.fitted.outcome, scores["mse"], self.power, "silence")
         silence = {"snr": 0.0, "psnr": metrics.decibels(_PEAK_POWER, self.power), "mse": self.power}
         return Result(
             stored=model.stored(),

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from inr_cli.errors import InputError
+from inr_cli.fields.field import Coordinate
 from inr_cli.formats.audio import write_audio
 from inr_cli.settings import Settings
 from inr_cli.tasks.model import FieldModel
@@ -25,9 +26,8 @@ class AudioModel(FieldModel):
     Signal = AudioSignal
     options = ("rate", "crop")
 
-    @property
-    def coordinates(self) -> list[str]:
-        return ["seconds"]
+    def _coordinates(self, shape: tuple[int, ...]) -> tuple[Coordinate, ...]:
+        return (Coordinate("seconds", 0, -0.5 / self.signal.rate, 1 / self.signal.rate),)
 
     @property
     def seconds(self) -> float:
@@ -36,9 +36,6 @@ class AudioModel(FieldModel):
     def domain(self) -> str:
         return f"which runs from 0 to {self.seconds:.6g} s"
 
-    def _positions(self, points: np.ndarray) -> np.ndarray:
-        return points * self.signal.rate + 0.5
-
     def _check_inside(self, low: Sequence[float], high: Sequence[float], what: str) -> None:
         super()._check_inside(low, [high[0] - 0.5], what)  # the last frame lasts to its end
 
@@ -46,11 +43,9 @@ class AudioModel(FieldModel):
         """Floats (frames, channels). `crop` is (start, duration) in seconds."""
         if crop is not None and (len(crop) != 2 or not crop[1] > 0):
             raise InputError("A recording's crop is START,DURATION, in seconds.")
-        rate, (start, duration) = (
-            self.signal.rate if rate is None else rate,
-            crop or (0, self.seconds),
-        )
-        first, last = self._positions(np.array([start, start + duration]))
+        rate = self.signal.rate if rate is None else rate
+        start, duration = crop or (0, self.seconds)
+        first, last = self._positions(np.array([[start], [start + duration]]))[:, 0]
         self._check_inside([first], [last], "The crop")
         self._check_size([duration * rate])
         frames = np.arange(max(1, round(duration * rate)))

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import Field
 
+from inr_cli.fitting.settings import TIGHT_BUDGET, SampledSettings
 from inr_cli.settings import NonNegative, Positive
-from inr_cli.tasks.base import Comparison, Task
-from inr_cli.tasks.settings import TIGHT_BUDGET, SampledSettings
+from inr_cli.tasks.base import CompareRules, Task
 
 _SUFFIXES = ".wav .flac .ogg .oga .opus .mp3 .aif .aiff .au .caf .m4a .aac .webm"
 
@@ -33,7 +33,7 @@ TASK = Task(
     outputs=lambda _: ["reconstruction.wav"],
     suffixes=tuple(_SUFFIXES.split()),
     headline=("snr", "psnr"),
-    comparison=Comparison("inr_cli.tasks.audio.figure:compared", TIGHT_BUDGET),
+    comparison=CompareRules("inr_cli.tasks.audio.figure:compared", TIGHT_BUDGET),
     count_values=count_values,
     replaces={"target_psnr": "target_snr"},
 )

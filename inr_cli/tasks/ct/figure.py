@@ -1,12 +1,14 @@
 """The summary figure of a reconstruction, with the classical baselines beside it."""
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from inr_cli.solvers.loop import Stage
 from inr_cli.tasks import plots
 from inr_cli.tasks.ct.scan import Measurements
+from inr_cli.tasks.image.figure import crops
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,3 +55,10 @@ def draw(
         plots.show(
             panels[1, k], image[crop], "Detail", vmin=low, vmax=high, interpolation="nearest"
         )
+
+
+def compared(
+    path: Path, settings: Any, folder: Path, models: dict[str, Any]
+) -> list[plots.Drawing]:
+    renders = {title: model.render() for title, model in models.items()}
+    return crops({"pixel TV": np.load(folder / "tv.npy"), **renders})

@@ -10,28 +10,27 @@ import torch
 from torch import Tensor
 
 from inr_cli import metrics
-from inr_cli.fields.draws import Draws
-from inr_cli.fields.field import Bank, Field
-from inr_cli.fields.init import initialize
+from inr_cli.fitting.fit import Solver, fit
+from inr_cli.fitting.init import from_estimate
+from inr_cli.fitting.plan import plan
+from inr_cli.fitting.settings import SampledSettings
 from inr_cli.formats.arrays import read_npy, write_npy
 from inr_cli.formats.images import write_image
 from inr_cli.formats.picture import from_floats
 from inr_cli.kernels.compute import Compute
-from inr_cli.solvers.descent import DescentLearner
-from inr_cli.solvers.loop import Limits, Trainer
+from inr_cli.solvers.loop import Trainer
 from inr_cli.tasks.base import Result
 from inr_cli.tasks.ct import figure
 from inr_cli.tasks.ct.baseline import pixel_total_variation, weight_for
 from inr_cli.tasks.ct.cleaning import noise_level
 from inr_cli.tasks.ct.misfit import Misfit
 from inr_cli.tasks.ct.model import CtModel, CtSignal
-from inr_cli.tasks.ct.objective import Reconstruction, to_tiles
 from inr_cli.tasks.ct.projector import Projector, back_projection
 from inr_cli.tasks.ct.scan import Findings, Measurements, measure
 from inr_cli.tasks.ct.settings import CtSettings
 from inr_cli.tasks.ct.simulate import read_truth, simulate
-from inr_cli.tasks.sampled.plan import plan
-from inr_cli.tasks.settings import SampledSettings
+from inr_cli.terms.base import Standardized, Term
+from inr_cli.terms.priors import NonNegative, TotalVariation
 
 
 def _read(path: Path, settings: CtSettings, compute: Compute) -> Measurements:
@@ -63,41 +62,38 @@ class CtJob:
         fbp = back_projection(sinogram, self.geometry, self.compute)
         level = _bright_level(fbp)
         self.fbp, self.unit = fbp / level, level * peak / self.scan.bin_length
-        self.misfit = Misfit(Projector(self.geometry, self.compute), sinogram / level)
+        self.projector = Projector(self.geometry, self.compute)
+        self.misfit = Misfit(self.projector, sinogram / level)
         self.noise = noise_level(measured)
         self.tv_weight = weight_for(self.misfit.noise_gain * self.noise / (level * peak))
 
-    def learner(self) -> tuple[DescentLearner, Reconstruction]:
+    def problem(self) -> tuple[Standardized, list[Term]]:
         """Each tile starts at its mean in the back-projection. Detail comes from the rays."""
-        settings, layout, network = self.settings, self.plan.layout, self.plan.networks[0]
-        prior, misfit = settings.prior, self.misfit
-        if not settings.ramp:
-            misfit = Misfit(misfit.projector, misfit.sinogram, use_ramp=False)
-        tiles = to_tiles(self.fbp, layout)[:, 0]
-        levels = tiles.mean(1), tiles.std(1).clamp(min=0.05)
+        settings, prior = self.settings, self.settings.prior
+        init = from_estimate(self.plan, self.fbp[None], settings.seed)
+        init.support = self.compute.upload(torch.from_numpy(self.geometry.support()))
+        rays = Misfit(self.projector, self.misfit.data, settings.ramp)
+        rays.rows_per_step = settings.views_per_step
+        terms: list[Term] = [rays]
         self.weight = prior.strength * (self.tv_weight if prior.weight is None else prior.weight)
-        objective = Reconstruction(misfit, layout, levels, self.weight, settings, self.compute)
-        omega = settings.model.omega or settings.model.bandwidth * layout.axes[0].tile / 2
-        draws = Draws(settings.seed, torch.arange(layout.networks, device=tiles.device))
-        bank = Bank(network, initialize(network, draws, tiles.new_full((1, 1), omega)))
-        return DescentLearner([bank], objective, settings.solver, self.compute), objective
+        if self.weight:
+            terms.append(TotalVariation(self.weight, prior.edges, prior.curvature))
+        if prior.non_negative:
+            terms.append(NonNegative())
+        return init, terms
 
     def fit(self, trainer: Trainer) -> None:
         for line in self.scan.findings.lines:
             trainer.say(line)
         self._set_up()
-        (learner, objective), settings = self.learner(), self.settings
-        steps = settings.steps if settings.steps or settings.time else settings.default_steps
-        trainer.run(learner, Limits(steps, settings.time))
-        (bank,) = learner.finish()
-        bank.theta = bank.network.rescaled(
-            bank.theta, objective.scale[:, 0], objective.offset[:, 0]
-        )
-        self.field, self.best_step = Field(self.plan.layout, [bank]), int(learner.best_step)
+        (init, terms), settings = self.problem(), self.settings
+        if not settings.steps and not settings.time:
+            settings = settings.model_copy(update={"steps": settings.default_steps})
+        self.fitted = fit(self.plan, terms, Solver(settings, self.compute, trainer), init)
 
     def _baselines(self) -> dict[str, np.ndarray]:
         support = torch.from_numpy(self.geometry.support()).to(self.fbp.device)
-        steps = 150 if self.misfit.sinogram.numel() < 50_000 else 60  # many views converge sooner
+        steps = 150 if self.misfit.data.numel() < 50_000 else 60  # many views converge sooner
         floor = 0.0 if self.settings.prior.non_negative else -math.inf
         tv = pixel_total_variation(self.misfit, self.fbp, support, self.tv_weight, steps, floor)
         return {name: x.cpu().numpy() * self.unit for name, x in (("fbp", self.fbp), ("tv", tv))}
@@ -125,7 +121,7 @@ class CtJob:
             pixel_size=geometry.pixel * scan.bin_length,
             non_negative=self.settings.prior.non_negative,
         )
-        model = CtModel(self.field, signal, self.compute)
+        model = CtModel(self.fitted.field, signal, self.compute)
         name, projector = self.settings.model.name, Projector(scan.geometry, self.compute)
         images = {name: model.render(), **self._baselines()}
         scores = {key: self._scores(projector, image) for key, image in images.items()}
@@ -151,7 +147,7 @@ class CtJob:
             draw=partial(figure.draw, scan, images, scores),
             warnings=warnings,
             failure="The slice explains none of the measurements." if not error < 0.9 else None,
-            extra={"scan": scan.findings.values | details, "best_step": self.best_step},
+            extra={"scan": scan.findings.values | details, **self.fitted.extra},
         )
 
     def _write(self, images: dict[str, np.ndarray], folder: Path) -> dict[str, Any]:

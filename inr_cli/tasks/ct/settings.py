@@ -6,9 +6,9 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from inr_cli.errors import InputError
+from inr_cli.fitting.settings import TiledSettings
 from inr_cli.settings import NonNegative, Positive, Settings
 from inr_cli.tasks.ct.angles import is_range
-from inr_cli.tasks.settings import TiledSettings
 
 
 class PriorSettings(Settings):

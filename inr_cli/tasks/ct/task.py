@@ -1,6 +1,6 @@
 """What `inrfit ct` takes and writes."""
 
-from inr_cli.tasks.base import Comparison, Task
+from inr_cli.tasks.base import CompareRules, Task
 from inr_cli.tasks.ct.settings import CtSettings
 
 
@@ -16,5 +16,5 @@ TASK = Task(
     outputs=_outputs,
     suffixes=(".npy", ".npz", ".tif", ".tiff", ".mat", ".h5", ".hdf5", ".hdf"),
     headline=("psnr", "ssim", "held_out_error", "sinogram_error"),
-    comparison=Comparison("inr_cli.tasks.ct.figure:compared"),
+    comparison=CompareRules("inr_cli.tasks.ct.figure:compared"),
 )

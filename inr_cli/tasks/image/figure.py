@@ -1,13 +1,16 @@
 """The summary figure of a picture's fit."""
 
 import math
-from typing import TYPE_CHECKING
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from inr_cli.solvers.loop import Stage
 from inr_cli.tasks import plots
 from inr_cli.tasks.image.model import ImageSignal
+from inr_cli.tasks.image.reading import read_picture
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,3 +47,22 @@ def draw(
     plots.show(panels[2], error, "Absolute error", bar=True, cmap="magma", vmin=0, vmax=top)
     plots.convergence(panels[3], stages)
     panels[3].set_box_aspect(shape)
+
+
+def crops(pictures: dict[str, np.ndarray]) -> list[plots.Drawing]:
+    """The same crop of each picture, where the others differ most from the first."""
+    first, *others = map(np.atleast_3d, pictures.values())
+    crop = plots.busiest(np.sum([np.abs(other - first).sum(2) for other in others], axis=0))
+    low, span = float(first[crop].min()), float(np.ptp(first[crop])) or 1
+    show = partial(plots.show, vmin=0, vmax=1, interpolation="nearest")
+    return [
+        partial(show, image=displayable(np.atleast_3d(values)[crop], low, span), title=title)
+        for title, values in pictures.items()
+    ]
+
+
+def compared(
+    path: Path, settings: Any, folder: Path, models: dict[str, Any]
+) -> list[plots.Drawing]:
+    renders = {title: model.render() for title, model in models.items()}
+    return crops({"input": read_picture(path, settings).floats(), **renders})

@@ -9,34 +9,19 @@ from typing import Any
 import numpy as np
 
 from inr_cli import metrics
+from inr_cli.fitting.fit import Solver, fit
+from inr_cli.fitting.plan import plan
 from inr_cli.formats.images import fits_png, read_image, write_image
-from inr_cli.formats.picture import Picture, from_floats, full_scale, to_floats, value_range
+from inr_cli.formats.picture import from_floats, full_scale, value_range
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import LossDisplay, Trainer
 from inr_cli.tasks.base import Result
 from inr_cli.tasks.image.figure import draw
 from inr_cli.tasks.image.model import ImageModel, ImageSignal
-from inr_cli.tasks.image.task import ImageSettings, reduced_shape
-from inr_cli.tasks.sampled.fitting import Fitting, goal_for
-from inr_cli.tasks.sampled.plan import plan
-
-
-def read_picture(path: Path, settings: ImageSettings) -> Picture:
-    picture = read_image(path, settings.page)
-    pixels = picture.pixels
-    height, width, channels = reduced_shape(pixels.shape, settings.max_side)
-    if (height, width) != pixels.shape[:2]:
-        from PIL import Image
-
-        planes = (
-            Image.fromarray(to_floats(pixels[..., c]).astype(np.float32)) for c in range(channels)
-        )
-        shrunk = [
-            np.asarray(plane.resize((width, height), Image.Resampling.BOX)) for plane in planes
-        ]
-        picture.pixels = from_floats(np.stack(shrunk, 2), pixels.dtype)
-        picture.notes.append(f"Shrunk to {width}×{height}; the scores are against that picture.")
-    return picture
+from inr_cli.tasks.image.reading import read_picture
+from inr_cli.tasks.image.task import ImageSettings
+from inr_cli.tasks.signals import goal_for, verdict
+from inr_cli.terms.samples import GridSamples
 
 
 class ImageJob:
@@ -52,10 +37,12 @@ class ImageJob:
         dtype, signal, target = self.picture.pixels.dtype, self.signal, self.settings.target_psnr
         quantum = 1 / full_scale(dtype) / signal.span if dtype.kind in "iu" else None
         goal = goal_for(10 ** (-target / 10) if target else 0.0, quantum, self.plan.layout)
-        fitting = Fitting(
-            self.plan, self.settings, goal, LossDisplay("psnr", "PSNR", 1.0), self.compute
+        display, settings = LossDisplay("psnr", "PSNR", 1.0), self.settings
+        solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
+        planes = self.plan.planes(
+            (self.picture.floats() - signal.low) / signal.span, self.compute.device
         )
-        self.fitted = fitting.run((self.picture.floats() - signal.low) / signal.span, trainer)
+        self.fitted = fit(self.plan, [GridSamples(planes)], solver)
 
     def result(self) -> Result:
         model = ImageModel(self.fitted.field, self.signal, self.compute)
@@ -63,8 +50,8 @@ class ImageJob:
         scores = metrics.image_scores(truth, estimate, self.signal.span)
         flat = metrics.mse(truth, np.broadcast_to(truth.mean((0, 1), np.float64), truth.shape))
         power = self.signal.span**2
-        warnings, failure = self.fitted.verdict(
-            scores["mse"] / power, flat / power, "a flat colour"
+        warnings, failure = verdict(
+            self.fitted.outcome, scores["mse"] / power, flat / power, "a flat colour"
         )
         return Result(
             stored=model.stored(),

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from inr_cli.errors import InputError
+from inr_cli.fields.field import Coordinate
 from inr_cli.formats.images import write_image
 from inr_cli.formats.picture import from_floats
 from inr_cli.settings import Positive, Settings
@@ -32,22 +33,20 @@ class ImageModel(FieldModel):
     task = "image"
     Signal: ClassVar[type[ImageSignal]] = ImageSignal
 
-    @property
-    def coordinates(self) -> list[str]:
-        return ["x", "y"]
+    def _coordinates(self, shape: tuple[int, ...]) -> tuple[Coordinate, ...]:
+        return Coordinate("x", 1, -0.5, 1.0), Coordinate("y", 0, -0.5, 1.0)
+
+    def _units(self) -> tuple[float, float]:
+        return self.signal.low, self.signal.span
 
     def domain(self) -> str:
         height, width = self.field.layout.shape
         return f"which is {width} pixels wide and {height} high"
 
-    def _positions(self, points: np.ndarray) -> np.ndarray:
-        return points[:, ::-1] + 0.5
-
     def _finish(self, values: np.ndarray) -> np.ndarray:
         if self.signal.dtype not in ("uint8", "uint16", "int8", "int16", "float16", "float32"):
             values = values.astype(np.float64)
-        values *= self.signal.span
-        values += self.signal.low
+        values = super()._finish(values)
         return values.clip(0, 1, out=values) if self.signal.dtype.startswith("u") else values
 
     def render(

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import Field
 
+from inr_cli.fitting.settings import TIGHT_BUDGET, SampledSettings
 from inr_cli.settings import Count
-from inr_cli.tasks.base import Comparison, Task
-from inr_cli.tasks.settings import TIGHT_BUDGET, SampledSettings
+from inr_cli.tasks.base import CompareRules, Task
 
 _SUFFIXES = ".png .jpg .jpeg .tif .tiff .gif .webp .bmp .avif .heic .heif .pgm .ppm .pbm .jp2 .tga"
 
@@ -35,6 +35,6 @@ TASK = Task(
     outputs=lambda _: ["reconstruction.png", "reconstruction.tif"],
     suffixes=tuple(_SUFFIXES.split()),
     headline=("psnr", "ssim"),
-    comparison=Comparison("inr_cli.tasks.image.figure:compared", TIGHT_BUDGET),
+    comparison=CompareRules("inr_cli.tasks.image.figure:compared", TIGHT_BUDGET),
     count_values=count_values,
 )

@@ -6,7 +6,7 @@ from inr_cli.errors import InputError
 from inr_cli.fields.field import Bank
 from inr_cli.tasks.pde.collocation import Window
 from inr_cli.tasks.pde.problem import Equation, Problem
-from inr_cli.tasks.pde.sampling import Survey, counts
+from inr_cli.tasks.pde.sampling import Validation, counts
 from inr_cli.tasks.pde.tree import Symbol, along, at_points, evaluate
 from inr_cli.tasks.pde.units import Units, point_values
 
@@ -106,7 +106,7 @@ def exact_warnings(problem: Problem, units: Units) -> list[str]:
 
 
 def require_defined(window: Window, first: Bank) -> None:
-    equation = Survey.of(window, first, counts(window.problem, _POINTS), 0).undefined()
+    equation = Validation.of(window, first, counts(window.problem, _POINTS), 0).undefined()
     if equation:
         raise InputError(undefined_message(equation))
 

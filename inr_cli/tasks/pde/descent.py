@@ -9,9 +9,9 @@ from inr_cli.fields.field import Bank
 from inr_cli.solvers.descent import DescentLearner
 from inr_cli.solvers.loop import Progress
 from inr_cli.tasks.pde.collocation import Collocation, Window
-from inr_cli.tasks.pde.plan import Plan
+from inr_cli.tasks.pde.plan import PdePlan
 from inr_cli.tasks.pde.problem import Equation
-from inr_cli.tasks.pde.sampling import Survey, counts, draw
+from inr_cli.tasks.pde.sampling import Validation, counts, draw
 
 _CHECKED = 4  # points that judge the weights, for each one that is trained on
 
@@ -19,9 +19,10 @@ _CHECKED = 4  # points that judge the weights, for each one that is trained on
 class _Residuals:
     """Implements `Objective`. The points depend on the step alone, so there is no state to save."""
 
+    batches = 1
     check_every = 50
 
-    def __init__(self, window: Window, plan: Plan, first: Bank, seed: int) -> None:
+    def __init__(self, window: Window, plan: PdePlan, first: Bank, seed: int) -> None:
         self.window, self.settings, self.seed = window, plan.settings, seed * 100_003
         self.sizes = counts(window.problem, plan.points(first.network))
         unseen = draw(window, [_CHECKED * size for size in self.sizes], self.seed)
@@ -41,32 +42,23 @@ class _Residuals:
         return torch.linalg.vector_norm(self._unseen.residuals(banks[0].theta))
 
 
-class GradientLearner:
-    """`DescentLearner`, with the interface of `MarquardtLearner`."""
+class GradientLearner(DescentLearner):
+    """Stops at an equation whose residual is not finite, as `CollocationLearner` does."""
 
-    def __init__(self, window: Window, plan: Plan, first: Bank, seed: int) -> None:
+    def __init__(self, window: Window, plan: PdePlan, first: Bank, seed: int) -> None:
         self.window, self._residuals = window, _Residuals(window, plan, first, seed)
-        bank = Bank(first.network, first.theta.clone())
-        self._learner = DescentLearner(
-            [bank], self._residuals, plan.settings.solver, window.compute
+        banks, settings = [Bank(first.network, first.theta.clone())], plan.settings
+        super().__init__(
+            banks, self._residuals, settings.solver, window.compute, settings.tolerance
         )
-        self.state_dict = self._learner.state_dict
-        self.load_state_dict = self._learner.load_state_dict
         self.undefined: Equation | None = None
-        self._shown = 1.0
 
     def advance(self, spent: float) -> Progress:
-        bank = self._learner.banks[0]
-        before = Bank(bank.network, bank.theta.clone())
-        progress = self._learner.advance(spent)
-        if math.isnan(progress.loss):
+        before = Bank(self.banks[0].network, self.banks[0].theta.clone())
+        progress = super().advance(spent)
+        if not math.isfinite(progress.loss):
             sizes = [_CHECKED * size for size in self._residuals.sizes]
-            self.undefined = Survey.of(self.window, before, sizes, 0).undefined()
+            self.undefined = Validation.of(self.window, before, sizes, 0).undefined()
             if self.undefined:
-                return Progress(progress.steps, self._shown, "converged")
-        self._shown = progress.loss
-        met = progress.loss <= self._residuals.settings.tolerance
-        return Progress(progress.steps, progress.loss, "target" if met else None)
-
-    def finish(self) -> Bank:
-        return self._learner.finish()[0]
+                return Progress(progress.steps, min(float(self.best_loss), 1.0), "converged")
+        return progress

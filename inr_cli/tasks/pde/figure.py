@@ -1,6 +1,8 @@
 """summary.png: a row for each unknown, and then the residual and the convergence."""
 
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -208,3 +210,21 @@ def _finite_range(values: np.ndarray) -> tuple[float, float]:
 
 def _diverging(largest: float) -> dict[str, Any]:
     return {"cmap": "RdBu_r", "vmin": -(largest or 1), "vmax": largest or 1}
+
+
+def compared(
+    path: Path, settings: Any, folder: Path, models: dict[str, PdeModel]
+) -> list[plots.Drawing]:
+    """Each model's first unknown, through the middle of any variables beyond two."""
+
+    def solution(title: str, model: PdeModel, axes: "Axes") -> None:
+        values = model.on_grid(model.grid())[..., 0]
+        while values.ndim > 2:
+            values = values[..., values.shape[-1] // 2]
+        if values.ndim == 1:
+            axes.plot(values)
+            axes.set_title(title)
+        else:
+            plots.show(axes, values.T, title, cmap="RdBu_r", origin="lower", aspect="auto")
+
+    return [partial(solution, *named) for named in models.items()]

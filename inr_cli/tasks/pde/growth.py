@@ -24,7 +24,7 @@ def ladder(smallest: int, largest: Network) -> list[Network]:
     return networks
 
 
-def fresh(network: Network, omega: list[float], seed: int, device: torch.device) -> Bank:
+def initialized(network: Network, omega: list[float], seed: int, device: torch.device) -> Bank:
     theta = initialize(network, Draws(seed, torch.tensor([network.width])), torch.tensor([omega]))
     return Bank(network, theta.to(device, torch.float64))
 

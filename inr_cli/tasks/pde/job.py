@@ -16,11 +16,11 @@ from inr_cli.tasks.pde import checks, growth
 from inr_cli.tasks.pde.collocation import Window
 from inr_cli.tasks.pde.descent import GradientLearner
 from inr_cli.tasks.pde.figure import Summary
-from inr_cli.tasks.pde.learner import MarquardtLearner
+from inr_cli.tasks.pde.learner import CollocationLearner
 from inr_cli.tasks.pde.model import PdeModel
 from inr_cli.tasks.pde.plan import plan
 from inr_cli.tasks.pde.problem import Equation
-from inr_cli.tasks.pde.sampling import Survey, counts
+from inr_cli.tasks.pde.sampling import Validation, counts
 from inr_cli.tasks.pde.settings import PdeSettings
 from inr_cli.tasks.pde.spec import read_spec
 from inr_cli.tasks.pde.truth import find_truth
@@ -41,7 +41,7 @@ class PdeJob:
         self.warnings += checks.exact_warnings(problem, self.units)
         self.warnings += self.truth.notes if self.truth else []
         self.plan = plan(problem, self.units, settings, self.compute.device)
-        self.first = self.plan.fresh(self.plan.networks[0], settings.seed)
+        self.first = self.plan.initialized(self.plan.networks[0], settings.seed)
         checks.require_defined(Window(problem, self.units, self.compute), self.first)
         self.banks: list[Bank] = []  # one for each time window
         self.outcomes: list[Outcome] = []
@@ -56,7 +56,7 @@ class PdeJob:
     def fit(self, trainer: Trainer) -> None:
         for warning in self.warnings:
             trainer.say(f"Warning: {warning}")
-        kind = MarquardtLearner if self.settings.solver.name == "lm" else GradientLearner
+        kind = CollocationLearner if self.settings.solver.name == "lm" else GradientLearner
         count = self.plan.windows
         for index in range(count):
             if self.undefined:  # nothing later can be right
@@ -67,7 +67,7 @@ class PdeJob:
             limits = self.plan.limits(self.outcomes)
             name = f"window {index + 1}/{count}" if count > 1 else "solve"
             self.outcomes.append(trainer.run(learner, limits, name, _DISPLAY))
-            self.banks.append(learner.finish())
+            self.banks += learner.finish()
             self.undefined = learner.undefined
 
     def _residuals(self, banks: list[Bank], points: int) -> dict[Equation, float]:
@@ -76,7 +76,7 @@ class PdeJob:
         for index, bank in enumerate(banks):
             window = self._window(index, banks)
             sizes = counts(window.problem, max(points // len(banks), 256))
-            for equation, square in Survey.of(
+            for equation, square in Validation.of(
                 window, bank, sizes, _FRESH_SEED
             ).mean_squares.items():
                 found.setdefault(equation.label, (equation, []))[1].append(square)

@@ -1,6 +1,6 @@
 """Solve one time window with Levenberg-Marquardt, in rounds.
 
-A round is a few steps on one set of points. It ends with a survey of the residual on fresh points,
+A round is a few steps on one set of points. It ends with the residual on fresh validation points,
 which judges the weights, chooses the next points, and decides whether the network should grow.
 """
 
@@ -9,105 +9,87 @@ import math
 import torch
 
 from inr_cli.fields.field import Bank
-from inr_cli.solvers import dense
+from inr_cli.solvers.dense import DenseLearner
 from inr_cli.solvers.loop import Progress, Reason, State
-from inr_cli.solvers.marquardt import scale_vector
 from inr_cli.tasks.pde import growth
 from inr_cli.tasks.pde.collocation import Collocation, Window
-from inr_cli.tasks.pde.plan import Plan
+from inr_cli.tasks.pde.plan import PdePlan
 from inr_cli.tasks.pde.problem import Equation
-from inr_cli.tasks.pde.sampling import Survey, counts
+from inr_cli.tasks.pde.sampling import Validation, counts
 
-_POOL = 6  # fresh points surveyed, for each one that is trained on
-_SETTLING = 10.0  # the last step of a round is damped this much more, to end on the valley's floor
-_CREEP, _CREEP_RESIDUAL = 0.125, 2e-2  # the reach grows by the first once the second is met
+_POOL = 6  # fresh points validated on, for each one that is trained on
+_CAUSAL, _CAUSAL_RESIDUAL = 0.125, 2e-2  # the reach grows by the first once the second is met
 
 # Stalls: so many rounds have lowered the residual by less than this factor.
-_CREEP_STALL = (2, 3.0)
+_CAUSAL_STALL = (2, 3.0)
 _GROW_STALL = (3, 2.5)
 _FINAL_STALL = (4, 1.6)
 
 
-class MarquardtLearner:
-    def __init__(self, window: Window, plan: Plan, first: Bank, seed: int) -> None:
+class CollocationLearner(DenseLearner):
+    def __init__(self, window: Window, plan: PdePlan, first: Bank, seed: int) -> None:
+        super().__init__(first, plan.settings.solver, window.compute, None)
         self.window, self.plan, self.settings, self.seed = window, plan, plan.settings, seed
-        self.bank = self.best = first
-        self.best_residual, self.damping, self.steps = math.inf, self.settings.solver.damping, 0
-        self.reach = _CREEP if plan.creeps else 1.0  # the share of the time range in training
+        self.best, self.best_residual = first, math.inf
+        self.reach = _CAUSAL if plan.causal else 1.0  # the share of the time range in training
         self.undefined: Equation | None = None  # an equation whose residual was not finite
         self._record: list[float] = []  # the residual after each round at this size and reach
-        self._surveyed = first.theta  # the weights that chose this round's points
-        self._points: Collocation | None = None
-        self._linear: dense.Linearized | None = None
+        self._validated = first.theta  # the weights that chose this round's points
 
     def advance(self, spent: float) -> Progress:
         settling = (self.steps + 1) % self.settings.resample == 0
-        loss = self._step(settling)
+        if self.problem is None:
+            self._train_on(self._validate(self._validated))
+        loss = self.step(self.settings.corrections, settling, bold=not settling)
         finished = self._end_round(spent) if settling or not math.isfinite(loss) else None
-        # Until the first survey, the points in training are all there is to show.
+        # Until the first validation, the points in training are all there is to show.
         shown = self._record[-1] if self._record else math.sqrt(loss)
         if self.undefined:  # the loop would call this divergence, and blame the learning rate
             return Progress(self.steps, min(self.best_residual, 1.0), finished)
         digits = math.log(max(shown, 1e-300)) / math.log(min(self.settings.tolerance, 0.5))
         return Progress(self.steps, shown, finished, min(max(digits, 0), 1) ** 3 * self.reach)
 
-    def _step(self, settling: bool) -> float:
-        network, theta, settings = self.bank.network, self.bank.theta, self.settings
-        points = self._points or self._train_on(self._survey(self._surveyed))
-        self._linear = self._linear or dense.linearize(points, theta, self.window.compute)
-        scale = scale_vector(network, settings.solver.scales, theta).clamp(min=1e-30)
-        damping = self.damping * (_SETTLING if settling else 1)
-        thetas, on_device = dense.trials(points, self._linear, damping, scale, settings.corrections)
-        outcome = on_device.tolist()  # the step's one wait for the device
-        kept, damping = dense.judge(outcome, self.damping, bold=not settling)
-        self.damping = max(damping, self.damping) if settling else damping
-        self.steps += 1
-        if kept:
-            self.bank, self._linear = Bank(network, thetas[kept]), None
-        return outcome[kept]
-
     def _sizes(self) -> list[int]:
         return counts(self.window.problem, self.plan.points(self.bank.network))
 
-    def _survey(self, theta: torch.Tensor, ahead: int = 0) -> Survey:
+    def _validate(self, theta: torch.Tensor, ahead: int = 0) -> Validation:
         """The points depend only on the seed and the round, so there is no random state."""
         seed = self.seed * 100_003 + self.steps // self.settings.resample + ahead
         sizes = [_POOL * size for size in self._sizes()]
-        return Survey.of(self.window, Bank(self.bank.network, theta), sizes, seed, self.reach)
+        return Validation.of(self.window, Bank(self.bank.network, theta), sizes, seed, self.reach)
 
-    def _train_on(self, survey: Survey) -> Collocation:
-        samples = survey.thinned(self._sizes(), self.settings.condition_weight)
-        self._points, self._linear = Collocation(self.window, self.bank.network, samples), None
-        return self._points
+    def _train_on(self, validation: Validation) -> None:
+        samples = validation.thinned(self._sizes(), self.settings.condition_weight)
+        self.problem, self.linear = Collocation(self.window, self.bank.network, samples), None
 
-    def _judge(self, survey: Survey) -> float:
-        self.undefined = self.undefined or survey.undefined()
-        residual = math.sqrt(sum(survey.mean_squares.values()))
+    def _judge(self, validation: Validation) -> float:
+        self.undefined = self.undefined or validation.undefined()
+        residual = math.sqrt(sum(validation.mean_squares.values()))
         if self.reach == 1 and residual < self.best_residual:
             self.best, self.best_residual = self.bank, residual
         return residual
 
     def _end_round(self, spent: float) -> Reason | None:
-        survey, wider = self._survey(self.bank.theta), self.plan.wider(self.bank.network)
-        residual, self._points = self._judge(survey), None
+        validation, wider = self._validate(self.bank.theta), self.plan.wider(self.bank.network)
+        residual, self.problem = self._judge(validation), None
         self._record.append(residual)
         if self.undefined:
             return "converged"
         if self.reach < 1:
             hurried = spent > self.reach / 2  # half of a limit is kept for the whole range
-            if residual < _CREEP_RESIDUAL or self._stalled(*_CREEP_STALL) or hurried:
-                self.reach = min(1.0, max(self.reach + _CREEP, 2 * spent))
+            if residual < _CAUSAL_RESIDUAL or self._stalled(*_CAUSAL_STALL) or hurried:
+                self.reach = min(1.0, max(self.reach + _CAUSAL, 2 * spent))
                 self._record = [residual]
         elif residual <= self.settings.tolerance:
             return "target"
         elif wider and self._stalled(*_GROW_STALL):
-            self.bank = growth.widened(self.bank, self.plan.fresh(wider, self.seed))
+            self.bank = growth.widened(self.bank, self.plan.initialized(wider, self.seed))
             self._record = [residual]
         elif not wider and self._stalled(*self._patience()):
             return "converged"
         else:
-            self._train_on(survey)
-        self._surveyed = self.bank.theta
+            self._train_on(validation)
+        self._validated = self.bank.theta
         return None
 
     def _patience(self) -> tuple[int, float]:
@@ -118,20 +100,20 @@ class MarquardtLearner:
         record = self._record
         return len(record) > rounds and min(record[:-rounds]) < factor * min(record[-rounds:])
 
-    def finish(self) -> Bank:
+    def finish(self) -> list[Bank]:
         """The best weights on fresh points, the last ones having had their chance."""
         if self.steps % self.settings.resample or self.best_residual == math.inf:
             self.reach = 1.0
-            self._judge(self._survey(self.bank.theta, ahead=1))
-        self._points = self._linear = None
-        return self.best
+            self._judge(self._validate(self.bank.theta, ahead=1))
+        self.problem = self.linear = None
+        return [self.best]
 
     def state_dict(self) -> State:
         numbers = [self.steps, self.damping, self.reach, self.best_residual, *self._record]
         return {
             "theta": self.bank.theta,
             "best": self.best.theta,
-            "surveyed": self._surveyed,
+            "surveyed": self._validated,
             "numbers": torch.tensor(numbers, dtype=torch.float64),
         }
 
@@ -142,5 +124,5 @@ class MarquardtLearner:
         )
         steps, self.damping, self.reach, *residuals = state["numbers"].tolist()
         self.best_residual, *self._record = residuals
-        self.steps, self._surveyed = int(steps), state["surveyed"].to(device)
-        self._points = self._linear = None
+        self.steps, self._validated = int(steps), state["surveyed"].to(device)
+        self.problem = self.linear = None

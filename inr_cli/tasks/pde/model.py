@@ -11,7 +11,7 @@ from pydantic import Field as Bounded
 from pydantic import model_validator
 
 from inr_cli.errors import InputError
-from inr_cli.fields.field import Bank, Field
+from inr_cli.fields.field import Bank, Coordinate, Field
 from inr_cli.fields.layout import Axis, Layout
 from inr_cli.formats.arrays import write_npz
 from inr_cli.formats.images import write_image
@@ -69,19 +69,15 @@ class PdeModel(FieldModel):
         )
         return cls(Field(Layout(tuple(axes)), [bank]), signal, compute)
 
-    @property
-    def coordinates(self) -> list[str]:
-        return self.signal.variables
+    def _coordinates(self, shape: tuple[int, ...]) -> tuple[Coordinate, ...]:
+        named = enumerate(zip(self.signal.variables, self.signal.ranges, shape, strict=True))
+        return tuple(Coordinate(name, k, a, (b - a) / cells) for k, (name, (a, b), cells) in named)
 
     def domain(self) -> str:
         named = zip(self.coordinates, self.signal.ranges, strict=True)
         return "where " + " and ".join(
             f"{low:g} ≤ {name} ≤ {high:g}" for name, (low, high) in named
         )
-
-    def _positions(self, points: np.ndarray) -> np.ndarray:
-        low, high = np.array(self.signal.ranges).T
-        return (points - low) / (high - low) * self.field.layout.shape
 
     def _blank_outside(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
         if self.region.levels:
@@ -118,8 +114,8 @@ class PdeModel(FieldModel):
 
     def on_grid(self, grid: list[np.ndarray]) -> np.ndarray:
         """The values (*lengths, unknowns), given each variable's ascending values."""
-        sides = zip(grid, self.signal.ranges, self.field.layout.shape, strict=True)
-        values = self._on_grid([(x - low) / (high - low) * n for x, (low, high), n in sides])
+        sides = zip(grid, self.field.coordinates, strict=True)
+        values = self._on_grid([(x - along.origin) / along.spacing for x, along in sides])
         if self.region.levels:
             self._blank_outside(values.reshape(-1, values.shape[-1]), mesh_points(grid))
         return values

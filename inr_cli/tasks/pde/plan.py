@@ -10,12 +10,12 @@ from inr_cli.fields import budget
 from inr_cli.fields.field import Bank
 from inr_cli.fields.network import Network
 from inr_cli.fields.settings import ModelSettings
+from inr_cli.fitting.settings import over_budget
 from inr_cli.solvers.loop import Limits, Outcome
 from inr_cli.tasks.pde import growth
 from inr_cli.tasks.pde.problem import Problem
 from inr_cli.tasks.pde.settings import PdeSettings
 from inr_cli.tasks.pde.units import FASTEST, Units
-from inr_cli.tasks.settings import over_budget
 
 FIRST_SIZE, LAST_SIZE = 450, 2000  # parameters of one network, for Levenberg-Marquardt
 _MOST_DENSE = 20_000  # parameters; J alone is then 6 GB
@@ -26,19 +26,19 @@ _WINDOW_FREQUENCY = 15.0  # along t, in a window's own coordinates: about five p
 
 
 @dataclass(frozen=True)
-class Plan:
+class PdePlan:
     settings: PdeSettings
     networks: list[Network]  # ever wider
     windows: int
     # A nonlinear evolution has false solutions that ignore the start. To stay clear of them, the
-    # first steps see only early times, and the range then creeps forward.
-    creeps: bool
+    # first steps see only early times, and the range then grows (causal training).
+    causal: bool
     omega: list[float]  # the first layer's top frequency along each axis
     equations: int
     device: torch.device
 
-    def fresh(self, network: Network, seed: int) -> Bank:
-        return growth.fresh(network, self.omega, seed, self.device)
+    def initialized(self, network: Network, seed: int) -> Bank:
+        return growth.initialized(network, self.omega, seed, self.device)
 
     def wider(self, network: Network) -> Network | None:
         return next((other for other in self.networks if other.width > network.width), None)
@@ -64,8 +64,10 @@ class Plan:
         )
 
 
-def plan(problem: Problem, units: Units, settings: PdeSettings, device: torch.device) -> Plan:
-    fronts = problem.marches and not problem.linear  # such an equation can steepen its solution
+def plan(problem: Problem, units: Units, settings: PdeSettings, device: torch.device) -> PdePlan:
+    fronts = (
+        problem.is_initial_value and not problem.linear
+    )  # such an equation can steepen its solution
     depth = settings.model.depth or (4 if fronts else 2)
     # Small components keep a shallow LRNN nearly linear, but would fade out through a deep one.
     amplitude = settings.model.amplitude or (0.25 if depth <= 2 else 0.8)
@@ -77,12 +79,12 @@ def plan(problem: Problem, units: Units, settings: PdeSettings, device: torch.de
     ]
     omega = [model.omega or model.bandwidth * min(max(f, math.pi / 2), FASTEST) for f in frequency]
     networks = _networks(model, problem, settings, windows)
-    return Plan(settings, networks, windows, fronts, omega, len(problem.equations), device)
+    return PdePlan(settings, networks, windows, fronts, omega, len(problem.equations), device)
 
 
 def _windows(problem: Problem, units: Units, settings: PdeSettings) -> int:
     time = problem.domain.time
-    if time is not None and problem.marches:
+    if time is not None and problem.is_initial_value:
         periods = min(units.frequency[time] / _WINDOW_FREQUENCY, _MOST_WINDOWS)
         affordable = max(1, (settings.params or 1 << 30) // FIRST_SIZE)
         return settings.windows or min(math.ceil(periods), affordable, settings.steps or 1 << 30)

@@ -93,7 +93,7 @@ class Problem:
         return not any(slope.of_kind("unknown") for e in self.equations for slope in e.slopes)
 
     @property
-    def marches(self) -> bool:
+    def is_initial_value(self) -> bool:
         """Whether it can be solved forward in time, window after window."""
         time = self.domain.time
         if time is None or not self.continuous(time):

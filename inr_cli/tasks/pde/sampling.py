@@ -34,7 +34,7 @@ def draw(window: Window, sizes: list[int], seed: int, reach: float = 1) -> list[
 
 
 @dataclass
-class Survey:
+class Validation:
     """A fit's residuals on points that it has not seen."""
 
     problem: Problem
@@ -43,10 +43,12 @@ class Survey:
     steepness: Tensor  # of the solution, at the inner points
 
     @staticmethod
-    def of(window: Window, bank: Bank, sizes: list[int], seed: int, reach: float = 1) -> "Survey":
+    def of(
+        window: Window, bank: Bank, sizes: list[int], seed: int, reach: float = 1
+    ) -> "Validation":
         samples = draw(window, sizes, seed, reach)
         found = Collocation(window, bank.network, samples).inspect(bank.theta)
-        return Survey(window.problem, samples, *found)
+        return Validation(window.problem, samples, *found)
 
     @cached_property
     def mean_squares(self) -> dict[Equation, float]:

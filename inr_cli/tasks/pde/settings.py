@@ -5,8 +5,8 @@ from pathlib import Path
 from pydantic import Field
 
 from inr_cli.fields.settings import ModelSettings
+from inr_cli.fitting.settings import FieldSettings
 from inr_cli.settings import Count, Positive
-from inr_cli.tasks.settings import FieldSettings
 
 
 class PdeModelSettings(ModelSettings):

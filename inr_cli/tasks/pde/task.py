@@ -3,7 +3,7 @@
 from pathlib import Path, PureWindowsPath
 
 from inr_cli.formats.yamlfile import read_mapping
-from inr_cli.tasks.base import Comparison, Task
+from inr_cli.tasks.base import CompareRules, Task
 from inr_cli.tasks.pde.settings import PdeSettings
 
 
@@ -20,7 +20,7 @@ TASK = Task(
     model="inr_cli.tasks.pde.model:PdeModel",
     outputs=lambda _: ["reconstruction.npz"],
     suffixes=(".yaml", ".yml"),
-    headline=("relative_l2", "residual"),
-    comparison=Comparison("inr_cli.tasks.pde.figure:compared", {"params": 1500}, True),
+    headline=("relative_l2", "psnr", "ssim", "residual"),
+    comparison=CompareRules("inr_cli.tasks.pde.figure:compared", {"params": 1500}, True),
     linked_files=linked_files,
 )

@@ -11,9 +11,7 @@ from inr_cli.kernels.compute import select
 from inr_cli.tasks.ct.baseline import pixel_total_variation
 from inr_cli.tasks.ct.geometry import Geometry
 from inr_cli.tasks.ct.misfit import Misfit
-from inr_cli.tasks.ct.priors import total_variation
 from inr_cli.tasks.ct.projector import Projector, back_projection
-from inr_cli.tasks.ct.settings import PriorSettings
 
 CENTRE, AXES = np.array([9.0, -5.0]), np.array([18.0, 11.0])  # of an ellipse, x then y
 
@@ -106,14 +104,3 @@ def test_the_misfits_gradient_and_the_baselines_minimum(cpu):
     assert (misfit(0 * step)[1] * step).sum() == pytest.approx(difference, rel=1e-3)
     found = pixel_total_variation(misfit, 0 * step, torch.tensor(geometry.support()), 2e-3, 200)
     assert (found - truth).abs().mean() < 0.003
-
-
-def test_total_variation_is_an_edges_length_unless_edges_are_spared():
-    step = (torch.arange(40) >= 20).float().expand(40, 40)
-
-    def cost(**settings):
-        prior = PriorSettings(curvature=0, **settings)
-        return (total_variation(step, prior) - total_variation(0 * step, prior)).item()
-
-    assert cost(edges=False) == pytest.approx(40, rel=0.01)
-    assert 0 < cost(edges=True) < 5

@@ -10,9 +10,9 @@ from inr_cli.solvers import dense
 from inr_cli.tasks.pde import growth
 from inr_cli.tasks.pde.collocation import Collocation, Window
 from inr_cli.tasks.pde.descent import GradientLearner
-from inr_cli.tasks.pde.learner import MarquardtLearner
+from inr_cli.tasks.pde.learner import CollocationLearner
 from inr_cli.tasks.pde.plan import plan
-from inr_cli.tasks.pde.sampling import Survey, counts, draw
+from inr_cli.tasks.pde.sampling import Validation, counts, draw
 from inr_cli.tasks.pde.units import estimate
 
 SYSTEM = """\
@@ -31,7 +31,7 @@ def setup(problem, cpu):
         read = problem(content)
         units = estimate(read)
         chosen = plan(read, units, resolve("pde", None, settings), compute.device)
-        return Window(read, units, compute), chosen, chosen.fresh(chosen.networks[0], 0)
+        return Window(read, units, compute), chosen, chosen.initialized(chosen.networks[0], 0)
 
     return build
 
@@ -85,7 +85,7 @@ def test_corrections_follow_a_curved_valley(cpu):
 @pytest.mark.parametrize("model", ["lrnn", "siren", "hermite", "fourier"])
 def test_widening_keeps_the_function(setup, model):
     _, chosen, bank = setup(model=model)
-    wider = growth.widened(bank, chosen.fresh(chosen.networks[1], 0))
+    wider = growth.widened(bank, chosen.initialized(chosen.networks[1], 0))
     x = torch.linspace(-1, 1, 20).double().view(1, 2, 10)
     assert wider.network.size > bank.network.size
     torch.testing.assert_close(*(b.network(b.theta, x, REFERENCE) for b in (wider, bank)))
@@ -95,7 +95,7 @@ def test_points_gather_where_the_residual_is_large_and_still_estimate_the_mean(s
     window, _, _ = setup()
     samples = draw(window, [8000, 10, 10], 0)
     residuals = [(sample.points.x[:1] < 0.15).double() for sample in samples]
-    chosen = Survey(window.problem, samples, residuals, residuals[0][0]).thinned(
+    chosen = Validation(window.problem, samples, residuals, residuals[0][0]).thinned(
         [500, 10, 10], 1.0
     )[0]
     strip = chosen.points.x[0] < 0.15
@@ -119,7 +119,9 @@ conditions: {{t = 0: u = {base} + {size}*sin(3*pi*x/{length}), boundary: u = {ba
     assert ratios == pytest.approx([1e13, 0.01, 0.01])
 
 
-@pytest.mark.parametrize(("kind", "solver"), [(MarquardtLearner, "lm"), (GradientLearner, "soap")])
+@pytest.mark.parametrize(
+    ("kind", "solver"), [(CollocationLearner, "lm"), (GradientLearner, "soap")]
+)
 def test_a_resumed_solve_equals_an_uninterrupted_one(setup, kind, solver):
     window, chosen, first = setup(params=80, points=32, resample=3, solver=solver)
     whole, resumed = (kind(window, chosen, first, 0) for _ in range(2))
@@ -128,13 +130,13 @@ def test_a_resumed_solve_equals_an_uninterrupted_one(setup, kind, solver):
     resumed.load_state_dict({key: value.clone() for key, value in whole.state_dict().items()})
     for _ in range(3):
         assert whole.advance(0.0) == resumed.advance(0.0)
-    assert torch.equal(whole.finish().theta, resumed.finish().theta)
+    assert torch.equal(whole.finish()[0].theta, resumed.finish()[0].theta)
 
 
 def test_a_step_stays_on_its_device_and_never_waits(setup, meta):
     window, _, bank = setup(compute=meta, params=60, corrections=1)
     sizes = counts(window.problem, 32)
-    samples = Survey.of(window, bank, [2 * size for size in sizes], 0).thinned(sizes, 0.5)
+    samples = Validation.of(window, bank, [2 * size for size in sizes], 0).thinned(sizes, 0.5)
     points = Collocation(window, bank.network, samples)
     at = dense.linearize(points, bank.theta, meta)
     thetas, outcome = dense.trials(points, at, 1e-3, torch.ones_like(bank.theta[0]), 1)

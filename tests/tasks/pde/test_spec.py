@@ -37,7 +37,7 @@ def test_burgers(problem):
     read = problem(BURGERS)
     assert [part.place.fixed for part in read.constraints] == [{}, {1: 0}, {0: -1}, {0: 1}]
     assert viscosity(read) == 0.01 / math.pi
-    assert read.marches
+    assert read.is_initial_value
     assert not read.linear
 
 

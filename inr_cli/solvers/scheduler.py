@@ -6,6 +6,9 @@ import numpy as np
 
 _PATIENCE = 8  # steps between two looks at a tile's progress
 _ATTEMPTS = 4
+# A tile is stuck if _PATIENCE steps leave more than this share of its error. One that could be
+# exact is then restarted, or on its last attempt retired; one on a tight budget is retired.
+_RESTART, _RETIRE_EXACT, _RETIRE_TIGHT = 0.25, 0.7, 0.97
 _ROUNDING = 2e-12  # the relative squared error below which float32 leaves nothing to gain
 _SAFETY = 0.97  # the saved model is scored again, with other rounding errors
 
@@ -18,12 +21,16 @@ class Goal:
     per_tile: float = np.inf
 
 
-class Agenda:
+class TileScheduler:
     """Spends steps where the error is, restarts tiles that are stuck, and knows when to stop."""
 
-    def __init__(self, error: np.ndarray, mass: np.ndarray, roomy: list[bool], goal: Goal) -> None:
+    def __init__(
+        self, error: np.ndarray, mass: np.ndarray, overparameterized: list[bool], goal: Goal
+    ) -> None:
         self.mass = np.broadcast_to(mass, error.shape)  # each tile's share of the samples
-        self.roomy = np.array(roomy)[:, None]  # more parameters than samples: an exact fit exists
+        self.overparameterized = np.array(overparameterized)[
+            :, None
+        ]  # more parameters than samples: an exact fit exists
         self.goal = goal
         self.variance = error.astype(np.float64)  # errors are sums of squares
         self.error = self.variance.copy()  # of the best weights so far
@@ -52,11 +59,11 @@ class Agenda:
         self._review(bank, tiles[self.age[at] % _PATIENCE == 0])
 
     def _review(self, bank: int, tiles: np.ndarray) -> None:
-        at, roomy = (bank, tiles), self.roomy[bank, 0]
+        at, overparameterized = (bank, tiles), self.overparameterized[bank, 0]
         hopeful = self.error[at] > _ROUNDING * self.variance[at]
-        again = hopeful & (self.attempt[at] + 1 < _ATTEMPTS) & roomy
-        # A crawl is worth trading for a fresh start, but not for nothing.
-        expected = np.where(again, 0.25, 0.7 if roomy else 0.97)
+        again = hopeful & (self.attempt[at] + 1 < _ATTEMPTS) & overparameterized
+        last_chance = _RETIRE_EXACT if overparameterized else _RETIRE_TIGHT
+        expected = np.where(again, _RESTART, last_chance)
         stuck = ~(self.current[at] < self.earlier[at] * expected)
         self.earlier[at] = self.current[at]
         self.retired[bank, tiles[stuck & ~again]] = True
@@ -69,7 +76,7 @@ class Agenda:
         # When hard tiles are slow to reach the level, it sinks, and easy ones make up for them.
         level = self._level() * max(0.05, 0.85 ** max(0, steps - _PATIENCE))
         # Where no exact fit exists, a tile far below the mean error cannot move the total.
-        levels = np.where(self.roomy, level, max(level, 0.05 * self.loss))
+        levels = np.where(self.overparameterized, level, max(level, 0.05 * self.loss))
         return (self.error > np.minimum(levels, self.goal.per_tile) * self.mass) & ~self.retired
 
     def _level(self) -> float:

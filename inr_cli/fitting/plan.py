@@ -3,16 +3,21 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from inr_cli.errors import InputError
 from inr_cli.fields.budget import largest, smallest
+from inr_cli.fields.field import opponent_matrix
 from inr_cli.fields.layout import Layout
 from inr_cli.fields.models import find_model
 from inr_cli.fields.network import Network
 from inr_cli.fields.settings import ModelSettings
-from inr_cli.tasks.settings import SampledSettings, over_budget
+from inr_cli.fitting.settings import SampledSettings, over_budget
 
 SINGLE_BUDGET = 200_000  # the papers' size, and the most that --single takes unasked
-_ROOMY = 2.0  # parameters a value; from here up, every value can be matched
+_OVERPARAMETERIZED = 2.0  # parameters a value; from here up, every value can be matched
 _FEWEST_VALUES = 256  # a smaller signal still gets the network of one whole tile
 _USEFUL_SIZE = 96  # parameters; tiles grow until each network has this many
 _LARGEST_SYSTEM = 4096
@@ -24,6 +29,14 @@ class Plan:
     layout: Layout
     networks: list[Network]  # one for each channel, or one for all of them
     opponent: bool = False
+
+    def planes(self, values: np.ndarray, device: torch.device) -> Tensor:
+        """A signal [*shape, channels] as the banks' outputs [channels, *shape]."""
+        planes = torch.from_numpy(values).float().movedim(-1, 0)
+        if self.opponent:
+            planes = planes.clone(memory_format=torch.contiguous_format)
+            planes[:3] = torch.tensordot(opponent_matrix(), planes[:3], 1)
+        return planes.to(device)
 
 
 def plan(shape: tuple[int, ...], channels: int, colour: bool, settings: SampledSettings) -> Plan:
@@ -51,7 +64,7 @@ def plan(shape: tuple[int, ...], channels: int, colour: bool, settings: SampledS
 def _shares(channels: int, colour: bool, per_value: float) -> list[float]:
     """On a tight budget, brightness gets most: the colour differences hold little detail."""
     weights = [1.0] * channels
-    if colour and per_value < _ROOMY:
+    if colour and per_value < _OVERPARAMETERIZED:
         weights[:3] = [2.0, 0.5, 0.5]
     return [weight / channels for weight in weights]
 
@@ -65,13 +78,15 @@ def _layout(
 ) -> Layout:
     # A ring of shared pixels takes parameters, which a tight budget needs for the tile's own.
     margin = (
-        min(settings.margin, 0.5) if len(shape) == 2 and per_value < _ROOMY else settings.margin
+        min(settings.margin, 0.5)
+        if len(shape) == 2 and per_value < _OVERPARAMETERIZED
+        else settings.margin
     )
     if settings.tile:
         return Layout.cut(shape, settings.tile, margin)
     # The cost of a step per value grows with the square of a tile's samples, but a larger network
     # uses its parameters better. A window is chosen so that with its margins it is 128 or 256.
-    tile = 16 if len(shape) == 2 else 120 if per_value >= _ROOMY else 248
+    tile = 16 if len(shape) == 2 else 120 if per_value >= _OVERPARAMETERIZED else 248
     if len(shape) == 2 and min(shape) < 16:
         tile = 256 // min(shape)
     wanted = max(_USEFUL_SIZE if len(shape) == 2 else 40, smallest(model, len(shape), 1).size)
@@ -98,8 +113,8 @@ def _checked(chosen: Plan, settings: SampledSettings) -> Plan:
     if settings.solver.name != "lm":
         return chosen
     network = max(chosen.networks, key=lambda network: network.size)
-    samples = math.prod(axis.tile for axis in chosen.layout.axes)
-    if not network.factorable or network.outputs > 1:
+    samples = network.outputs * math.prod(axis.tile for axis in chosen.layout.axes)
+    if not network.factorable:
         raise InputError(
             f"Levenberg-Marquardt cannot train this {network.settings.name} network. "
             "Use --single with its default solver, or --set solver.name=soap."

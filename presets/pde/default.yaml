@@ -3,8 +3,3 @@ model: {layer_norm: false, bandwidth: 2, hidden_scale: 1, hidden_bias: 3.14}
 solver:
   damping: 0.01
   scales: {readout: 10}
-cases:
-  - when: {model: spder}
-    set: {model: {wave: arctan}}
-  - when: {model: wire}
-    set: {model: {spread: 0.1}}

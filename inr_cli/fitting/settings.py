@@ -7,9 +7,8 @@ from pydantic import Field, model_validator
 from inr_cli.errors import InputError
 from inr_cli.fields.models import check_name
 from inr_cli.fields.settings import ModelSettings
-from inr_cli.settings import Count, NonNegative, Positive
+from inr_cli.settings import Count, NonNegative, Positive, RunSettings
 from inr_cli.solvers.settings import SolverSettings
-from inr_cli.tasks.base import RunSettings
 
 # For comparisons. With room to match every value, all models tie; and a target would end their
 # runs early.

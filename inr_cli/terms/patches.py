@@ -6,26 +6,21 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from inr_cli.fields.draws import Draws
-from inr_cli.fields.init import initialize, initialize_from_sinusoids
 from inr_cli.fields.layout import Axis, Layout, mesh, unravel
-from inr_cli.fields.network import Network
-from inr_cli.solvers.marquardt import Samples
-from inr_cli.tasks.sampled.spectra import roughness, sinusoids
+from inr_cli.solvers.marquardt import TileSamples
 
 _LOBES = 3  # of the Lanczos kernel that makes the guides
 _AUDIO_CONTEXT = 32  # samples on each side of a window that its first weights take into account
 _GUIDE_SHIFT = 0.4  # samples
 _GUIDE_SIGNS = ((1, 1), (-1, -1), (1, -1), (-1, 1))
 _RING_WEIGHT = 0.5  # the least along one axis
-_TYPICAL_ROUGHNESS = 0.7  # of a photograph's tiles
 
 
 class Patches:
     """Implements `TileData` for planes [banks, *shape]. Each plane has a bank of its own."""
 
-    def __init__(self, planes: Tensor, layout: Layout, seed: int) -> None:
-        self.layout, self.seed, self.device = layout, seed, planes.device
+    def __init__(self, planes: Tensor, layout: Layout) -> None:
+        self.layout, self.device = layout, planes.device
         self.shape = tuple(axis.tile + 2 * axis.overlap for axis in layout.axes)
         self.size = math.prod(self.shape)
         self.context = _AUDIO_CONTEXT if len(self.shape) == 1 else _LOBES
@@ -37,29 +32,22 @@ class Patches:
         moments = [torch.cat([self._moments(b, t) for t in every], 1) for b in range(len(planes))]
         self.mean, self.spread = torch.stack(moments, 1)
 
-    @staticmethod
-    def _centres(axis: Axis, beyond: int = 0) -> Tensor:
-        reach = axis.overlap + beyond
-        return torch.arange(-reach, axis.tile + reach, dtype=torch.float64) + 0.5
-
     def _axis_weights(self, axis: Axis) -> Tensor:
         """[tiles, samples]. A sample counts for a tile as much as the tile counts in the blend.
 
         A picture's ring counts for more: a lone dot there would be too faint to pull the fit.
         """
-        tile = torch.arange(axis.count)[:, None]
-        position = tile * axis.tile + self._centres(axis)
-        weight = axis.weight(tile, position).clamp(min=_RING_WEIGHT * (len(self.shape) == 2))
-        return (weight * (position > 0) * (position < axis.length)).float()
+        least = _RING_WEIGHT if len(self.shape) == 2 else 0.0
+        return axis.shares(torch.arange(axis.count)[:, None], least).float()
 
     def _grid(self, signs: tuple[int, int]) -> tuple[Tensor, list[Tensor]]:
         """A shifted grid's coordinates, and for each axis the matrix that interpolates onto it."""
         local, matrices = [], []
         for axis, sign in zip(self.layout.axes, signs, strict=False):
-            position = self._centres(axis) + sign * _GUIDE_SHIFT
+            position = axis.centres() + sign * _GUIDE_SHIFT
             local.append(axis.local(0, position)[None])
             if sign:
-                distance = position - self._centres(axis, self.context)[:, None]
+                distance = position - axis.centres(self.context)[:, None]
                 kernel = distance.sinc() * (distance / _LOBES).sinc() * (distance.abs() < _LOBES)
                 matrices.append((kernel / kernel.sum(0)).float().to(self.device))
         return torch.stack(mesh(local), 1).float().to(self.device), matrices
@@ -86,36 +74,17 @@ class Patches:
         centred = y.flatten(1) - self.mean[bank, tiles, None]
         return centred / self.spread[bank, tiles, None].clamp(min=1e-30)
 
-    def samples(self, bank: int, tiles: Tensor, guide: int | None = None) -> Samples:
+    def samples(self, bank: int, tiles: Tensor, guide: int | None = None) -> TileSamples:
         x, matrices = self._grids[(0, 0) if guide is None else _GUIDE_SIGNS[guide % 4]]
         y = self._patch(bank, tiles)
         for matrix in matrices:
             y = y.movedim(1, -1) @ matrix
         y = self._standardised(y if matrices else self._inner(y), bank, tiles)
-        return Samples(x, y[:, None], self._weight(tiles).sqrt()[:, None])
+        return TileSamples(x, y[:, None], self._weight(tiles).sqrt()[:, None])
 
-    def start(self, network: Network, bank: int, tiles: Tensor, attempt: Tensor) -> Tensor:
-        """A later attempt draws other weights, and reaches for higher frequencies."""
-        model, (_, y, root_weight) = network.settings, self.samples(bank, tiles)
-        draws = Draws(self.seed, tiles + (bank + len(self.mean) * attempt) * self.layout.networks)
-        half = [axis.tile / 2 for axis in self.layout.axes]  # samples in a unit of ±1
-        periodic = network.model.periodic
-        if len(half) == 1 and model.omega is None and periodic:
-            units = network.blocks[0].shape[1]
-            wide = self._standardised(self._patch(bank, tiles), bank, tiles)
-            frequency, phase, amplitude = sinusoids(wide, root_weight[:, 0].square(), units)
-            frequency = frequency * half[0] + attempt[:, None] * draws.uniform(units)
-            return initialize_from_sinusoids(network, draws, (frequency, phase, amplitude))
-        relative = roughness(y.view(-1, *self.shape)) / _TYPICAL_ROUGHNESS
-        pitch = 1.75 * model.bandwidth * relative.clamp(min=0.7) ** 0.4  # radians a sample
-        # P parameters can only fill the share P/N of a tile's spectrum: a disc of radius √(P/N).
-        pitch *= math.sqrt(min(1, network.size / self.size))
-        omega = [torch.full_like(pitch, model.omega) if model.omega else pitch * h for h in half]
-        theta = initialize(network, draws, torch.stack(omega, 1) * (1 + 0.4 * attempt[:, None]))
-        # With a large read-out, small moves of the hidden weights fit any tile, so the problem is
-        # nearly linear. That rescues lone dots and thin lines, but is rougher between the samples.
-        gain = (1 + 8 * attempt[:, None]).to(theta)
-        return network.rescaled(theta, gain, torch.zeros_like(gain))
+    def surroundings(self, bank: int, tiles: Tensor) -> Tensor:
+        """The standardised samples with `context` more on each side, flattened."""
+        return self._standardised(self._patch(bank, tiles), bank, tiles)
 
 
 def _windows(planes: Tensor, layout: Layout, context: int) -> Tensor:

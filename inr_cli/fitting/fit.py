@@ -1,0 +1,119 @@
+"""Fit a planned field to terms, with whichever solver the settings name."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import torch
+
+from inr_cli.errors import InputError
+from inr_cli.fields.field import Bank, Field
+from inr_cli.fitting.init import from_samples, init_tiles
+from inr_cli.fitting.plan import Plan
+from inr_cli.fitting.settings import FieldSettings
+from inr_cli.kernels.compute import Compute
+from inr_cli.solvers import loop
+from inr_cli.solvers.dense import DenseLearner, Stacked
+from inr_cli.solvers.descent import DescentLearner, Mean
+from inr_cli.solvers.loop import Learner, Limits, LossDisplay, Outcome, Trainer
+from inr_cli.solvers.scheduler import Goal
+from inr_cli.solvers.tiles import TileLearner
+from inr_cli.terms.base import Standardized, Term
+from inr_cli.terms.patches import Patches
+from inr_cli.terms.rendered import Rendered
+from inr_cli.terms.samples import Samples
+
+# Without `steps` or `time`. Levenberg-Marquardt on a tight budget never stops improving.
+_MOST_MARQUARDT_STEPS = 100
+_FEWEST_DESCENT_STEPS = 500
+
+
+@dataclass
+class Solver:
+    """How to fit, and for how long. The loss that it sees is the terms' sum, per value."""
+
+    settings: FieldSettings
+    compute: Compute
+    trainer: Trainer | None = None  # None: no progress and no checkpoints
+    goal: Goal = field(default_factory=Goal)
+    display: LossDisplay = field(default_factory=LossDisplay)
+    passes: float = 0  # descent: over the data, without `steps` or `time`
+
+    def run(self, learner: Learner, usual_steps: int) -> Outcome:
+        steps, seconds = self.settings.steps, self.settings.time
+        limits = Limits(steps if steps or seconds else usual_steps, seconds)
+        if self.trainer is None:
+            return loop.run(learner, limits)
+        return self.trainer.run(learner, limits, display=self.display)
+
+
+@dataclass
+class Fitted:
+    field: Field
+    outcome: Outcome
+    extra: dict[str, int]  # more keys for the report
+
+
+def fit(
+    plan: Plan, terms: Sequence[Term], solver: Solver, init: Standardized | None = None
+) -> Fitted:
+    """Terms are in the banks' channels: see `Plan.planes`. Without `init`, the first must be
+    samples, which then give the initial weights."""
+    first, marquardt = terms[0], solver.settings.solver.name == "lm"
+    if init is None:
+        assert isinstance(first, Samples)
+        if marquardt and len(terms) == 1 and first.separable and plan.networks[0].outputs == 1:
+            return _by_tiles(plan, first, solver)
+        init = from_samples(plan, first, solver.settings.seed)
+    if not marquardt:
+        return _by_descent(init, terms, solver)
+    if plan.layout.networks * len(plan.networks) > 1 or not all(term.dense for term in terms):
+        raise InputError("This fit couples its tiles, so it needs solver.name=soap or adam.")
+    return _by_dense_marquardt(init, terms, solver)
+
+
+def _values(init: Standardized, terms: Sequence[Term]) -> int:
+    if isinstance(terms[0], Samples):
+        return terms[0].values.numel()
+    return math.prod(init.field.layout.shape) * init.field.channels
+
+
+def tile_learner(plan: Plan, samples: Samples, solver: Solver) -> TileLearner:
+    patches, settings = Patches(samples.values, plan.layout), solver.settings
+    init = partial(init_tiles, patches, settings.seed)
+    return TileLearner(plan.networks, patches, init, solver.goal, settings.solver, solver.compute)
+
+
+def _by_tiles(plan: Plan, samples: Samples, solver: Solver) -> Fitted:
+    learner = tile_learner(plan, samples, solver)
+    outcome = solver.run(learner, _MOST_MARQUARDT_STEPS)
+    return Fitted(Field(plan.layout, learner.banks, plan.opponent), outcome, {})
+
+
+def descent_learner(init: Standardized, terms: Sequence[Term], solver: Solver) -> DescentLearner:
+    settings, compute = solver.settings, solver.compute
+    own = [term.objective(init, settings.solver.batch, settings.seed, compute) for term in terms]
+    objectives = [objective for objective in own if objective]
+    if on_grid := [term for term, objective in zip(terms, own, strict=True) if not objective]:
+        objectives.append(Rendered(on_grid, init, compute))
+    total = Mean(objectives, _values(init, terms))
+    return DescentLearner(init.field.banks, total, settings.solver, compute, solver.goal.overall)
+
+
+def _by_descent(init: Standardized, terms: Sequence[Term], solver: Solver) -> Fitted:
+    learner = descent_learner(init, terms, solver)
+    steps = math.ceil(solver.passes * learner.objective.batches)
+    outcome = solver.run(learner, max(_FEWEST_DESCENT_STEPS, steps))
+    return Fitted(init.folded(learner.finish()), outcome, {"best_step": int(learner.best_step)})
+
+
+def _by_dense_marquardt(init: Standardized, terms: Sequence[Term], solver: Solver) -> Fitted:
+    init = replace(init, offset=init.offset.double(), scale=init.scale.double())
+    (bank,), compute = init.field.banks, solver.compute
+    problem = Stacked([term.least_squares(init, compute) for term in terms], _values(init, terms))
+    learner = DenseLearner(
+        Bank(bank.network, bank.theta.to(torch.float64)), solver.settings.solver, compute, problem
+    )
+    outcome = solver.run(learner, _MOST_MARQUARDT_STEPS)
+    return Fitted(init.folded([learner.bank]), outcome, {})

@@ -1,1 +1,0 @@
-"""What images and audio share: fitting a signal that is sampled on a grid."""

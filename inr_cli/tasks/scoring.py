@@ -1,0 +1,49 @@
+"""`inrfit metrics`: one file against another."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inr_cli import metrics
+from inr_cli.errors import InputError
+from inr_cli.formats.arrays import NPY_MAGIC, read_npy, require_finite
+from inr_cli.formats.audio import read_audio
+from inr_cli.formats.files import first_bytes
+from inr_cli.formats.images import read_image
+from inr_cli.formats.picture import value_range
+from inr_cli.tasks.audio.task import TASK as AUDIO
+
+
+def score_files(reference: Path, estimate: Path, data_range: float | None) -> dict[str, Any]:
+    if data_range is not None and not 0 < data_range < math.inf:
+        raise InputError(f"--data-range must be above 0, not {data_range}.")
+    paths = (reference, estimate)
+    if any(path.suffix.lower() in AUDIO.suffixes for path in paths):
+        (a, rate), (b, other_rate) = map(_read_sound, paths)
+        if rate and other_rate and rate != other_rate:
+            raise InputError(f"The rates differ: {rate} and {other_rate} Hz. Render at the same.")
+        _require_same_shape(a, b, paths)
+        return metrics.audio_scores(a, b)
+    pictures = [read_image(path) for path in paths]
+    a, b = (picture.floats() for picture in pictures)
+    _require_same_shape(a, b, paths)
+    return metrics.image_scores(a, b, data_range or value_range(a, pictures[0].pixels.dtype)[1])
+
+
+def _read_sound(path: Path) -> tuple[np.ndarray, int | None]:
+    if first_bytes(path).startswith(NPY_MAGIC):
+        samples = np.atleast_1d(read_npy(path))
+        require_finite(samples, path)
+        return samples[:, None] if samples.ndim == 1 else samples, None
+    recording = read_audio(path)
+    return recording.samples, recording.rate
+
+
+def _require_same_shape(a: np.ndarray, b: np.ndarray, paths: tuple[Path, Path]) -> None:
+    if a.shape != b.shape:
+        raise InputError(
+            f"{paths[0]} has shape {a.shape} and {paths[1]} has {b.shape}. "
+            "Both need the same size and channels."
+        )

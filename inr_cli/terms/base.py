@@ -1,0 +1,57 @@
+"""What a solver may ask of a term. Every loss here is a sum, in the squared units of the field."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from inr_cli.fields.field import Bank, Field
+from inr_cli.kernels.compute import Compute
+from inr_cli.solvers.dense import LeastSquares
+from inr_cli.solvers.descent import Objective
+
+
+@dataclass
+class Standardized:
+    """A field in training. Its networks give values of size 1: signal = offset + scale·output."""
+
+    field: Field
+    offset: Tensor  # [networks, channels]
+    scale: Tensor
+    support: Tensor | None = None  # [*shape]; the signal is 0 where this is false
+
+    def by_bank(self, values: Tensor) -> tuple[Tensor, ...]:
+        """[networks, channels, ...] as one part for each bank."""
+        return torch.split(values, [bank.network.outputs for bank in self.field.banks], 1)
+
+    def folded(self, banks: list[Bank]) -> Field:
+        """The field of these weights, with the offset and the scale inside its read-outs."""
+        parts = zip(banks, self.by_bank(self.scale), self.by_bank(self.offset), strict=True)
+        banks = [Bank(b.network, b.network.rescaled(b.theta, *units)) for b, *units in parts]
+        return replace(self.field, banks=banks)
+
+
+class Term:
+    """Descent applies to every term. The flags say which Levenberg-Marquardt solvers do."""
+
+    separable: ClassVar[bool] = False  # by tile
+    dense: ClassVar[bool] = False  # has `least_squares`
+
+    def objective(
+        self, field: Standardized, batch: int | None, seed: int, compute: Compute
+    ) -> Objective | None:
+        """For descent on the weights; or None, to be evaluated by `on_grid`."""
+        return None
+
+    def on_grid(self, grid: Tensor, step: int | None) -> tuple[Tensor, Tensor]:
+        """The loss and its gradient by the rendered grid [channels, *shape]. With a step, it may
+        be an estimate from one of `subsets` parts of the data."""
+        raise NotImplementedError
+
+    @property
+    def subsets(self) -> int:
+        return 1
+
+    def least_squares(self, field: Standardized, compute: Compute) -> LeastSquares:
+        raise NotImplementedError

@@ -1,0 +1,17 @@
+description: Up to 3 parameters a value, stopping at 120 dB. 16-bit sound comes back exactly.
+margin: 4
+model: {depth: 1, readout_scale: 2}
+solver:
+  damping: 1e-3
+  scales: {first: 5}
+cases:
+  # One network for the whole signal.
+  - when: {single: true}
+    set:
+      model: {depth: 3, hidden_scale: 0.5, hidden_bias: 3.14, readout_scale: 0.3, amplitude: 1, skew: 1.5}
+      solver:
+        name: soap
+        rate: 0.007
+        batch: 2048
+        betas: [0.8, 0.99]
+        scales: {first: 3, readout: 0.033, activation: 0.1}

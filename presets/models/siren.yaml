@@ -1,0 +1,2 @@
+image:
+  single: {model: {hidden_scale: 0.5, depth: 3}, solver: {rate: 0.008}}

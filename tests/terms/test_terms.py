@@ -1,0 +1,76 @@
+import pytest
+import torch
+
+from inr_cli.errors import InputError
+from inr_cli.fields import render
+from inr_cli.fitting.fit import Solver, descent_learner, fit
+from inr_cli.fitting.init import from_samples
+from inr_cli.fitting.plan import plan
+from inr_cli.runs.resolve import resolve
+from inr_cli.terms.priors import NonNegative, TotalVariation
+from inr_cli.terms.samples import GridSamples, PointSamples
+
+ADAM = {"solver": {"name": "adam", "rate": 0.05}, "steps": 150, "tile": 8}
+
+
+def centres(*shape):
+    return [torch.arange(n).double() + 0.5 for n in shape]
+
+
+def test_a_picture_with_the_total_variation_prior_loses_its_noise(cpu):
+    clean = (torch.arange(24) >= 11).float().expand(1, 24, 24) * 0.6 + 0.2
+    noisy = clean + 0.1 * torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
+    settings = resolve("image", None, ADAM)
+
+    def error(*prior):
+        terms = [GridSamples(noisy), *prior]
+        field = fit(plan((24, 24), 1, False, settings), terms, Solver(settings, cpu)).field
+        return (render.on_grid(field, centres(24, 24), cpu)[..., 0] - clean).square().mean()
+
+    assert error(TotalVariation(0.15)) < 0.25 * min(error(), 0.1**2)
+
+
+def test_scattered_samples_with_dense_levenberg_marquardt(cpu):
+    def heights(p):
+        return torch.stack([(3 * p[0]).sin() * p[1] + 5, (p[0] - p[1]).exp()])
+
+    known, fresh = torch.rand(2, 2, 300, generator=torch.Generator().manual_seed(0)).double()
+    settings = resolve("image", None, {"single": True, "solver": "lm", "params": 200, "steps": 40})
+    unit_square = plan((1, 1), 2, False, settings)
+    field = fit(unit_square, [PointSamples(known, heights(known))], Solver(settings, cpu)).field
+    assert (field(fresh.T).T - heights(fresh)).square().mean().sqrt() < 2e-3
+
+
+@pytest.mark.parametrize("layout", [{"tile": 4}, {"single": True, "solver.batch": None}], ids=str)
+def test_the_terms_gradient_is_that_of_their_sum(cpu, layout):
+    torch.manual_seed(0)
+    values, weights = torch.randn(2, 7, 10), torch.rand(7, 10)
+    settings = resolve("image", None, {"solver": "adam", "model.width": 3}, layout)
+    terms = [GridSamples(values, weights), NonNegative()]
+    init = from_samples(plan((7, 10), 2, False, settings), terms[0], 0)
+    banks = init.field.banks
+    loss, grads = descent_learner(init, terms, Solver(settings, cpu)).objective.gradients(banks, 0)
+    thetas = [bank.theta.requires_grad_() for bank in banks]
+    grid = init.folded(banks)(torch.cartesian_prod(*centres(7, 10))).T.view(2, 7, 10)
+    total = (weights * (grid - values).square()).sum() + grid.clamp(max=0).square().sum() / 2
+    assert loss.item() == pytest.approx(total.item() / values.numel(), rel=1e-4)
+    for grad, wanted in zip(grads, torch.autograd.grad(total, thetas), strict=True):
+        assert torch.allclose(grad, wanted, atol=1e-4 * wanted.abs().max())
+
+
+def test_a_prior_rules_out_levenberg_marquardt_on_tiles(cpu):
+    settings, samples = resolve("image", None), GridSamples(torch.rand(1, 32, 32))
+    with pytest.raises(InputError, match="soap or adam"):
+        fit(plan((32, 32), 1, False, settings), [samples, NonNegative()], Solver(settings, cpu))
+
+
+@pytest.mark.parametrize("shape", [(40,), (40, 40), (5, 8, 40)])
+def test_total_variation_is_an_edges_area_unless_edges_are_spared(shape):
+    step = (torch.arange(40) >= 20).float().expand(1, *shape)
+
+    def cost(edges):
+        prior = TotalVariation(1, edges, curvature=0)
+        return (prior.on_grid(step, None)[0] - prior.on_grid(0 * step, None)[0]).item()
+
+    assert cost(edges=False) == pytest.approx(step.numel() / 40, rel=0.01)
+    assert len(shape) != 2 or 0 < cost(edges=True) < 5
