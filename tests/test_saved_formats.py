@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import inr_cli
+from inr_cli.formats.images import read_image
+from inr_cli.formats.models import read_model
 from inr_cli.runs.resolve import resolve
 
 RUNS = {"image": "image", "single": "image", "audio": "audio", "ct": "ct"}
@@ -31,3 +33,35 @@ def test_a_version_1_run_folder_is_a_preset_and_counts_as_finished(
         RUNS[name], samples.parent / report["input"]["path"], preset=preset, out=folder
     )
     assert run.reused and run.report == report
+
+
+def test_a_users_version_1_preset_still_names_its_whole_run(fixtures, samples, tmp_path):
+    folder = shutil.copytree(fixtures / "v1" / "whole", tmp_path / "whole")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    preset = fixtures / "v1" / "preset.yaml"
+    run = inr_cli.fit("image", samples / "cameraman.png", preset=preset, out=folder)
+    assert run.reused and before == {path: path.read_bytes() for path in folder.iterdir()}
+    written = read_image(folder / "reconstruction.png").pixels[..., 0]
+    assert np.abs(run.load().render() * 255 - written).max() < 0.51
+
+
+INTERRUPTED = {
+    "image": ("image", "cameraman.png", {"max_side": 24}),
+    "single": (
+        "image",
+        "cameraman.png",
+        {"max_side": 16, "single": True, "params": 300, "steps": 60},
+    ),
+    "ct": ("ct", "sinogram.npy", {"size": 32, "steps": 60}),
+    "pde": ("pde", "heat.yaml", {"params": 100, "steps": 30}),
+}
+
+
+@pytest.mark.parametrize("name", INTERRUPTED)
+def test_an_interrupted_version_1_run_completes(fixtures, samples, tmp_path, no_figures, name):
+    task, source, options = INTERRUPTED[name]
+    folder = shutil.copytree(fixtures / "v1" / "interrupted" / name, tmp_path / name)
+    assert read_model(folder / "checkpoint.safetensors", "checkpoint").tensors
+    report = inr_cli.fit(task, samples / source, out=folder, **options).report
+    assert report["stop_reason"] in ("target", "steps") and report["failure"] is None
+    assert not (folder / "checkpoint.safetensors").exists()
