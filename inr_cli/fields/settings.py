@@ -30,6 +30,7 @@ class Architecture(Settings):
     rational: bool = False  # tropical: a difference of two polynomials
     spread: Positive = 0.3  # WIRE and Gauss: the envelope is exp(-(spread·u)²)
     complex: bool = False  # WIRE: complex weights
+    beta: Positive = 1.5  # HOSC: the sharpness
     octaves: int = Field(10, ge=0, le=24)  # ReLU: positional encoding; hash grid: levels
     table: int = Field(4096, ge=1, le=1 << 24)  # hash grid: most entries a level
     resolution: int = Field(256, ge=1, le=1 << 30)  # hash grid: cells along the finest level

@@ -60,6 +60,7 @@ FORMULAS = {
     "tropical": tropical,
     "wire": lambda z, p, m: np.cos(z) * np.exp(-((m.spread * z) ** 2)),
     "finer": lambda z, p, m: np.sin(30 * (np.abs(z / 30) + 1) * z / 30),
+    "hosc": lambda z, p, m: np.tanh(m.beta * np.sin(z)),
     "gauss": lambda z, p, m: np.exp(-((m.spread * z) ** 2)),
 }
 CASES = [{"name": name} for name in FORMULAS] + [
