@@ -81,6 +81,18 @@ def test_targets_are_learnt_from_rows_with_gaps(inrfit, no_figures):
     np.testing.assert_allclose(predicted.values[:, 0], [3000, 3500, 2500], rtol=0.03)
 
 
+def test_a_header_of_numbers_is_known_again_from_the_model(inrfit, no_figures):
+    wavelengths = range(400, 460, 5)
+    write("rows.csv", ROWS, wavelengths)
+    assert inrfit("vn", "fit", "rows.csv", "--header", *FIT).code == 0
+    write("named.csv", SUMS[:2], wavelengths)
+    write("bare.csv", SUMS[:2], [])
+    write("short.csv", SUMS[:2, :9], wavelengths[:9])
+    for given in (["named.csv"], ["bare.csv"], ["short.csv", "--forecast=3"]):
+        inrfit("vn", "infer", "run", *given, f"--out={given[0]}.npy")
+        np.testing.assert_allclose(np.load(f"{given[0]}.npy"), SUMS[:2], atol=0.05)
+
+
 def test_a_folder_of_pictures_comes_back_as_pictures(inrfit, no_figures, tmp_path):
     for index, picture in enumerate(RNG.integers(0, 256, (12, 5, 6), np.uint8)):
         write_image(tmp_path / "in" / f"{index}.png", picture)

@@ -31,6 +31,11 @@ def read(tmp_path):
         'a, b, c,\n1.5, -2, "1,234.25",\n.25, NA, +6e-3,\n',
         "a\tb\tc\r1,5\t-2\t1234,25\r0,25\t\t0,006\r",
         "# saved by numpy\n1.5 -2 1234.25\n0.25  nan  6e-3\n",
+        '"a" "b" "c"\n"1" 1.5 -2 1234.25\n"2" 0.25 NA 6e-3\n',
+        "Device,FX-3\nGain,5\nOperator,Ann\na,b,c\n1.5,-2,1234.25\n0.25,-nan,6e-3\n",
+        "Device,FX-3,\na,b,c\nmm,kg,s\n1.5,-2,1234.25\n0.25,-nan(ind),6e-3\n",
+        "a,b,c\r\r\nmm,kg,s\r\r\n1.5,-2,1234.25\r\r\n0.25,,6e-3\r\r\n",
+        "a b c\n1,5 -2 1234,25\n0,25 NaN 0,006\n",
         ",a,b,c\n0,1.5,-2,1234.25\n1,0.25,,6e-3\n",
     ],
 )
@@ -57,7 +62,9 @@ def test_every_way_of_saving_gives_the_same_numbers(read, text, encoding):
         ("1,5;2\n3.5;4", "row 2, column 1.*decimal comma"),
         ("1,234;2\n3;4", "row 1, column 1.*--decimal"),
         ("1.234;2\n3;4", "row 1, column 1.*--decimal"),
-        ("1,5\n2,25", "one number or two"),
+        ("1,5\n2,25", "one number or two.*--decimal"),
+        ("400,5 672,63\n401,5 342,54", "one number or two.*--decimal"),
+        ('"a" "b"\n"x" 1 2\n"y" 3 4', "row 2, column 3 is one too many.*--skip-column 1"),
         ("a,b,c\n", "no row of numbers"),
         (",,\n\n", "only empty rows"),
         ("a\0b", "not a table"),
@@ -72,6 +79,8 @@ def test_options_settle_what_the_file_leaves_open(read):
     assert read("1,234;2", decimal="comma").values.tolist() == [[1.234, 2]]
     assert read("1,234;2", decimal="point").values.tolist() == [[1234, 2]]
     assert read("1,5\n2", decimal="comma").values.tolist() == [[1.5], [2]]
+    assert read("400,5 123,45", decimal="comma").values.tolist() == [[400.5, 123.45]]
+    assert read('"a" "b"\n"x" 1 2\n"y" 3 4', skip_columns=["1"]).columns == ["a", "b"]
     assert read("price\n1,5\n2,25").values.tolist() == [[1.5], [2.25]]
     assert read("400,410\n1,2", header=True, decimal="point").columns == ["400", "410"]
     assert read("id,a,b,c\nx,1,2,3", skip_columns=["id", "3"]).values.tolist() == [[1, 3]]
@@ -82,6 +91,29 @@ def test_a_header_of_numbers_is_noticed(read):
     assert "--header" in read("400,410,420,430\n" + body).notes[0]
     assert read("0,1,2,3\n" + body).values.shape == (3, 4)
     assert read(body + body).notes == []
+
+
+def test_the_index_of_pandas_shows_a_header_of_numbers(read):
+    table = read(",400,405\n0,0.5,0.25\n1,3,4\n")
+    assert (table.columns, table.values.tolist()) == (["400", "405"], [[0.5, 0.25], [3, 4]])
+
+
+def test_an_instruments_keys_are_not_the_names_of_two_columns(read):
+    table = read("Gain,5\nOperator,Ann\n\nnm,counts\n400,0.5\n405,0.25\n")
+    assert (table.columns, table.values.tolist()) == (["nm", "counts"], [[400, 0.5], [405, 0.25]])
+
+
+def test_names_in_windows_1252_are_kept(read):
+    names = ["Temp °C", "Dose µg", "Größe"]
+    assert read(",".join(names) + "\n1,2,3\n", "cp1252").columns == names
+
+
+def test_without_options_no_message_names_a_flag(tmp_path):
+    for text in ("1,x,3\n4,5,6", "1,5\n2,25", "1,234;2\n3;4"):
+        (tmp_path / "t.csv").write_text(text)
+        with pytest.raises(InputError) as error:
+            read_table(tmp_path / "t.csv")
+        assert " --" not in str(error.value)
 
 
 def test_empty_last_columns_are_gaps_where_the_model_has_them(read):

@@ -1,4 +1,4 @@
-"""YAML, lists of numbers and CSV, as people really save them."""
+"""Text, YAML and CSV, as people really save them."""
 
 import csv
 
@@ -7,11 +7,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inr_cli.errors import InputError
-from inr_cli.formats.lists import read_list
 from inr_cli.formats.sheets import write_csv
+from inr_cli.formats.text import read_text
 from inr_cli.formats.yamlfile import parse, read_mapping
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]
+
+
+@given(
+    st.lists(
+        st.sampled_from(["°C", "µg", "Größe", "Å", "Ø", "€", "m²", "θ", "温度", "x"]), max_size=3
+    ),
+    st.lists(st.sampled_from(["1", "-2.5", "0,25", "30°"]), min_size=1, max_size=4),
+    st.sampled_from([*ENCODINGS, "utf-16-le", "utf-32", "utf-32-be"]),
+)
+def test_a_short_text_keeps_its_letters(tmp_path, names, numbers, encoding):
+    data = (";".join(names) + "\n" + ";".join(numbers) + "\n").encode(encoding, "ignore")
+    (tmp_path / "a").write_bytes(data)
+    assert read_text(tmp_path / "a") == data.decode(encoding)
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
@@ -59,30 +72,6 @@ def test_any_text_is_plain_data_or_a_clear_error(text):
         assert isinstance(parse(text, "source"), dict | list | str | None)
     except InputError as error:
         assert str(error).startswith("source")
-
-
-@pytest.mark.parametrize("encoding", ENCODINGS[:3])
-@pytest.mark.parametrize(
-    "text",
-    [
-        "0\n1.5\n-3e1\n",
-        "Scan 7\r\n\r\nangle (deg)\r\n0\r\n\r\n1,5\r\n−30\r\n",
-        "0,1.5,-30",
-        "0; 1,5; -30",
-        "[0, 1.5, -30]",
-        '# theta\n"0";;\n"1,5";;\n;;\n-30°\n',
-    ],
-)
-def test_a_list_of_numbers(tmp_path, text, encoding):
-    (tmp_path / "a").write_bytes(text.encode(encoding))
-    assert read_list(tmp_path / "a").tolist() == [0, 1.5, -30]
-
-
-@pytest.mark.parametrize("text", ["0\n1\nn/a\n", "0\n1\n2;4\n"])
-def test_a_bad_entry_names_its_line(tmp_path, text):
-    (tmp_path / "a").write_text(text)
-    with pytest.raises(InputError, match="line 3"):
-        read_list(tmp_path / "a")
 
 
 def test_csv_holds_no_formula(tmp_path):

@@ -1,5 +1,6 @@
 """`inrfit vn infer`: from a model and a table to the files and the figures."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ def read_rows(fitted: FittedNetwork, path: Path, options: TableOptions, forecast
     """A table of the model's columns, in its order. It may stop short of those to forecast."""
     description, wanted = fitted.description, fitted.description.inputs
     table = read_table(path, options, wanted, description.row_shape)
+    if not table.columns and _repeats_header(table.values[0], description.columns or ()):
+        with_header = options.model_copy(update={"header": True})
+        table = read_table(path, with_header, wanted, description.row_shape)
     if table.values.shape == (wanted, 1) or table.values.shape == description.row_shape:
         table.values, table.columns = table.values.reshape(1, -1), None  # a single sample
     if table.values.shape[1] < wanted and np.isnan(table.values[:, wanted - forecast :]).all():
@@ -38,6 +42,16 @@ def read_rows(fitted: FittedNetwork, path: Path, options: TableOptions, forecast
         else:
             table.notes.append("The columns' names are not the model's; they were taken in order.")
     return table
+
+
+def _repeats_header(row: np.ndarray, names: Sequence[str]) -> bool:
+    """Whether `row` is the model's header of numbers, such as wavelengths, or the start of it."""
+    try:
+        header = [float(name.replace(",", ".")) for name in names]
+    except ValueError:
+        return False
+    row = row[~np.isnan(row)]
+    return min(len(row), len(header)) > 1 and set(header[: len(row)]) <= set(row)
 
 
 def infer(
