@@ -42,17 +42,20 @@ class Field:
     coordinates: tuple[Coordinate, ...] = ()  # with none, points are positions in the layout
     offset: float = 0.0
     scale: float = 1.0
+    coarse: "Field | None" = None  # a level of the same shape and channels, added to the outputs
 
     @property
     def parameters(self) -> int:
-        return sum(bank.theta.numel() for bank in self.banks)
+        own = sum(bank.theta.numel() for bank in self.banks)
+        return own + (self.coarse.parameters if self.coarse else 0)
 
     @property
     def channels(self) -> int:
         return sum(bank.network.outputs for bank in self.banks)
 
     def to(self, device: torch.device) -> "Field":
-        return replace(self, banks=[Bank(b.network, b.theta.to(device)) for b in self.banks])
+        banks = [replace(bank, theta=bank.theta.to(device)) for bank in self.banks]
+        return replace(self, banks=banks, coarse=self.coarse and self.coarse.to(device))
 
     def positions(self, points: Tensor) -> Tensor:
         """The user's points [points, coordinates] as positions [points, axes] in the layout."""
@@ -72,6 +75,8 @@ class Field:
         if self.opponent:
             colour = values[:, :3] @ opponent_matrix().to(values)
             values = torch.cat([colour, values[:, 3:]], 1)
+        if self.coarse:
+            values = values + self.coarse(positions)
         return self.offset + self.scale * values
 
 

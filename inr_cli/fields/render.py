@@ -44,12 +44,14 @@ def on_grid(field: Field, positions: list[Tensor], compute: Compute) -> Tensor:
 
     samples = math.prod(run.row.shape[1] for run in runs)
     values = _blend(field, pieces, math.prod(counts), samples, math.prod(shape), compute)
-    return values.view(*shape, -1)
+    values = values.view(*shape, -1)
+    return values.add_(on_grid(field.coarse, positions, compute)) if field.coarse else values
 
 
 def at(field: Field, points: Tensor, compute: Compute) -> Tensor:
     """The values [points, channels] at positions [points, axes]."""
-    return torch.cat([_at(field, part, compute) for part in points.split(_BATCH_SAMPLES)])
+    values = torch.cat([_at(field, part, compute) for part in points.split(_BATCH_SAMPLES)])
+    return values.add_(at(field.coarse, points, compute)) if field.coarse else values
 
 
 def _at(field: Field, points: Tensor, compute: Compute) -> Tensor:

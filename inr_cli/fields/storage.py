@@ -13,6 +13,8 @@ from inr_cli.fields.network import Network
 from inr_cli.fields.settings import COMMON, Architecture, ModelSettings
 from inr_cli.settings import NonNegative, Settings
 
+_COARSE = "coarse."  # starts the names of the next level's tensors
+
 
 class _Axis(Settings):
     length: int = Bounded(ge=1, le=2**31)
@@ -29,6 +31,7 @@ class _Description(Settings):
     axes: list[_Axis] = Bounded(min_length=1, max_length=8)
     banks: list[_Bank] = Bounded(min_length=1, max_length=2**16)
     opponent: bool
+    coarse: dict[str, Any] | None = None
 
 
 def describe(field: Field) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -41,7 +44,11 @@ def describe(field: Field) -> tuple[dict[str, Any], dict[str, Tensor]]:
         for block in network.blocks:
             tensors[f"bank{k}.{block.name}"] = parts[block.name].reshape(-1, *block.shape).clone()
     axes = [asdict(axis) for axis in field.layout.axes]
-    return {"axes": axes, "banks": banks, "opponent": field.opponent}, tensors
+    description = {"axes": axes, "banks": banks, "opponent": field.opponent}
+    if field.coarse:
+        description["coarse"], below = describe(field.coarse)
+        tensors |= {f"{_COARSE}{name}": tensor for name, tensor in below.items()}
+    return description, tensors
 
 
 def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> Field:
@@ -58,6 +65,11 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> Field:
                 raise ValueError(f"{block.name} has shape {tuple(part.shape)}, not {wanted}")
         banks.append(Bank(network, network.pack(parts)))
     field = Field(layout, banks, checked.opponent)
+    if checked.coarse:
+        below = {k.removeprefix(_COARSE): v for k, v in tensors.items() if k.startswith(_COARSE)}
+        field.coarse = rebuild(checked.coarse, below)
+        if (field.coarse.layout.shape, field.coarse.channels) != (layout.shape, field.channels):
+            raise ValueError("its levels differ in shape")
     if any(axis.margin > axis.tile / 2 for axis in layout.axes):
         raise ValueError("a margin is wider than half its tile")
     if field.opponent and field.channels < 3:

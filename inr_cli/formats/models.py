@@ -16,7 +16,7 @@ from inr_cli.formats.files import atomic, first_bytes
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT = 1
+FORMAT = 2
 MODEL_NAME = "model.safetensors"
 _KEY = "inrfit"
 

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inr_cli.fields import render
+from inr_cli.fields import render, storage
 from inr_cli.fields.field import Bank, Coordinate, Field
 from inr_cli.fields.layout import Axis, Layout
 from inr_cli.fields.network import Network
@@ -63,3 +65,14 @@ def test_a_field_is_a_differentiable_function_in_the_users_units():
     points = torch.stack([500 + 2 * positions[:, 1], 40 - 0.5 * positions[:, 0]], 1)
     assert torch.allclose(placed(points), 7 + 3 * plain(positions))
     assert torch.autograd.gradcheck(placed, points.requires_grad_())
+
+
+def test_levels_add_up_and_are_stored(cpu):
+    torch.manual_seed(0)
+    network, points = Network(ModelSettings(width=3), 2, 1), 8 * torch.rand(20, 2).double()
+    coarse = Field(Layout.cut((8, 8), None), [Bank(network, torch.randn(1, network.size))])
+    tiles = Field(Layout.cut((8, 8), 4), [Bank(network, torch.randn(4, network.size))])
+    both = storage.rebuild(*storage.describe(replace(tiles, coarse=coarse)))
+    assert both.parameters == 5 * network.size
+    assert torch.allclose(both(points), tiles(points) + coarse(points))
+    assert torch.allclose(render.at(both, points, cpu), both(points), atol=1e-4)

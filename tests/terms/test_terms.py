@@ -6,6 +6,7 @@ from inr_cli.fields import render
 from inr_cli.fitting.fit import Solver, descent_learner, fit
 from inr_cli.fitting.init import from_samples
 from inr_cli.fitting.plan import plan
+from inr_cli.fitting.settings import SampledSettings
 from inr_cli.runs.resolve import resolve
 from inr_cli.terms.priors import NonNegative, TotalVariation
 from inr_cli.terms.samples import GridSamples, PointSamples
@@ -35,10 +36,10 @@ def test_scattered_samples_with_dense_levenberg_marquardt(cpu):
         return torch.stack([(3 * p[0]).sin() * p[1] + 5, (p[0] - p[1]).exp()])
 
     known, fresh = torch.rand(2, 2, 300, generator=torch.Generator().manual_seed(0)).double()
-    settings = resolve("image", None, {"single": True, "solver": "lm", "params": 200, "steps": 40})
+    settings = SampledSettings(single=True, params=200, steps=40, model={"name": "siren"})
     unit_square = plan((1, 1), 2, False, settings)
     field = fit(unit_square, [PointSamples(known, heights(known))], Solver(settings, cpu)).field
-    assert (field(fresh.T).T - heights(fresh)).square().mean().sqrt() < 2e-3
+    assert (field(fresh.T).T - heights(fresh)).square().mean().sqrt() < 1e-4
 
 
 @pytest.mark.parametrize("layout", [{"tile": 4}, {"single": True, "solver.batch": None}], ids=str)
