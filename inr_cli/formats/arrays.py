@@ -72,6 +72,17 @@ def require_finite(array: np.ndarray, name: object) -> None:
         )
 
 
+def require_magnitude(array: np.ndarray, name: object, least: float, most: float) -> None:
+    """The largest magnitude must be 0, or between `least` and `most`."""
+    peak = max(float(array.max()), -float(array.min()))
+    if peak and not least <= peak <= most:
+        fault = "large" if peak > most else "faint"
+        raise InputError(
+            f"{name} has values from {array.min():.3g} to {array.max():.3g}, too {fault} to fit "
+            f"or score: the peak must lie between {least:g} and {most:g}. Rescale them to about 1."
+        )
+
+
 def write_npy(path: Path, array: np.ndarray) -> None:
     with atomic(path) as temporary, temporary.open("wb") as file:
         np.save(file, array)

@@ -120,7 +120,7 @@ def _split(text: str, delimiter: str) -> list[_Row]:
         if filled and not is_comment:
             rows.append(_Row(number, cells, filled))
     if not rows:
-        raise TableError("it holds no numbers, or only empty rows. Export the table again")
+        raise TableError("it holds only empty rows or text. Give rows of plain numbers")
     return rows
 
 

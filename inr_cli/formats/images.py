@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -22,7 +23,14 @@ from inr_cli.formats.picture import Picture, from_floats, to_floats, upright
 _PILLOW_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "AVIF", "PPM", "JPEG2000", "TGA", "HEIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 _ORIENTATION = 274
-_PNG_MAGIC = b"\x89PNG"
+_PNG_MAGIC, _JPEG_MAGIC = b"\x89PNG", b"\xff\xd8\xff"
+_JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_ROW_OF_NUMBERS = re.compile(rb"\A[^\0]*\n *([-+.\deE]*\d[,;\t ]+)+[-+.\deE]*\d\r?\n")
+_POINT_COLUMNS = 6  # x, y, z and a colour
+# The least and most for a picture's peak. Its range must fit float32, or its square float64.
+_MAGNITUDES = {32: (1e-37, 1e38), 64: (1e-140, 1e140)}
+_HUGE_MARKER = 1e19  # 'no data' is written as 1e20, 9.97e36, -3.4e38 and the like
+_RESOLUTION = 1e-6  # of a picture's range, at 120 dB
 
 # libpng warns of harmless things, such as every interlaced file.
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
@@ -35,21 +43,50 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     if start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS:
         _enable_heif(path)
     Image.init()
-    guard, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None  # ours is checked below
+    deep = _deep_jpeg_as_8_bits(path) if start.startswith(_JPEG_MAGIC) else None
+    guard = Image.MAX_IMAGE_PIXELS
+    Image.MAX_IMAGE_PIXELS = None  # ours is checked below
     try:
-        image = Image.open(path, formats=[name for name in _PILLOW_FORMATS if name in Image.OPEN])
+        formats = [name for name in _PILLOW_FORMATS if name in Image.OPEN]
+        image = Image.open(deep or path, formats=formats)
+        image.info["deep_jpeg"] = deep is not None
     except UnidentifiedImageError:
-        if start.startswith((_PNG_MAGIC, b"\xff\xd8\xff")):
+        if start.startswith((_PNG_MAGIC, _JPEG_MAGIC)):
             raise ValueError("its header is not valid") from None
-        raise InputError(
-            f"{path} is not a picture in a supported format. Convert it to PNG or TIFF, "
-            "for example with 'magick INPUT out.png'; for sound, use 'inrfit audio'."
-        ) from None
+        raise _not_a_picture(path) from None
     finally:
         Image.MAX_IMAGE_PIXELS = guard
     with image, warnings.catch_warnings(action="ignore"):
         limits.check(path, image.width * image.height, limits.PIXELS, "pixels", "Crop it.")
         yield image
+
+
+def _deep_jpeg_as_8_bits(path: Path) -> io.BytesIO | None:
+    """Pillow rejects a JPEG of 12 or 16 bits. It can still give the size and the metadata."""
+    with path.open("rb") as file:
+        file.seek(2)
+        while len(segment := file.read(5)) == 5 and segment[0] == 0xFF:
+            if segment[1] in _JPEG_FRAME_MARKERS:
+                if not 8 < segment[4] <= 16:
+                    return None
+                data = bytearray(path.read_bytes())
+                data[file.tell() - 1] = 8
+                return io.BytesIO(data)
+            file.seek(max(2, int.from_bytes(segment[2:4])) - 3, io.SEEK_CUR)
+    return None
+
+
+def _not_a_picture(path: Path) -> InputError:
+    if path.suffix.lower() in (".csv", ".tsv") or _ROW_OF_NUMBERS.search(first_bytes(path, 4096)):
+        return InputError(
+            f"{path} looks like a table, not a picture. If it is a grid of values, save it as .npy "
+            "or TIFF; scattered points must be put on a grid first. If each row is a signal, "
+            "use 'inrfit vn fit'."
+        )
+    return InputError(
+        f"{path} is not a picture in a supported format. Convert it to PNG or TIFF, "
+        "for example with 'magick INPUT out.png'; for sound, use 'inrfit audio'."
+    )
 
 
 def _enable_heif(path: Path) -> None:
@@ -70,7 +107,7 @@ def image_shape(path: Path, page: int = 0) -> tuple[int, ...]:
         if start.startswith(tiff.MAGICS):
             return tiff.shape(path, page)
         if start.startswith(arrays.NPY_MAGIC):
-            return (*arrays.npy_shape(path), 1, 1, 1)[:3]
+            return _array_shape(path)
         with _opened(path) as image:
             return image.height, image.width, Image.getmodebands(_plain_mode(image))
 
@@ -88,16 +125,61 @@ def read_image(path: Path, page: int = 0) -> Picture:
     if pixels.dtype.kind == "c" or pixels.size == 0:
         raise InputError(f"{path} holds no real-valued pixels. Save integers or floats.")
     arrays.require_finite(pixels, path)
+    picture.notes += _no_data_notes(picture, path)
+    if pixels.dtype.kind == "f":
+        arrays.require_magnitude(pixels, path, *_MAGNITUDES[64 if pixels.itemsize > 4 else 32])
     pixels = pixels.astype(np.uint8) * np.uint8(255) if pixels.dtype == bool else pixels
     picture.pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
     return picture
 
 
+def _no_data_notes(picture: Picture, path: Path) -> list[str]:
+    """Cells that hold a marker for 'no data' are fitted like the rest, unless they swamp it."""
+    pixels = picture.pixels
+    extreme = max(float(pixels.min()), float(pixels.max()), key=abs)
+    if abs(extreme) >= _HUGE_MARKER:
+        others = float(np.abs(pixels[pixels != extreme]).max(initial=0))
+        if 0 < others < _RESOLUTION * abs(extreme):
+            raise InputError(
+                f"{path} has {(pixels == extreme).sum():,} cell(s) of {extreme:.3g}, which look "
+                f"like no-data cells and would swamp the others (at most {others:.3g}). "
+                "Crop them off, or fill them with a value like their neighbours'."
+            )
+    if picture.no_data is None or not (count := (pixels == picture.no_data).sum()):
+        return []
+    return [
+        f"{count:,} value(s) are the file's no-data value, {picture.no_data:g}. They were fitted "
+        "and scored like the others; crop or fill them first if that is not wanted."
+    ]
+
+
+def _array_shape(path: Path) -> tuple[int, int, int]:
+    shape = arrays.npy_shape(path)
+    height, width, channels = (*shape, 1, 1, 1)[:3]
+    if len(shape) not in (2, 3) or channels > max(4, height):
+        volume = " This looks like a volume or a stack: save each slice as a file, in one folder."
+        raise InputError(
+            f"{path} has shape {shape}. Save a picture as (H, W) or (H, W, C)."
+            + (volume if len(shape) > 2 else "")
+        )
+    limits.check(path, height * width, limits.PIXELS, "pixels", "Crop it.")
+    return height, width, channels
+
+
 def _read_array(path: Path) -> Picture:
-    array = arrays.read_npy(path)
-    if array.ndim not in (2, 3) or np.atleast_3d(array).shape[2] > max(4, array.shape[0]):
-        raise InputError(f"{path} has shape {array.shape}. Save a picture as (H, W) or (H, W, C).")
-    return Picture(np.atleast_3d(array))
+    height, width, channels = _array_shape(path)
+    picture = Picture(np.atleast_3d(arrays.read_npy(path)))
+    if channels > 4:
+        picture.notes.append(
+            f"The array was read as {width}×{height} pixels of {channels} channels. If it is a "
+            "volume, its slices along the last axis are fitted, but nothing between them."
+        )
+    elif channels == 1 and width <= _POINT_COLUMNS and height >= 10 * width:
+        picture.notes.append(
+            f"The array was read as a picture {width} pixel(s) wide and {height} high. If it is a "
+            "list of points, that is of no use: put them on a grid first."
+        )
+    return picture
 
 
 def _plain_mode(image: Image.Image) -> str:
@@ -136,6 +218,11 @@ def _decode(image: Any, path: Path) -> np.ndarray:
     # Pillow would cut 16-bit colour to 8 bits, and misreads some PNG transparency.
     if image.format == "PNG" and image.tell() == 0:
         return imagecodecs.png_decode(path.read_bytes())
+    if image.info.get("deep_jpeg"):
+        data = path.read_bytes()
+        if data.rfind(b"\xff\xd9") < data.rfind(b"\xff\xda"):  # no end after the last scan
+            raise ValueError("its pixels end early")
+        return imagecodecs.jpeg8_decode(data)
     if image.format == "JPEG2000":
         return imagecodecs.jpeg2k_decode(path.read_bytes())
     if image.format == "PPM" and image.mode == "RGB" and image.tile[0][0] != "raw":

@@ -10,6 +10,7 @@ class Picture:
     pixels: np.ndarray  # (H, W, C), upright, in the file's own type; alpha is the last of 2 or 4
     notes: list[str] = field(default_factory=list)  # what the reader left out or converted
     icc: bytes | None = None
+    no_data: float | None = None  # the value that a GeoTIFF gives to cells without one
 
     def floats(self) -> np.ndarray:
         return to_floats(self.pixels)

@@ -1,6 +1,7 @@
 """TIFF pages as pictures. tifffile decodes the samples; what they mean is applied here."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,33 @@ from inr_cli.formats.picture import Picture, from_floats, to_floats, upright
 
 MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG_COMPRESSIONS = (6, 7)  # these are decoded to RGB
+_ORIENTATION, _PROFILE, _NO_DATA = 274, 34675, 42113  # tags
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
+def _count(file: tifffile.TiffFile) -> int:
+    """The number of pages, or of the planes that a lone page stands for.
+
+    ImageJ describes only the first plane of a large stack; the others follow its pixels.
+    """
+    if not file.pages:
+        raise ValueError("it has no pages")
+    page: Any = file.pages[0]
+    if len(file.pages) > 1:
+        return len(file.pages)
+    if page.imagedepth > 1 or not page.is_final:
+        return int(page.imagedepth)
+    room = (file.filehandle.size - page.dataoffsets[0]) // max(1, page.nbytes)
+    if 1 < room < (file.imagej_metadata or {}).get("images", 1):
+        raise ValueError(f"it has only {room} of its planes")
+    return int(file.series[0].size // page.size) if room > 1 else 1
+
+
 def _page(file: tifffile.TiffFile, path: Path, number: int) -> Any:
-    if number >= len(file.pages):
-        if not file.pages:
-            raise ValueError("it has no pages")
-        raise InputError(f"{path} has {len(file.pages)} page(s), from 0. Lower --page.")
-    page: Any = file.pages[number]
+    if number >= _count(file):
+        raise InputError(f"{path} has {_count(file)} page(s), from 0. Lower --page.")
+    page: Any = file.pages[min(number, len(file.pages) - 1)]
     limits.check(path, page.imagewidth * page.imagelength, limits.PIXELS, "pixels", "Crop it.")
     limits.check(path, page.size, limits.VALUES, "values", "Crop it.")
     return page
@@ -36,21 +54,32 @@ def shape(path: Path, number: int) -> tuple[int, int, int]:
         return page.imagelength, page.imagewidth, 3 if coloured else page.samplesperpixel
 
 
+def _stored(file: tifffile.TiffFile, page: Any, plane: int) -> np.ndarray:
+    """[separate samples, H, W, interleaved samples]; one of the first and last has length 1."""
+    if plane == 0 or page.imagedepth > 1:
+        return page.asarray(squeeze=False)[:, plane]
+    file.filehandle.seek(page.dataoffsets[0] + plane * page.nbytes)
+    samples = file.filehandle.read_array(file.byteorder + page.dtype.char, page.size)
+    return samples.reshape(page.shaped)[:, 0]
+
+
 def read(path: Path, number: int) -> Picture:
     with tifffile.TiffFile(path) as file:
         page = _page(file, path, number)
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
         if max(ends, default=0) > file.filehandle.size:
             raise ValueError("its pixels end early")
-        # [planes, depth, H, W, interleaved samples]; one of the first and last has length 1.
-        stored = page.asarray(squeeze=False)[:, 0]
+        stored = _stored(file, page, number if len(file.pages) == 1 else 0)
         samples = np.moveaxis(stored, 0, -1).reshape(*stored.shape[1:3], -1)
-        picture = Picture(_interpret(samples, page, path), icc=page.tags.valueof(34675))
-        picture.pixels = upright(picture.pixels, int(page.tags.valueof(274, 1)))
+        picture = Picture(_interpret(samples, page, path), icc=page.tags.valueof(_PROFILE))
+        picture.pixels = upright(picture.pixels, int(page.tags.valueof(_ORIENTATION, 1)))
         if page.photometric == PHOTOMETRIC.SEPARATED:
-            picture.notes, picture.icc = ["CMYK was converted to RGB, without a profile."], None
-        if len(file.pages) > 1:
-            picture.notes.append(f"Read page {number} of {len(file.pages)}; --page picks another.")
+            picture.notes.append("CMYK was converted to RGB, without a profile.")
+            picture.icc = None
+        if _count(file) > 1:
+            picture.notes.append(f"Read page {number} of {_count(file)}; --page picks another.")
+        with suppress(ValueError):  # GDAL writes it as text
+            picture.no_data = float(str(page.tags.valueof(_NO_DATA)).replace(",", "."))
         return picture
 
 
@@ -87,7 +116,11 @@ def read_stack(path: Path) -> np.ndarray:
     """The raw samples of one page, or of all pages as (pages, H, W)."""
     with tifffile.TiffFile(path) as file:
         page = _page(file, path, 0)
-        limits.check(path, page.size * len(file.pages), limits.VALUES, "values", "Save one slice.")
+        values = _count(file) * page.imagelength * page.imagewidth
+        limits.check(path, values, limits.VALUES, "values", "Save one slice.")
         if page.samplesperpixel > 1:
             raise InputError(f"{path} is in colour. Save the measurements as one grey channel.")
-        return file.asarray(key=slice(None)) if len(file.pages) > 1 else page.asarray()
+        if _count(file) == 1:
+            return page.asarray()
+        stack = file.asarray(key=slice(None)) if len(file.pages) > 1 else file.series[0].asarray()
+        return stack.reshape(-1, page.imagelength, page.imagewidth)

@@ -69,7 +69,7 @@ def test_a_comma_is_a_decimal_mark_or_follows_an_index(read, text, angles):
         ("title\n0\n1\noops", "row 4.*'oops'"),
         ("0,0\n1,3\n2,6", "named 'angle'"),
         ("a,b\n0,7\n3,8", "named 'angle'"),
-        ("no numbers", "no numbers"),
+        ("angle,remark\n0,good", "rows of plain numbers"),
     ],
 )
 def test_a_fault_is_named_without_a_flag_that_ct_lacks(read, text, cause):
