@@ -24,6 +24,7 @@ _PILLOW_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "AVIF", "PPM", "JPEG2000
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 _ORIENTATION = 274
 _PNG_MAGIC, _JPEG_MAGIC = b"\x89PNG", b"\xff\xd8\xff"
+_JPEG_SIDE = 65_500  # the most that libjpeg writes
 _JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _ROW_OF_NUMBERS = re.compile(rb"\A[^\0]*\n *([-+.\deE]*\d[,;\t ]+)+[-+.\deE]*\d\r?\n")
 _POINT_COLUMNS = 6  # x, y, z and a colour
@@ -248,6 +249,8 @@ def write_image(path: Path, pixels: np.ndarray, icc: bytes | None = None) -> Non
     elif suffix in (".jpg", ".jpeg") and fits_png(pixels) and pixels.shape[2] in (1, 3):
         import imageio.v3 as imageio
 
+        remedy = "JPEG holds no more; name the file .png or .tif."
+        limits.check(path, max(pixels.shape[:2]), _JPEG_SIDE, "pixels a side", remedy)
         bytes8 = from_floats(to_floats(squeezed), np.dtype(np.uint8))
         write_bytes(
             path, imageio.imwrite("<bytes>", bytes8, extension=".jpg", quality=95, icc_profile=icc)

@@ -6,7 +6,7 @@ import pytest
 import tifffile
 
 from inr_cli.errors import InputError
-from inr_cli.formats.images import image_shape, read_image
+from inr_cli.formats.images import image_shape, read_image, write_image
 from inr_cli.formats.scans import read_scan
 
 HEIGHTS = np.linspace(200, 500, 48, dtype=np.float32).reshape(6, 8)
@@ -91,6 +91,12 @@ def test_a_jpeg_of_12_bits(tmp_path, channels):
     path.write_bytes(path.read_bytes()[:-50])
     with pytest.raises(InputError, match="cut off"):
         read_image(path)
+
+
+def test_a_picture_too_wide_for_jpeg(tmp_path):
+    write_image(tmp_path / "a.jpg", np.zeros((1, 65_500), np.uint8))
+    with pytest.raises(InputError, match=r"70,000 pixels a side.*65,500.*\.png"):
+        write_image(tmp_path / "a.jpg", np.zeros((1, 70_000), np.uint8))
 
 
 def test_an_array_that_may_be_no_picture_is_named(read):
