@@ -1,12 +1,14 @@
 """What a layer needs from its activation."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.jets import Jet
-from inr_cli.kernels.backend import Backend
+from inr_cli.kernels.backend import REFERENCE, Backend
 
 Parameters = dict[str, Tensor]  # each [networks, *shape, 1 or samples]
 
@@ -21,7 +23,7 @@ class Activation:
 
     fan_in = 1
     fan_out = 1
-    smooth = False  # has `derivatives`, and so can solve a PDE
+    smooth = False  # `derivatives` are continuous, so it can solve a PDE
     factorable = True  # the Jacobian by its weights is an outer product for each sample
     complex_input = False  # the linear map before it has complex weights
 
@@ -46,10 +48,28 @@ class Activation:
         """The linear map and then the activation, for a kernel that can fuse the two."""
         return self(kernels.affine(weight, h), p, kernels)
 
-    def derivatives(self, z: Tensor, p: Parameters) -> tuple[Tensor, Tensor, Tensor]:
-        """The value and the first two derivatives, in differentiable torch."""
-        raise NotImplementedError
+    def derivatives(self, z: Tensor, p: Parameters, order: int = 2) -> list[Tensor]:
+        """The value and at least `order` derivatives, in differentiable torch. Autograd serves any
+        elementwise activation; a formula is faster."""
+        return by_autograd(lambda u: self(u, p, REFERENCE), z, order, tuple(p.values()))
 
     def carry(self, z: Jet, p: Parameters) -> Jet:
         """The activation of a value together with its derivatives by the coordinates."""
-        return z.chain(*self.derivatives(z.value, p))
+        return z.chain(self.derivatives(z.value, p, z.order))
+
+
+def by_autograd(
+    function: Callable[[Tensor], Tensor], z: Tensor, order: int, parameters: Sequence[Tensor] = ()
+) -> list[Tensor]:
+    """An elementwise function's value and its first `order` derivatives."""
+    tracked = torch.is_grad_enabled() and any(t.requires_grad for t in (z, *parameters))
+    with torch.enable_grad():
+        z = z if z.requires_grad else z.detach().requires_grad_()
+        terms = [function(z)]
+        for _ in range(order):
+            if terms[-1].requires_grad:
+                total = terms[-1].sum()
+                terms += torch.autograd.grad(total, z, create_graph=True, materialize_grads=True)
+            else:  # a polynomial's derivatives run out
+                terms.append(torch.zeros_like(z))
+    return terms if tracked else [term.detach() for term in terms]

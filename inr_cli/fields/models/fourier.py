@@ -44,13 +44,15 @@ class Fourier(Activation):
     def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
         return sum((a * angle.cos() for a, _, angle in self._terms(z, p)), p["a"][:, :1])
 
-    def derivatives(self, z: Tensor, p: Parameters) -> tuple[Tensor, Tensor, Tensor]:
+    def derivatives(self, z: Tensor, p: Parameters, order: int = 2) -> list[Tensor]:
+        if order > 2:
+            return super().derivatives(z, p, order)
         value, slope, curvature = p["a"][:, :1], torch.zeros_like(z), torch.zeros_like(z)
         for a, f, angle in self._terms(z, p):
             term = a * angle.cos()
             value, curvature = value + term, curvature - f * f * term
             slope = slope - a * f * angle.sin()
-        return value, slope, curvature
+        return [value, slope, curvature]
 
 
 class FourierModel(AfterSines):

@@ -31,11 +31,12 @@ class Hermite(Activation):
     def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
         return kernels.hermite(z, p["a"])
 
-    def derivatives(self, z: Tensor, p: Parameters) -> tuple[Tensor, Tensor, Tensor]:
+    def derivatives(self, z: Tensor, p: Parameters, order: int = 2) -> list[Tensor]:
         # (He_k/k!)′ = He_(k-1)/(k-1)!, so a derivative shifts the coefficients.
-        a = p["a"]
-        curvature = reference.hermite(z, a[:, 2:]) if self.degree > 1 else torch.zeros_like(z)
-        return reference.hermite(z, a), reference.hermite(z, a[:, 1:]), curvature
+        return [
+            reference.hermite(z, p["a"][:, k:]) if k <= self.degree else torch.zeros_like(z)
+            for k in range(order + 1)
+        ]
 
 
 class HermiteModel(AfterSines):

@@ -16,13 +16,15 @@ class SquashedSine(Activation):
     def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
         return (self.beta * kernels.wave(z, "sine")).tanh()
 
-    def derivatives(self, z: Tensor, p: Parameters) -> tuple[Tensor, Tensor, Tensor]:
+    def derivatives(self, z: Tensor, p: Parameters, order: int = 2) -> list[Tensor]:
+        if order > 2:
+            return super().derivatives(z, p, order)
         # With s = β·sin u and f = tanh s:  f′ = (1 - f²)·s′  and  f″ = -2f·f′·s′ - (1 - f²)·s.
         inner, inner_slope = self.beta * z.sin(), self.beta * z.cos()
         value = inner.tanh()
         gain = 1 - value * value
         slope = gain * inner_slope
-        return value, slope, -2 * value * slope * inner_slope - gain * inner
+        return [value, slope, -2 * value * slope * inner_slope - gain * inner]
 
 
 class Hosc(Model):

@@ -102,20 +102,23 @@ class Product(Activation):
     def _factor(self, z: Jet, v: Tensor, *inner: Tensor) -> Jet:
         """1 + γ·g(z). The parameters v, a and b are [networks, r, units, samples]."""
         u, v = z.value[:, :, None], self.gamma * v
-        weights = (v, v, v)
         if inner:
             a, b = inner
-            u, weights = a * u + b, (v, v * a, v * a * a)
-        terms = map(operator.mul, weights, wave_derivatives(u, self.model.wave))
-        g, slope, curvature = (t.sum(2) if self.model.units > 1 else t.squeeze(2) for t in terms)
-        return z.chain(1 + g, slope, curvature)
+            u = a * u + b
+        terms = []
+        for wave in wave_derivatives(u, self.model.wave, z.order)[: z.order + 1]:
+            terms.append((v * wave).sum(2) if self.model.units > 1 else (v * wave).squeeze(2))
+            v = v * a if inner else v
+        return z.chain([1 + terms[0], *terms[1:]])
 
 
 def _normalize(h: Jet) -> Jet:
     centred = h.linear(lambda t: t - t.mean(1, keepdim=True))
     variance = (centred * centred).linear(lambda t: t.mean(1, keepdim=True), NORM_EPSILON)
-    s = variance.value
-    return centred * variance.chain(s**-0.5, -0.5 * s**-1.5, 0.75 * s**-2.5)
+    powers = [variance.value**-0.5]  # and its derivatives
+    for k in range(h.order):
+        powers.append(-(k + 0.5) * powers[-1] / variance.value)
+    return centred * variance.chain(powers)
 
 
 class Lrnn(PlainModel):

@@ -2,23 +2,28 @@
 
 from torch import Tensor
 
-from inr_cli.fields.activation import Activation, Parameters
+from inr_cli.fields.activation import Activation, Parameters, by_autograd
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.model import Model, Sinusoids, Weights
 from inr_cli.kernels.backend import Backend
 from inr_cli.kernels.reference import Wave
 
 
-def wave_derivatives(u: Tensor, kind: Wave) -> tuple[Tensor, Tensor, Tensor]:
-    """The value and the first two derivatives of a smooth wave."""
+def wave_derivatives(u: Tensor, kind: Wave, order: int) -> list[Tensor]:
+    """The value and at least `order` derivatives of a smooth wave."""
     if kind == "spder":
         raise ValueError("sin(u)·√|u| has no second derivative at 0")
+    if kind == "arctan" and order > 2:
+        return by_autograd(lambda z: z.sin() * z.atan(), u, order)
     sine, cosine = u.sin(), u.cos()
     if kind == "sine":
-        return sine, cosine, -sine
+        terms = [sine, cosine]
+        while len(terms) <= order:
+            terms.append(-terms[-2])
+        return terms
     angle, rate = u.atan(), 1 / (1 + u * u)
     curvature = 2 * rate * (cosine - u * rate * sine) - sine * angle
-    return sine * angle, cosine * angle + sine * rate, curvature
+    return [sine * angle, cosine * angle + sine * rate, curvature]
 
 
 class Periodic(Activation):
@@ -29,8 +34,8 @@ class Periodic(Activation):
     def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:
         return kernels.wave(z, self.kind)
 
-    def derivatives(self, z: Tensor, p: Parameters) -> tuple[Tensor, Tensor, Tensor]:
-        return wave_derivatives(z, self.kind)
+    def derivatives(self, z: Tensor, p: Parameters, order: int = 2) -> list[Tensor]:
+        return wave_derivatives(z, self.kind, order)
 
 
 class Siren(Model):

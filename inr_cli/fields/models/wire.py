@@ -29,11 +29,14 @@ class Gabor(Activation):
         envelope = _envelope(z * z, self.spread)
         return envelope * (self.frequency * z).cos() if self.frequency else envelope
 
-    def derivatives(self, z: Tensor, p: Parameters) -> tuple[Tensor, Tensor, Tensor]:
+    def derivatives(self, z: Tensor, p: Parameters, order: int = 2) -> list[Tensor]:
+        if order > 2:
+            return super().derivatives(z, p, order)
         f, rate = self.frequency, -2 * self.spread**2
         envelope, growth = _envelope(z * z, self.spread), rate * z
         value, turn = envelope * (f * z).cos(), -f * envelope * (f * z).sin()
-        return value, growth * value + turn, (rate + growth**2 - f * f) * value + 2 * growth * turn
+        curvature = (rate + growth**2 - f * f) * value + 2 * growth * turn
+        return [value, growth * value + turn, curvature]
 
 
 class ComplexGabor(Activation):
