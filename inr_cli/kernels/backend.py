@@ -110,6 +110,15 @@ class Backend:
     def ray_spread(self, values: Tensor, rays: Tensor, size: int) -> Tensor:
         return self._function("ray_spread", values)(values, rays, size)
 
+    def shear_sums(self, planes: Tensor, views: Tensor) -> Tensor:
+        return self._function("shear_sums", planes)(planes, views)
+
+    def shear_spread(self, values: Tensor, views: Tensor, size: int) -> Tensor:
+        return self._function("shear_spread", values)(values, views, size)
+
+    def smear(self, data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
+        return self._function("smear", data)(data, views, size, origin)
+
     def _function(self, name: str, like: Tensor) -> Callable[..., Tensor]:
         """A kernel that has no gradient."""
         return getattr(self._ops if self.usable(name, None, like) else reference, name)

@@ -129,3 +129,38 @@ def ray_spread(values: Tensor, rays: Tensor, size: int) -> Tensor:
         flat.index_add_(0, at.flatten(), (values[part, None] - right).flatten())
         flat.index_add_(0, at.flatten() + 1, right.flatten())
     return flat.view(2, size, size + 2)[..., 1:-1]
+
+
+def _sheared_rays(views: Tensor, size: int) -> Tensor:
+    """A view (start, slope, plane) stands for the rays (start + j, slope, plane), j < 2·size + 4.
+    The first of them must pass every row on its left, and the last on its right."""
+    rays = views[:, None].repeat(1, 2 * size + 4, 1)
+    rays[..., 0] += torch.arange(rays.shape[1], device=views.device)
+    return rays.flatten(0, 1)
+
+
+def shear_sums(planes: Tensor, views: Tensor) -> Tensor:
+    """`ray_sums` of planes [slices, 2, size, size + 2], as [views, slices, rays]."""
+    rays = _sheared_rays(views, planes.shape[2])
+    return torch.stack([ray_sums(pair, rays).view(len(views), -1) for pair in planes], 1)
+
+
+def shear_spread(values: Tensor, views: Tensor, size: int) -> Tensor:
+    """The adjoint of `shear_sums`, without the padding columns."""
+    rays = _sheared_rays(views, size)
+    return torch.stack([ray_spread(part.flatten(), rays, size) for part in values.unbind(1)])
+
+
+def smear(data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
+    """Back-project data [views, slices, bins] pixel by pixel, to [slices, size, size].
+
+    A view (a, b, c, d, e) is read at (a·x + b·y)·zoom + e and weighted by zoom², where
+    zoom = 1/(1 + c·y - d·x). x and y count pixels to the right of `origin` and above it.
+    """
+    x = torch.arange(size, device=data.device) - origin
+    y, image = -x[:, None], data.new_zeros(data.shape[1], size, size)
+    for lines, (a, b, c, d, e) in zip(data, views, strict=True):
+        zoom = 1 / (1 + c * y - d * x).clamp(min=0.01)
+        at = ((a * x + b * y) * zoom + e).clamp(0, data.shape[2] - 2)
+        image += lines[:, at.long()].lerp(lines[:, at.long() + 1], at.frac()) * zoom**2
+    return image

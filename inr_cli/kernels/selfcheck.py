@@ -17,6 +17,9 @@ KERNELS: list[tuple[str, Wave | None]] = [
     ("damped_step", None),
     ("ray_sums", None),
     ("ray_spread", None),
+    ("shear_sums", None),
+    ("shear_spread", None),
+    ("smear", None),
 ]
 _SHAPES: dict[str, list[tuple[int, ...]]] = {
     "wave": [(2, 5, 37)],
@@ -65,6 +68,8 @@ def _layers(ops: Any, name: str, kind: Wave | None, draw: Any) -> Pairs:
 def _plain(ops: Any, name: str, draw: Any) -> Pairs:
     """The kernels that have no gradient."""
     rays = torch.stack([4 + 5 * draw(37), draw(37).tanh(), (draw(37) > 0).float()], 1)
+    views = torch.stack([-1.3 - 37 * rays[:5, 1].clamp(min=0), rays[:5, 1], rays[:5, 2]], 1)
+    fans = rays.new_tensor([0.3, 0.3, 0.005, 0.005, 5])
     factors = [
         [(draw(2, 3, 37), draw(2, n, 37)), (draw(2, 1, 37), draw(2, 5, 37))] for n in (3, 19)
     ]
@@ -76,5 +81,8 @@ def _plain(ops: Any, name: str, draw: Any) -> Pairs:
         ],
         "ray_sums": [(torch.nn.functional.pad(draw(2, 9, 9), (1, 1)), rays)],
         "ray_spread": [(draw(37), rays, 9)],
+        "shear_sums": [(torch.nn.functional.pad(draw(2, 2, 37, 37), (1, 1)), views)],
+        "shear_spread": [(draw(5, 2, 78), views, 37)],
+        "smear": [(draw(5, 2, 12), draw(5, 5) * fans, 37, 9.5)],
     }
     return [(getattr(ops, name)(*p), getattr(reference, name)(*p)) for p in problems[name]]

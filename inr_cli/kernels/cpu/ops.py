@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from inr_cli.kernels import reference, workers
-from inr_cli.kernels.cpu import layers, linalg
+from inr_cli.kernels.cpu import layers, linalg, shears
 from inr_cli.kernels.cpu import matmul as products
 from inr_cli.kernels.cpu import rays as ray_kernels
 from inr_cli.kernels.reference import Factors
@@ -112,6 +112,34 @@ def ray_spread(values: Tensor, rays: Tensor, size: int) -> Tensor:
     )
     workers.share(lambda p: ray_kernels.ray_spread(*(t.numpy() for t in p), size), parts, lanes)
     return planes.sum(0).view(2, size, size + 2)[..., 1:-1]
+
+
+def shear_sums(planes: Tensor, views: Tensor) -> Tensor:
+    slices, _, size, _ = planes.shape
+    out, source = planes.new_zeros(len(views), slices, 2 * size + 4), planes.contiguous().numpy()
+    lanes = _lanes(views, slices * size * size // 16)
+    parts = zip(views.contiguous().tensor_split(lanes), out.tensor_split(lanes), strict=True)
+    workers.share(lambda p: shears.shear_sums(p[0].numpy(), p[1].numpy(), source), parts, lanes)
+    return out
+
+
+def _by_rows(kernel: Callable[..., None], tensors: tuple[Tensor, ...], *options: Any) -> Tensor:
+    """Each worker fills some rows of the last tensor, which holds square pictures."""
+    arrays, out = [tensor.contiguous().numpy() for tensor in tensors], tensors[-1]
+    lanes = _lanes(tensors[0], out.numel() // 16)
+    edges = [out.shape[-1] * lane // lanes for lane in range(lanes + 1)]
+    workers.share(lambda k: kernel(*arrays, *options, *edges[k : k + 2]), range(lanes), lanes)
+    return out
+
+
+def shear_spread(values: Tensor, views: Tensor, size: int) -> Tensor:
+    planes = values.new_zeros(values.shape[1], 2, size, size)
+    return _by_rows(shears.shear_spread, (views, values, planes))
+
+
+def smear(data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
+    out = data.new_zeros(data.shape[1], size, size)
+    return _by_rows(ray_kernels.smear, (views, data, out), np.float32(origin))
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -55,3 +55,28 @@ def ray_spread(rays: Array, values: Array, flat: Array, size: int) -> None:
             flat[at] += value - value * share
             flat[at + np.uint64(1)] += value * share
             position += step
+
+
+@kernel
+def smear(views: Array, data: Array, out: Array, origin: Any, top: int, bottom: int) -> None:
+    """Adds to the rows top:bottom of out [slices, size, size]. See `reference.smear`."""
+    slices, size, _ = out.shape
+    last, one = np.float32(data.shape[2] - 2), np.float32(1)
+    index, share = np.empty(size, np.uint32), np.empty(size, np.float32)
+    weight = np.empty(size, np.float32)
+    for row in range(top, bottom):
+        y = origin - np.float32(row)
+        for view in range(len(views)):
+            cos, sin, near_cos, near_sin, center = views[view]
+            for column in range(size):
+                x = np.float32(column) - origin
+                zoom = one / max(one + y * near_cos - x * near_sin, np.float32(0.01))
+                at = min(max((x * cos + y * sin) * zoom + center, np.float32(0)), last)
+                whole = np.int32(at)
+                index[column], share[column] = whole, at - np.float32(whole)
+                weight[column] = zoom * zoom
+            for z in range(slices):
+                line, target = data[view, z], out[z, row]
+                for column in range(size):
+                    a, b = line[index[column]], line[index[column] + np.uint32(1)]
+                    target[column] += (a + share[column] * (b - a)) * weight[column]

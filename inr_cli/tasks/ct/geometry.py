@@ -20,6 +20,10 @@ class Geometry:
     pixel: float = 1.0  # the side of a pixel
     source: float = math.inf  # from the source to the axis; infinite for a parallel beam
 
+    @property
+    def parallel(self) -> bool:
+        return math.isinf(self.source)
+
     def views(self, which: np.ndarray | slice) -> "Geometry":
         return replace(self, angles=self.angles[which])
 

@@ -1,4 +1,8 @@
-"""The projector A, its exact adjoint, and filtered back-projection."""
+"""The projector A, its exact adjoint, and filtered back-projection.
+
+Pictures are [size, size] or [slices, size, size], and sinograms [views, bins] or
+[views, slices, bins].
+"""
 
 import math
 
@@ -10,28 +14,90 @@ from torch.nn.functional import pad
 from inr_cli.kernels.compute import Compute
 from inr_cli.tasks.ct.geometry import Geometry
 
+_ALL = slice(None)
+
+
+def _upload(array: np.ndarray, compute: Compute) -> Tensor:
+    return torch.from_numpy(array).float().to(compute.device)
+
+
+class _SingleRays:
+    """Joseph's method, ray by ray."""
+
+    def __init__(self, table: np.ndarray, size: int, compute: Compute) -> None:
+        self.rays, self.size, self.kernels = _upload(table, compute), size, compute.kernels
+
+    def sums(self, planes: Tensor, views: slice) -> Tensor:
+        """[slices, 2, size, size + 2] to [views, slices, rays]."""
+        rays = self.rays[views].reshape(-1, 3).contiguous()
+        sums = [self.kernels.ray_sums(pair, rays).view(-1, self.rays.shape[1]) for pair in planes]
+        return torch.stack(sums, 1)
+
+    def spread(self, values: Tensor, views: slice) -> Tensor:
+        rays = self.rays[views].reshape(-1, 3).contiguous()
+        parts = [self.kernels.ray_spread(v.flatten(), rays, self.size) for v in values.unbind(1)]
+        return torch.stack(parts)
+
+
+class _ParallelRays:
+    """Joseph's method on rays that are one pixel apart within a row, which vectorises. The wanted
+    rays are then interpolated from those, by Keys's cubic."""
+
+    def __init__(self, table: np.ndarray, size: int, compute: Compute) -> None:
+        self.size, self.count, self.kernels = size, 2 * size + 4, compute.kernels
+        starts, views = table[..., 0], table[:, table.shape[1] // 2].copy()
+        views[:, 0] = views[:, 0] % 1 - 1 - np.ceil(size * views[:, 1].clip(0, 1))
+        position = starts - views[:, :1]
+        left = np.floor(position)
+        t = (position - left).astype(np.float32)
+        u = 1 - t
+        weights = [-t * u * u / 2, 1 + t * t * (1.5 * t - 2.5), 1 + u * u * (1.5 * u - 2.5)]
+        weights = np.stack([*weights, -u * t * t / 2], 1)  # [views, 4, rays]
+        taps = left[:, None].astype(np.int64) + np.arange(-1, 3)[:, None]
+        weights *= (taps >= 0) & (taps < self.count)
+        self.views, self.weights = _upload(views, compute), _upload(weights[:, None], compute)
+        self.taps = torch.from_numpy(taps.clip(0, self.count - 1)).flatten(1).to(compute.device)
+
+    def _taps(self, views: slice, slices: int) -> Tensor:
+        return self.taps[views, None].expand(-1, slices, -1)
+
+    def sums(self, planes: Tensor, views: slice) -> Tensor:
+        sheared = self.kernels.shear_sums(planes, self.views[views])
+        near = sheared.gather(2, self._taps(views, len(planes))).unflatten(2, (4, -1))
+        return near.mul_(self.weights[views]).sum(2)
+
+    def spread(self, values: Tensor, views: slice) -> Tensor:
+        shares = (values[:, :, None] * self.weights[views]).flatten(2)
+        sheared = values.new_zeros(*values.shape[:2], self.count)
+        sheared.scatter_add_(2, self._taps(views, values.shape[1]), shares)
+        return self.kernels.shear_spread(sheared, self.views[views], self.size)
+
 
 class Projector:
-    """Holds three numbers a ray, and nothing that grows as views × pixels."""
+    """Holds a few numbers a ray, and nothing that grows as views × pixels. `ray_by_ray` rules out
+    the interpolation between parallel rays."""
 
-    def __init__(self, geometry: Geometry, compute: Compute, per_bin: int = 1) -> None:
-        self.geometry, self.kernels = geometry, compute.kernels
+    def __init__(
+        self, geometry: Geometry, compute: Compute, per_bin: int = 1, ray_by_ray: bool = False
+    ) -> None:
+        self.geometry = geometry
         self.per_bin = max(per_bin, math.ceil(1 / geometry.pixel - 0.01))  # so no pixel is missed
         table, step = geometry.rays(self.per_bin)
-        self.rays = torch.from_numpy(table).float().to(compute.device)
-        self.step = torch.from_numpy(step / self.per_bin).float().to(compute.device)
+        method = _ParallelRays if geometry.parallel and not ray_by_ray else _SingleRays
+        self.rays = method(table, geometry.size, compute)
+        self.step = _upload(step / self.per_bin, compute).view(len(step), 1, -1, self.per_bin)
 
-    def forward(self, image: Tensor, views: slice = slice(None)) -> Tensor:
-        """[size, size] to [views, bins]."""
-        planes, step = pad(torch.stack([image, image.T]), (1, 1)), self.step[views]
-        sums = self.kernels.ray_sums(planes, self.rays[views].reshape(-1, 3).contiguous())
-        return (sums.view_as(step) * step).view(len(step), -1, self.per_bin).sum(2)
+    def forward(self, image: Tensor, views: slice = _ALL) -> Tensor:
+        slices, step = image.reshape(-1, *image.shape[-2:]), self.step[views]
+        sums = self.rays.sums(pad(torch.stack([slices, slices.mT], 1), (1, 1)), views)
+        sums = sums.unflatten(2, (-1, self.per_bin)) * step
+        bins = sums.sum(3) if self.per_bin > 1 else sums
+        return bins.view(len(step), *image.shape[:-2], -1)
 
-    def adjoint(self, sinogram: Tensor, views: slice = slice(None)) -> Tensor:
-        values = sinogram[..., None] * self.step[views].view(*sinogram.shape, -1)
-        rays = self.rays[views].reshape(-1, 3).contiguous()
-        planes = self.kernels.ray_spread(values.flatten(), rays, self.geometry.size)
-        return planes[0] + planes[1].T
+    def adjoint(self, sinogram: Tensor, views: slice = _ALL) -> Tensor:
+        values = sinogram.reshape(len(sinogram), -1, sinogram.shape[-1], 1) * self.step[views]
+        planes = self.rays.spread(values.flatten(2), views)
+        return (planes[:, 0] + planes[:, 1].mT).view(*sinogram.shape[1:-1], *planes.shape[2:])
 
 
 def ramp(bins: int) -> Tensor:
@@ -45,36 +111,23 @@ def ramp(bins: int) -> Tensor:
 
 def filtered(sinogram: Tensor, response: Tensor) -> Tensor:
     size = 2 * (len(response) - 1)
-    return torch.fft.irfft(torch.fft.rfft(sinogram, size) * response, size)[:, : sinogram.shape[1]]
+    whole = torch.fft.irfft(torch.fft.rfft(sinogram, size) * response, size)
+    return whole[..., : sinogram.shape[-1]]
 
 
 def back_projection(sinogram: Tensor, geometry: Geometry, compute: Compute) -> Tensor:
     """Filtered back-projection with the ramp filter and linear interpolation."""
-
-    def tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).float().to(sinogram.device)
-
-    source, x, y = geometry.source, *map(tensor, geometry.coordinates())
-    obliquity = 1 / np.hypot(1, (np.arange(geometry.bins) - geometry.center) / source)
-    weighted = sinogram * tensor(
-        geometry.view_weights()[:, None] * geometry.redundancy() * obliquity
-    )
-    views = pad(filtered(weighted, ramp(geometry.bins).to(sinogram.device)), (1, 2))
-
-    def lane(first: int) -> Tensor:
-        image = sinogram.new_zeros(geometry.size, geometry.size)
-        for k in range(first, len(views), compute.threads):
-            cos, sin = math.cos(geometry.angles[k]), math.sin(geometry.angles[k])
-            zoom = (
-                1.0
-                if math.isinf(source)
-                else 1 / (1 + (y * cos - x * sin) / source).clamp(min=0.01)
-            )
-            at = ((x * cos + y * sin) * zoom + (geometry.center + 1)).clamp_(0, geometry.bins + 1)
-            left = at.long()
-            image += views[k].take(left).lerp_(views[k, 1:].take(left), at.frac_()) * zoom**2
-        return image
-
-    return torch.stack(compute.each(lane, range(compute.threads))).sum(0) * tensor(
-        geometry.support()
-    )
+    obliquity = 1 / np.hypot(1, (np.arange(geometry.bins) - geometry.center) / geometry.source)
+    weights = geometry.view_weights()[:, None] * geometry.redundancy() * obliquity
+    lines = sinogram.reshape(len(sinogram), -1, geometry.bins) * _upload(weights, compute)[:, None]
+    # The filter spreads a view beyond the detector's nearer end, where pixels still need it.
+    excess = round(geometry.bins - 1 - 2 * geometry.center)
+    before, after = (max(0, excess), max(0, -excess)) if abs(excess) > 1 else (0, 0)
+    lines = pad(lines, (before, after))
+    lines = pad(filtered(lines, ramp(lines.shape[2]).to(lines.device)), (1, 2))
+    turn = geometry.pixel * np.stack([np.cos(geometry.angles), np.sin(geometry.angles)], 1)
+    center = np.full((len(turn), 1), geometry.center + before + 1)
+    views = _upload(np.hstack([turn, turn / geometry.source, center]), compute)
+    image = compute.kernels.smear(lines, views, geometry.size, geometry.axis)
+    image *= _upload(geometry.support(), compute)
+    return image.view(*sinogram.shape[1:-1], *image.shape[1:])
