@@ -119,6 +119,10 @@ class Backend:
     def smear(self, data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
         return self._function("smear", data)(data, views, size, origin)
 
+    def variation(self, grid: Tensor, stretch: float, edge: float, curvature: float) -> Tensor:
+        function = self._function("variation", grid) if grid.ndim in (2, 3) else reference.variation
+        return function(grid, stretch, edge, curvature)
+
     def _function(self, name: str, like: Tensor) -> Callable[..., Tensor]:
         """A kernel that has no gradient."""
         return getattr(self._ops if self.usable(name, None, like) else reference, name)

@@ -16,6 +16,8 @@ Factors = Sequence[tuple[Tensor, Tensor]]
 
 ROOT_EPSILON = 1e-20  # keeps the derivative of sin(u)·√|u| finite at 0
 NORM_EPSILON = 1e-5
+VARIATION_SMOOTHING = 3e-3  # √(g² + this²) is differentiable at 0
+VARIATION_REACH = 3  # samples: one for a slope, and two for the mean of five around it
 
 
 def wave(u: Tensor, kind: Wave) -> Tensor:
@@ -164,3 +166,59 @@ def smear(data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
         at = ((a * x + b * y) * zoom + e).clamp(0, data.shape[2] - 2)
         image += lines[:, at.long()].lerp(lines[:, at.long() + 1], at.frac()) * zoom**2
     return image
+
+
+def variation(grid: Tensor, stretch: float, edge: float, curvature: float) -> Tensor:
+    """[2, *shape]: the cost √(∇xᵀM∇x) + curvature·√(tr(MHMH)) at each sample, and the gradient of
+    its sum. H is the Hessian, and slopes along the first axis count `stretch` times.
+
+    M = I - S/(tr S + edge²), where the structure tensor S is the local mean of ∇x∇xᵀ. It lifts the
+    penalty across a slope steeper than `edge`, and is held fixed in the gradient.
+    """
+    grid, axes = grid.detach().requires_grad_(), range(grid.ndim)
+    with torch.enable_grad():
+        padded = grid
+        for axis, length in enumerate(grid.shape):
+            index = torch.arange(-VARIATION_REACH, length + VARIATION_REACH, device=grid.device)
+            padded = padded.index_select(axis, index.clamp(0, length - 1))
+        metric = _edge_metric(padded.detach(), stretch, edge)
+
+        def moved(*steps: tuple[int, int]) -> Tensor:
+            first = [VARIATION_REACH + sum(by for k, by in steps if k == axis) for axis in axes]
+            return padded[tuple(slice(k, k + n) for k, n in zip(first, grid.shape, strict=True))]
+
+        def second_difference(i: int, j: int) -> Tensor:
+            if i == j:
+                return moved((i, 1)) - 2 * grid + moved((i, -1))
+            even = moved((i, 1), (j, 1)) + moved((i, -1), (j, -1))
+            return (even - moved((i, 1), (j, -1)) - moved((i, -1), (j, 1))) / 4
+
+        cost = torch.zeros_like(grid)
+        for side in (1, -1):  # both, so that no direction is favoured
+            slope = torch.stack([moved((axis, side)) - grid for axis in axes])
+            cost = cost + _smooth_root(((metric * slope).sum(1) * slope).sum(0)) / 2
+        if curvature:
+            hessian = torch.stack([second_difference(i, j) for i in axes for j in axes])
+            product = (metric[:, :, None] * hessian.view_as(metric)).sum(1)
+            cost = cost + curvature * _smooth_root((product * product.transpose(0, 1)).sum((0, 1)))
+        total = cost.sum()
+    return torch.stack([cost.detach(), torch.autograd.grad(total, grid)[0]])
+
+
+def _smooth_root(square: Tensor) -> Tensor:
+    return (square.abs() + VARIATION_SMOOTHING**2).sqrt()
+
+
+def _edge_metric(padded: Tensor, stretch: float, edge: float) -> Tensor:
+    """M as [axes, axes, *shape], with the stretch folded in."""
+    count = padded.ndim
+    slope = torch.stack(torch.gradient(padded))[(slice(None), *[slice(1, -1)] * count)]
+    slope[0] *= stretch
+    structure = slope[:, None] * slope
+    for axis in range(2, 2 + count):
+        structure = structure.unfold(axis, 2 * VARIATION_REACH - 1, 1).mean(-1)
+    identity = torch.eye(count, device=padded.device).view(count, count, *[1] * count)
+    metric = identity - structure / ((structure * identity).sum((0, 1)) + edge**2)
+    metric[0] *= stretch
+    metric[:, 0] *= stretch
+    return metric

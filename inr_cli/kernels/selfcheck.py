@@ -20,6 +20,7 @@ KERNELS: list[tuple[str, Wave | None]] = [
     ("shear_sums", None),
     ("shear_spread", None),
     ("smear", None),
+    ("variation", None),
 ]
 _SHAPES: dict[str, list[tuple[int, ...]]] = {
     "wave": [(2, 5, 37)],
@@ -83,6 +84,7 @@ def _plain(ops: Any, name: str, draw: Any) -> Pairs:
         "ray_spread": [(draw(37), rays, 9)],
         "shear_sums": [(torch.nn.functional.pad(draw(2, 2, 37, 37), (1, 1)), views)],
         "shear_spread": [(draw(5, 2, 78), views, 37)],
+        "variation": [(draw(5, 37), 1, 0.5, 0.5), (draw(4, 5, 37), 1.5, 0.5, 0.5)],
         "smear": [(draw(5, 2, 12), draw(5, 5) * fans, 37, 9.5)],
     }
     return [(getattr(ops, name)(*p), getattr(reference, name)(*p)) for p in problems[name]]

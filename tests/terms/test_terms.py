@@ -74,4 +74,4 @@ def test_total_variation_is_an_edges_area_unless_edges_are_spared(shape):
         return (prior.on_grid(step, None)[0] - prior.on_grid(0 * step, None)[0]).item()
 
     assert cost(edges=False) == pytest.approx(step.numel() / 40, rel=0.01)
-    assert len(shape) != 2 or 0 < cost(edges=True) < 5
+    assert 0 < cost(edges=True) < cost(edges=False) / 8

@@ -11,6 +11,7 @@ from inr_cli.kernels import reference, workers
 from inr_cli.kernels.cpu import layers, linalg, shears
 from inr_cli.kernels.cpu import matmul as products
 from inr_cli.kernels.cpu import rays as ray_kernels
+from inr_cli.kernels.cpu import variation as variation_kernels
 from inr_cli.kernels.reference import Factors
 
 _WORTH_SHARING = 1 << 18  # elements; below this, waking a thread costs more than it saves
@@ -140,6 +141,13 @@ def shear_spread(values: Tensor, views: Tensor, size: int) -> Tensor:
 def smear(data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
     out = data.new_zeros(data.shape[1], size, size)
     return _by_rows(ray_kernels.smear, (views, data, out), np.float32(origin))
+
+
+def variation(grid: Tensor, stretch: float, edge: float, curvature: float) -> Tensor:
+    if grid.ndim == 2 and stretch != 1:
+        return reference.variation(grid, stretch, edge, curvature)
+    options = np.float32(stretch), np.float32(edge), np.float32(curvature)
+    return torch.from_numpy(variation_kernels.on_grid(grid.detach().numpy(), options))
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:

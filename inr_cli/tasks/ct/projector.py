@@ -51,8 +51,8 @@ class _ParallelRays:
         left = np.floor(position)
         t = (position - left).astype(np.float32)
         u = 1 - t
-        weights = [-t * u * u / 2, 1 + t * t * (1.5 * t - 2.5), 1 + u * u * (1.5 * u - 2.5)]
-        weights = np.stack([*weights, -u * t * t / 2], 1)  # [views, 4, rays]
+        cubic = [-t * u * u / 2, 1 + t * t * (1.5 * t - 2.5), 1 + u * u * (1.5 * u - 2.5)]
+        weights = np.stack([*cubic, -u * t * t / 2], 1)  # [views, 4, rays]
         taps = left[:, None].astype(np.int64) + np.arange(-1, 3)[:, None]
         weights *= (taps >= 0) & (taps < self.count)
         self.views, self.weights = _upload(views, compute), _upload(weights[:, None], compute)

@@ -70,7 +70,13 @@ def simulate(path: Path, settings: CtSettings, compute: Compute) -> Measurements
     center = (bins - 1) / 2 if settings.center is None else settings.center
     geometry = Geometry(angles, bins, center, size, (size - 1) / 2, 1.0, source)
     attenuation = torch.from_numpy(truth * bin_length).float().to(compute.device)
-    clean = Projector(geometry, compute, per_bin=3, ray_by_ray=True).forward(attenuation).cpu().double().numpy()
+    clean = (
+        Projector(geometry, compute, per_bin=3, ray_by_ray=True)
+        .forward(attenuation)
+        .cpu()
+        .double()
+        .numpy()
+    )
     spread = (settings.noise or 0) * abs(clean.mean())
     sinogram = clean + np.random.default_rng(settings.seed).normal(0, spread, clean.shape)
     scan = {"views": len(angles), "bins": bins, "noise": settings.noise or 0}
