@@ -102,10 +102,8 @@ def _variation(
     for row in rows:
         for at in range(row, row + width, LANES):
             left = row + width - at
-            m, here = (
-                _metric(structure, at - 2 * (z + y + 1), left, stretch, edge),
-                read(x, at, left),
-            )
+            m = _metric(structure, at - 2 * (z + y + 1), left, stretch, edge)
+            here = read(x, at, left)
             fz, bz = read(x, at + z, left) - here, here - read(x, at - z, left)
             fy, by = read(x, at + y, left) - here, here - read(x, at - y, left)
             fx, bx = read(x, at + 1, left) - here, here - read(x, at - 1, left)

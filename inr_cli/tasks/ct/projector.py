@@ -40,29 +40,30 @@ class _SingleRays:
 
 
 class _ParallelRays:
-    """Joseph's method on rays that are one pixel apart within a row, which vectorises. The wanted
-    rays are then interpolated from those, by Keys's cubic."""
+    """Joseph's method on combs of rays that are one pixel apart within a row, which vectorises.
+    The wanted rays are interpolated from those, by Keys's cubic."""
 
     def __init__(self, table: np.ndarray, size: int, compute: Compute) -> None:
-        self.size, self.count, self.kernels = size, 2 * size + 4, compute.kernels
-        starts, views = table[..., 0], table[:, table.shape[1] // 2].copy()
-        views[:, 0] = views[:, 0] % 1 - 1 - np.ceil(size * views[:, 1].clip(0, 1))
-        position = starts - views[:, :1]
-        left = np.floor(position)
-        t = (position - left).astype(np.float32)
-        u = 1 - t
-        cubic = [-t * u * u / 2, 1 + t * t * (1.5 * t - 2.5), 1 + u * u * (1.5 * u - 2.5)]
-        weights = np.stack([*cubic, -u * t * t / 2], 1)  # [views, 4, rays]
-        taps = left[:, None].astype(np.int64) + np.arange(-1, 3)[:, None]
+        starts, comb = table[..., 0], table[:, table.shape[1] // 2].copy()
+        # Pixels wider than the bins take several combs, each shifted by a part of a pixel.
+        self.phases = math.ceil(1 / np.abs(starts[:, 1] - starts[:, 0]).min() - 0.01) or 1
+        self.size, self.count, self.kernels = size, (2 * size + 4) * self.phases, compute.kernels
+        comb[:, 0] = comb[:, 0] % (1 / self.phases) - 1 - np.ceil(size * comb[:, 1].clip(0, 1))
+        shifts = np.outer(np.arange(self.phases) / self.phases, [1, 0, 0])
+        self.combs = _upload(comb[:, None] + shifts, compute)  # [views, phases, 3]
+        position = (starts - comb[:, :1]) * self.phases
+        taps = np.floor(position).astype(np.int64)[:, None] + np.arange(-1, 3)[:, None]
+        weights = _cubic_weights((position % 1).astype(np.float32))
         weights *= (taps >= 0) & (taps < self.count)
-        self.views, self.weights = _upload(views, compute), _upload(weights[:, None], compute)
+        self.weights = _upload(weights[:, None], compute)  # [views, 1, 4, rays]
         self.taps = torch.from_numpy(taps.clip(0, self.count - 1)).flatten(1).to(compute.device)
 
     def _taps(self, views: slice, slices: int) -> Tensor:
         return self.taps[views, None].expand(-1, slices, -1)
 
     def sums(self, planes: Tensor, views: slice) -> Tensor:
-        sheared = self.kernels.shear_sums(planes, self.views[views])
+        sheared = self.kernels.shear_sums(planes, self.combs[views].flatten(0, 1))
+        sheared = sheared.unflatten(0, (-1, self.phases)).movedim(1, 3).flatten(2)
         near = sheared.gather(2, self._taps(views, len(planes))).unflatten(2, (4, -1))
         return near.mul_(self.weights[views]).sum(2)
 
@@ -70,7 +71,15 @@ class _ParallelRays:
         shares = (values[:, :, None] * self.weights[views]).flatten(2)
         sheared = values.new_zeros(*values.shape[:2], self.count)
         sheared.scatter_add_(2, self._taps(views, values.shape[1]), shares)
-        return self.kernels.shear_spread(sheared, self.views[views], self.size)
+        sheared = sheared.unflatten(2, (-1, self.phases)).movedim(3, 1).flatten(0, 1)
+        return self.kernels.shear_spread(sheared, self.combs[views].flatten(0, 1), self.size)
+
+
+def _cubic_weights(t: np.ndarray) -> np.ndarray:
+    """[views, 4, rays]: of the samples at -1, 0, 1 and 2, for positions t [views, rays] in 0..1."""
+    u = 1 - t
+    inner = [1 + t * t * (1.5 * t - 2.5), 1 + u * u * (1.5 * u - 2.5)]
+    return np.stack([-t * u * u / 2, *inner, -u * t * t / 2], 1)
 
 
 class Projector:
