@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint resolve
 
 setup: $(READY)
 
@@ -22,3 +22,13 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The set-up must have wheels on each of these. torch's own need macOS 14.
+PLATFORMS := x86_64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc
+
+resolve: $(READY)
+	for platform in $(PLATFORMS); do \
+		MACOSX_DEPLOYMENT_TARGET=14.0 $(BIN)/uv pip compile pyproject.toml --quiet --system-certs \
+			--extra dev --constraints constraints.txt --only-binary :all: \
+			--python-version 3.11 --python-platform $$platform > /dev/null || exit 1; \
+	done

@@ -12,7 +12,7 @@ from inr_cli.version import __version__
 
 if TYPE_CHECKING:
     from inr_cli.runs.listener import Listener
-    from inr_cli.runs.run import Run
+    from inr_cli.runs.setup import Run
 
 __all__ = ["FitError", "InputError", "InrError", "__version__", "fit", "load"]
 
@@ -28,6 +28,7 @@ def fit(
     device: str = "auto",
     threads: int | None = None,
     force: bool = False,
+    figure: bool = True,
     listener: "Listener | None" = None,
     **flags: Any,
 ) -> "Run":
@@ -37,7 +38,8 @@ def fit(
     as `model="siren"` or `params="200k"`. Bad input raises `InputError`. Ctrl-C saves the best
     result so far and then raises `KeyboardInterrupt`.
     """
-    from inr_cli.runs.run import Request, execute
+    from inr_cli.runs.run import execute
+    from inr_cli.runs.setup import Request
 
     request = Request(
         task,
@@ -50,6 +52,7 @@ def fit(
         device,
         threads,
         force,
+        figure=figure,
     )
     return execute(request, listener)
 
@@ -58,6 +61,6 @@ def load(
     path: str | Path, device: str = "auto", backend: str = "auto", threads: int | None = None
 ) -> Any:
     """Open a model file or a run folder. A fitted field has `render`, `render_to` and `at`."""
-    from inr_cli.runs.run import load
+    from inr_cli.runs.setup import load
 
     return load(path, device, backend, threads)

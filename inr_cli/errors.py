@@ -28,11 +28,21 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(names)}.")
 
 
+def out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has a type for it. The CPU and mps raise a plain RuntimeError."""
+    named = type(error).__name__ == "OutOfMemoryError"
+    return (
+        named
+        or isinstance(error, MemoryError)
+        or any(words in str(error) for words in ("allocate memory", "out of memory"))
+    )
+
+
 def explain(error: Exception) -> str:
     """Any error as a sentence or two."""
     if isinstance(error, InrError):
         return str(error)
-    if isinstance(error, MemoryError) or "allocate memory" in str(error):
-        return "Out of memory. Fit a part of the input, or lower --params."
+    if out_of_memory(error):
+        return "Out of memory. Fit a part of the input, lower --params, or change --device."
     detail = " ".join(str(error).split())[:300]
     return f"Unexpected {type(error).__name__}: {detail} (--debug shows where)."

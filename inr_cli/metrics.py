@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 SSIM_WINDOW = 11
+SSIM_WINDOW_TEXT = "11×11 Gaussian, σ = 1.5"
 _BLOCK = 1 << 20  # values at a time
 
 

@@ -12,7 +12,9 @@ class Settings(BaseModel):
 
 
 def _expand_suffix(value: Any) -> Any:
-    found = isinstance(value, str) and re.fullmatch(r"(\d+\.?\d*(?:e\d)?)([km]?)", value.lower())
+    found = isinstance(value, str) and re.fullmatch(
+        r"(\d+\.?\d*(?:e\+?\d\d?)?)([km]?)", value.lower()
+    )
     return round(float(found[1]) * {"": 1, "k": 1e3, "m": 1e6}[found[2]]) if found else value
 
 
@@ -32,3 +34,11 @@ class RunSettings(Settings):
     def other_inputs(self) -> list[Path]:
         """Files that settings name. Their contents are part of a run's identity."""
         return []
+
+    def unread(self) -> dict[str, str]:
+        """Dotted keys that have no effect on this run, each with the choice that ignores it."""
+        return {}
+
+    def steadier(self) -> str:
+        """The advice for a fit that diverged."""
+        return "Lower the learning rate."

@@ -61,7 +61,12 @@ def inrfit(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing takes longer than a small fit, so tests that do not look at the figure skip it."""
-    monkeypatch.setattr("inr_cli.runs.pages.write_figure", lambda *_: b"")
+
+    def blank(path, *_):
+        path.write_bytes(b"")
+        return b""
+
+    monkeypatch.setattr("inr_cli.runs.pages.write_figure", blank)
 
 
 @pytest.fixture(scope="session")

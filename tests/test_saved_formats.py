@@ -9,6 +9,7 @@ import pytest
 import inr_cli
 from inr_cli.formats.images import read_image
 from inr_cli.formats.models import read_model
+from inr_cli.runs import presets
 from inr_cli.runs.resolve import resolve
 
 RUNS = {"image": "image", "single": "image", "audio": "audio", "ct": "ct"}
@@ -65,3 +66,21 @@ def test_an_interrupted_version_1_run_completes(fixtures, samples, tmp_path, no_
     report = inr_cli.fit(task, samples / source, out=folder, **options).report
     assert report["stop_reason"] in ("target", "steps") and report["failure"] is None
     assert not (folder / "checkpoint.safetensors").exists()
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_retuning_a_preset_does_not_disown_a_version_1_run(
+    fixtures, samples, tmp_path, monkeypatch, named
+):
+    source = fixtures / "v1" / "whole"
+    run_id = json.loads((source / "report.json").read_text())["id"]
+    folder = shutil.copytree(source, tmp_path / f"cameraman-siren-{run_id[:8]}")
+    read = presets._read_built_in
+    retuned = presets.FOLDER / "image" / "default.yaml"
+    monkeypatch.setattr(
+        presets, "_read_built_in", lambda p: read(p) | ({"margin": 3} if p == retuned else {})
+    )
+    where = {"out": folder} if named else {"out_root": tmp_path}
+    preset = fixtures / "v1" / "preset.yaml"
+    assert resolve("image", str(preset)).margin == 3
+    assert inr_cli.fit("image", samples / "cameraman.png", preset=preset, **where).reused

@@ -3,21 +3,47 @@
 import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from inr_cli.cli import batch, compare, fit, linearizer, pde, tools, vn
-from inr_cli.errors import InrError
+from inr_cli import process
+from inr_cli.cli import batch, compare, ct, fit, linearizer, pde, tools, vn
+from inr_cli.errors import InrError, explain
 from inr_cli.version import __version__
+
+_CLOSED_PIPE = 141  # as a shell reports SIGPIPE
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Any error, in the usage or later, gives its line of JSON too."""
+        as_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except (typer.Exit, typer.Abort):
+            raise
+        except BrokenPipeError:  # the reader has left, as `head` does
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(_CLOSED_PIPE) from None
+        except Exception as error:
+            if as_json:
+                from inr_cli.cli.display import print_failure
+
+                usage = getattr(error, "format_message", None)
+                task, path = getattr(error, "run", (ctx.invoked_subcommand, None))
+                print_failure(task, path, usage() if usage else explain(error))
+            raise
+
 
 app = typer.Typer(
     no_args_is_help=True,
-    add_completion=False,
+    cls=_Commands,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit.image, fit.audio, fit.ct, pde.pde):
+for command in (fit.image, fit.audio, ct.ct, pde.pde):
     app.command(rich_help_panel="Fit")(command)
 app.add_typer(linearizer.app, name="linearizer", rich_help_panel="Fit")
 app.add_typer(vn.app, name="vn", rich_help_panel="Fit")
@@ -44,8 +70,7 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    # Idle OpenMP threads would otherwise spin for milliseconds, on cores that our workers need.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    process.tune()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file name need not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -55,7 +80,6 @@ def main(arguments: list[str] | None = None) -> None:
         if "--debug" in arguments:
             raise
         from inr_cli.cli.display import tell
-        from inr_cli.errors import explain
 
         tell(f"Error: {explain(error)}", "red")
         sys.exit(error.exit_code if isinstance(error, InrError) else 1)

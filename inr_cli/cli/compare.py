@@ -23,7 +23,8 @@ def compare(
     """Compare models at equal parameters, and equal --steps or --time."""
     from inr_cli.cli import display
     from inr_cli.runs import compare as comparison
-    from inr_cli.runs.run import Interrupted, Request
+    from inr_cli.runs.run import Interrupted
+    from inr_cli.runs.setup import Request
 
     request = Request(task, input, out=flags["out"], **fit_options(flags | {"truth": truth}))
     names = [name.strip() for name in models.split(",") if name.strip()]
@@ -31,6 +32,8 @@ def compare(
         with display.Bar(flags["quiet"]) as bar:
             folder, table = comparison.compare(request, names, seeds, bar)
     except Interrupted as stop:
+        if flags["json"]:
+            display.print_failure(task, input, "Interrupted.")
         display.tell("Interrupted. The same command goes on from here.")
         raise typer.Exit(128 + stop.signal) from None
     if flags["json"]:

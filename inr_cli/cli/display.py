@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from rich import box
@@ -15,16 +16,21 @@ from inr_cli.runs import scores
 from inr_cli.runs.listener import Listener
 
 if TYPE_CHECKING:
-    from inr_cli.runs.run import Run
+    from inr_cli.runs.setup import Run
     from inr_cli.solvers.loop import Stage
 
 _FIRST_LINE = 3.0  # seconds
 _LOG_SECONDS = 15  # between two lines of progress, where there is no terminal for a bar
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit at once, with 1
+
+
 def console(stderr: bool = False) -> Console:
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else 200
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+    return _Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -33,11 +39,25 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def tell(text: str, style: str = "") -> None:
-    console(stderr=True).print(plain(text, style), soft_wrap=True)
+    with suppress(OSError):  # the terminal may be gone, and the fit must still be saved
+        console(stderr=True).print(plain(text, style), soft_wrap=True)
 
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, allow_nan=False), flush=True)
+
+
+def print_failure(task: str, path: object, failure: str) -> None:
+    """The line of JSON for an outcome that has no report."""
+    source = {"path": None if path is None else str(path)}
+    line = {"schema": 1, "task": task, "input": source, "failure": failure}
+    print_json(line | {"reached_target": None, "reused": False})
+
+
+def print_report(run: "Run", path: object) -> None:
+    """`path` is the input as it was named this time."""
+    more = {"reached_target": run.reached_target, "reused": run.reused, "folder": str(run.folder)}
+    print_json(run.report | {"input": run.report["input"] | {"path": str(path)}} | more)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers: bool = True) -> None:
@@ -56,7 +76,7 @@ def print_facts(facts: Iterable[tuple[str, object]]) -> None:
         console().print(plain(name.ljust(width), "dim") + plain(text), soft_wrap=True)
 
 
-def print_run(run: "Run", as_json: bool, said: Container[str] = ()) -> None:
+def print_run(run: "Run", path: object, as_json: bool, said: Container[str] = ()) -> None:
     """`said` holds the lines shown during the fit, which are not repeated."""
     report = run.report
     if run.reused:
@@ -65,7 +85,7 @@ def print_run(run: "Run", as_json: bool, said: Container[str] = ()) -> None:
         if line not in said:
             tell(line, "yellow")
     if as_json:
-        print_json(report | {"folder": str(run.folder)})
+        print_report(run, path)
     else:
         print_table(*scores.scores(report))
         console().print()
@@ -109,7 +129,8 @@ class Bar(Listener):
 
     def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
-            self._bar.stop()
+            with suppress(OSError):
+                self._bar.stop()
 
     def say(self, text: str) -> None:
         if not self.quiet:
@@ -117,7 +138,8 @@ class Bar(Listener):
             self.warn(text, "yellow" if text.startswith("Warning:") else "")
 
     def warn(self, text: str, style: str = "yellow") -> None:
-        self._console.print(plain(text, style), soft_wrap=True)
+        with suppress(OSError):
+            self._console.print(plain(text, style), soft_wrap=True)
 
     def progress(self, stage: "Stage") -> None:
         outcome = stage.outcome
@@ -128,7 +150,7 @@ class Bar(Listener):
 
     def count(self, ended: int, reused: int, failed: int, seconds: float) -> None:
         """A batch's progress. Finished runs took no time, so they say nothing about the rest."""
-        status = f"{ended:,} of {self._inputs:,}" + f", {failed:,} failed" * bool(failed)
+        status = f"{ended:,} of {self._inputs:,}" + (f", {failed:,} failed" if failed else "")
         self._show(
             self._all, "inputs", (ended - reused) / max(1, self._inputs - reused), seconds, status
         )

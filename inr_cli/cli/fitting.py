@@ -12,7 +12,7 @@ from inr_cli.cli.flags import fit_options
 from inr_cli.errors import InputError
 
 if TYPE_CHECKING:
-    from inr_cli.runs.run import Run
+    from inr_cli.runs.setup import Run
 
 
 def fit_one(task: str, path: Path, flags: dict[str, Any]) -> "Run":
@@ -28,10 +28,16 @@ def fit_one(task: str, path: Path, flags: dict[str, Any]) -> "Run":
             )
     except Interrupted as stop:
         if stop.run:
-            display.print_run(stop.run, flags["json"], bar.said)
-        display.tell("Interrupted. The best result so far is saved; the same command resumes.")
+            display.print_run(stop.run, path, flags["json"], bar.said)
+        elif flags["json"]:
+            display.print_failure(task, path, "Interrupted.")
+        kept = "The best result so far is saved" if stop.run else "The earlier run is kept"
+        display.tell(f"Interrupted. {kept}; the same command resumes.")
         raise typer.Exit(128 + stop.signal) from None
-    display.print_run(run, flags["json"], bar.said)
+    except Exception as error:
+        error.run = task, path  # type: ignore[attr-defined]  # for its line of JSON
+        raise
+    display.print_run(run, path, flags["json"], bar.said)
     if run.report.get("failure"):
         raise typer.Exit(1)
     return run
@@ -39,10 +45,14 @@ def fit_one(task: str, path: Path, flags: dict[str, Any]) -> "Run":
 
 def fit_inputs(task: str, inputs: Sequence[Path], flags: dict[str, Any]) -> None:
     """One file is one run. Several, a folder or a pattern are a batch."""
+    from inr_cli.cli.display import tell
     from inr_cli.runs.inputs import expand
-    from inr_cli.runs.run import Request
+    from inr_cli.runs.setup import Request
 
-    paths = expand(task, inputs, skip=flags["out_root"] or Path("runs"))
+    notes: list[str] = []
+    paths = expand(task, inputs, flags["out_root"] or Path("runs"), notes)
+    for note in notes:
+        tell(f"Warning: {note}", "yellow")
     if flags["out"] and len(paths) > 1:
         raise InputError(
             f"--out is one input's folder, and there are {len(paths)}. Use --out-root."

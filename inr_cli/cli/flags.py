@@ -1,146 +1,118 @@
-"""The flags that commands share, each defined once."""
+"""The flags that commands share, each defined once, and the way to give a command flags."""
 
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
-from typer import Option
+from typer import Argument, Option
 
 from inr_cli.errors import InputError
 from inr_cli.fields.models import MODELS
 
 Command = Callable[..., None]
+Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Files, folders or patterns.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file or a run folder.")]
+
+# The panels of --help, in order. The first has the few flags that a newcomer needs.
+FIRST, INPUT, STOPPING, TUNING, OUTPUT = "Options", "Input", "Stopping", "Tuning", "Output"
+HARDWARE, BATCH = "Machine", "Many inputs"
 
 
-def _flag(kind: Any, default: Any, panel: str, *names: str, **option: Any) -> tuple[Any, Any]:
-    return Annotated[
-        kind, Option(*names, rich_help_panel=panel, show_default=False, **option)
-    ], default
+class Flag(NamedTuple):
+    """A flag of the kind `bool` is a switch. Any other is None unless given, or its default."""
+
+    kind: Any
+    metavar: str
+    help: str
+    panel: str = FIRST
+    default: Any = None
+    more: dict[str, Any] | None = None  # for `typer.Option`
+
+    def parameter(self, name: str) -> inspect.Parameter:
+        option = Option(
+            f"--{name.replace('_', '-')}",
+            metavar=self.metavar or None,
+            help=self.help,
+            rich_help_panel=self.panel,
+            show_default=False,
+            **self.more or {},
+        )
+        kind, default = (bool, False) if self.kind is bool else (self.kind | None, self.default)
+        annotation = Annotated[kind, option]  # type: ignore[valid-type]
+        return inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+        )
 
 
-_FLAGS = {
-    "model": _flag(
-        str | None,
-        None,
-        "Model",
-        metavar="NAME",
-        help=f"{', '.join(MODELS)}. Default: lrnn.",
-    ),
-    "preset": _flag(
-        str | None,
-        None,
-        "Model",
-        metavar="NAME|FILE",
-        help="See 'inrfit presets'. A run's config.yaml is a preset too.",
-    ),
-    "set": _flag(
-        list[str] | None,
-        None,
-        "Model",
-        "--set",
-        metavar="KEY=VALUE",
-        help="Change any setting of config.yaml. Repeatable.",
-    ),
-    "params": _flag(
-        str | None,
-        None,
-        "Model",
-        metavar="N",
-        help="Parameter budget, never exceeded, such as 200k.",
-    ),
-    "tile": _flag(int | None, None, "Model", metavar="N", help="Tile side, or window length."),
-    "single": _flag(bool, False, "Model", "--single", help="One network for the whole signal."),
-    "steps": _flag(int | None, None, "Stopping", metavar="N", help="Stop after this many steps."),
-    "time": _flag(
-        float | None, None, "Stopping", metavar="SECONDS", help="Stop after fitting for this long."
-    ),
-    "target_psnr": _flag(float | None, None, "Stopping", metavar="DB", help="Stop at this PSNR."),
-    "out": _flag(Path | None, None, "Output", metavar="DIR", help="The run folder, for one input."),
-    "out_root": _flag(
-        Path | None,
-        None,
-        "Output",
-        metavar="DIR",
-        help="The parent of the run folders. Default: runs.",
-    ),
-    "json": _flag(
-        bool,
-        False,
-        "Output",
-        "--json",
-        help="Print one line of JSON for each input, and nothing else.",
-    ),
-    "quiet": _flag(bool, False, "Output", "--quiet", help="Show no progress."),
-    "force": _flag(bool, False, "Output", "--force", help="Replace a finished run."),
-    "device": _flag(
-        str,
-        "auto",
-        "Machine",
-        metavar="auto|cpu|cuda[:N]|mps",
-        help="auto (default) takes a GPU where there is one.",
-    ),
-    "threads": _flag(
-        int | None,
-        None,
-        "Machine",
-        metavar="N",
-        min=1,
-        max=1024,
-        help="CPU threads. Default: all cores.",
-    ),
-    "backend": _flag(
-        str | None, None, "Machine", metavar="auto|reference", help="reference is plain torch."
-    ),
-    "seed": _flag(int | None, None, "Model", metavar="N", help="Default: 0."),
-    "jobs": _flag(
-        int,
-        1,
-        "Many inputs",
-        metavar="N",
-        min=1,
-        max=1024,
-        help="Fit this many inputs at once, over cores or GPUs.",
-    ),
-    "shard": _flag(
-        str | None,
-        None,
-        "Many inputs",
-        metavar="I/N",
-        help="Do only the I-th of N shares, counting from 0.",
-    ),
-    "slurm": _flag(
-        bool, False, "Many inputs", "--slurm", help="Submit a Slurm job array, and wait for it."
-    ),
-    "slurm_set": _flag(
-        list[str] | None,
-        None,
-        "Many inputs",
-        "--slurm-set",
-        metavar="KEY=VALUE",
-        help="Such as partition=gpu, minutes=120 or group=50. Repeatable.",
-    ),
+def switch(text: str, panel: str = FIRST) -> Flag:
+    return Flag(bool, "", text, panel)
+
+
+def _preset_names() -> list[str]:
+    from inr_cli.runs.presets import descriptions
+
+    return sorted({name for _, name, _ in descriptions()})
+
+
+def _offering(names: Callable[[], Any]) -> dict[str, Any]:
+    def complete(incomplete: str) -> list[str]:
+        return [name for name in names() if name.startswith(incomplete)]
+
+    return {"autocompletion": complete}
+
+
+_COUNT = {"min": 1, "max": 1024}
+_MODELS = f"{', '.join(MODELS)}. Default: lrnn."
+_PRESETS = "Such as fast; see 'inrfit presets'. A run's config.yaml is one too."
+_DEVICES = "auto (default) takes a CUDA GPU that works, or else the CPU."
+_SHARED = {
+    "model": Flag(str, "NAME", _MODELS, more=_offering(lambda: MODELS)),
+    "preset": Flag(str, "NAME|FILE", _PRESETS, more=_offering(_preset_names)),
+    "params": Flag(str, "N", "Parameter budget, never exceeded, such as 200k."),
+    "out": Flag(Path, "DIR", "The run folder, for one input. Default: a new one in runs/."),
+    "steps": Flag(int, "N", "Stop after this many steps.", STOPPING),
+    "time": Flag(float, "SECONDS", "Stop after fitting for this long.", STOPPING),
+    "target_psnr": Flag(float, "DB", "Stop at this PSNR.", STOPPING),
+    "single": switch("One network for the whole signal.", TUNING),
+    "tile": Flag(int, "N", "Tile side, or window length.", TUNING),
+    "seed": Flag(int, "N", "Default: 0.", TUNING),
+    "set": Flag(list[str], "KEY=VALUE", "Change any setting of config.yaml. Repeatable.", TUNING),
+    "out_root": Flag(Path, "DIR", "The parent of the run folders. Default: runs.", OUTPUT),
+    "json": switch("Print one line of JSON for each outcome, and nothing else.", OUTPUT),
+    "quiet": switch("Show no progress.", OUTPUT),
+    "force": switch("Fit again, and replace other files of the same names.", OUTPUT),
+    "no_figure": switch("Write no summary.png and no report.html.", OUTPUT),
+    "device": Flag(str, "auto|cpu|cuda[:N]|mps", _DEVICES, HARDWARE, "auto"),
+    "threads": Flag(int, "N", "CPU threads. Default: all cores.", HARDWARE, more=_COUNT),
+    "backend": Flag(str, "auto|reference", "reference is plain torch.", HARDWARE),
+    "jobs": Flag(int, "N", "Fit this many inputs at once, over cores or GPUs.", BATCH, 1, _COUNT),
+    "shard": Flag(str, "I/N", "Do only the I-th of N shares, counting from 0.", BATCH),
+    "slurm": switch("Submit a Slurm job array, and wait for it.", BATCH),
+    "slurm_set": Flag(list[str], "KEY=VALUE", "Such as partition=gpu. Repeatable.", BATCH),
 }
 
 MACHINE = ("device", "threads", "backend")
-RUN = (
-    "preset",
-    "set",
-    "seed",
-    "steps",
-    "time",
-    "out",
-    "out_root",
-    "json",
-    "quiet",
-    "force",
-    *MACHINE,
-)
+WRITING = ("out_root", "json", "quiet", "force", "no_figure")
+RUN = ("preset", "set", "seed", "steps", "time", "out", *WRITING, *MACHINE)
 MANY = ("jobs", "shard", "slurm", "slurm_set")
 FIELD = ("model", "params", *RUN, *MANY)
+_NOT_SETTINGS = {"preset", "set", "out", "device", "threads", *WRITING, *MANY}
 
 
-_NOT_SETTINGS = {"preset", "set", "out", "out_root", "json", "quiet", "force", "device", "threads"}
+def with_flags(*names: str, **own: Flag) -> Callable[[Command], Command]:
+    """Give a command shared flags and flags of its own. It receives them in its `**flags`."""
+    flags = own | {name: flag for name, flag in _SHARED.items() if name in names}
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+        parameters += [flag.parameter(name) for name, flag in flags.items()]
+        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
+        return command
+
+    return decorate
 
 
 def fit_options(flags: dict[str, Any]) -> dict[str, Any]:
@@ -152,7 +124,7 @@ def fit_options(flags: dict[str, Any]) -> dict[str, Any]:
     given = {
         name: str(value) if isinstance(value, Path) else value
         for name, value in flags.items()
-        if name not in {*_NOT_SETTINGS, *MANY} and value is not None and value is not False
+        if name not in _NOT_SETTINGS and value is not None and value is not False
     }
     return {
         "preset": flags.get("preset"),
@@ -162,24 +134,5 @@ def fit_options(flags: dict[str, Any]) -> dict[str, Any]:
         "device": flags["device"],
         "threads": flags["threads"],
         "force": flags["force"],
+        "figure": not flags["no_figure"],
     }
-
-
-def with_flags(*names: str) -> Callable[[Command], Command]:
-    """Give a command shared flags. It receives them in its `**flags`."""
-
-    def decorate(command: Command) -> Command:
-        signature = inspect.signature(command)
-        own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
-        shared = [
-            inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind
-            )
-            for name, (kind, default) in _FLAGS.items()
-            if name in names
-        ]
-        command.__signature__ = signature.replace(parameters=own + shared)  # type: ignore[attr-defined]
-        command.__annotations__ = {p.name: p.annotation for p in own + shared}
-        return command
-
-    return decorate

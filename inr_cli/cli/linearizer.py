@@ -9,8 +9,7 @@ from typer import Argument
 
 from inr_cli.cli.applying import check_outputs, open_model, option, print_summary
 from inr_cli.cli.fitting import fit_one
-from inr_cli.cli.flags import RUN, with_flags
-from inr_cli.cli.tools import ModelPath
+from inr_cli.cli.flags import RUN, ModelPath, with_flags
 from inr_cli.errors import InputError
 
 app = typer.Typer(
@@ -74,7 +73,7 @@ def sample(
     """Generate pictures in one step."""
     from inr_cli.apps.linearizer import commands
 
-    check_outputs([out], _SUFFIXES, [noise])
+    check_outputs([out], _SUFFIXES, [model, noise])
     if noise and steps:
         raise InputError("--noise goes through the one-step matrix. Drop --steps.")
     fitted = open_model(model, "linearizer", flags)
@@ -101,8 +100,9 @@ def invert(
     """Find each picture's noise through the pseudo-inverse, and score the picture it gives."""
     from inr_cli.apps.linearizer import commands
 
-    check_outputs([out], _SUFFIXES, [data])
-    check_outputs([noise], [".npy"], [data, out])
+    check_outputs([out], _SUFFIXES, [model, data])
+    check_outputs([noise], [".npy"], [model, data])
+    check_outputs([out, noise], [], [])
     summary = commands.invert(open_model(model, "linearizer", flags), data, out, noise)
     print_summary(summary | {"out": out and str(out)}, flags["json"])
 
@@ -124,7 +124,7 @@ def interpolate(
     """Morph each picture into the next, along the line between their noises."""
     from inr_cli.apps.linearizer import commands
 
-    check_outputs([out], _SUFFIXES, pictures or [])
+    check_outputs([out], _SUFFIXES, [model, *(pictures or [])])
     fitted = open_model(model, "linearizer", flags)
     summary = commands.interpolate(fitted, pictures or [], out, frames, rows, seed)
     print_summary(summary | {"out": str(out)}, flags["json"])
@@ -136,7 +136,7 @@ def project(model: ModelPath, data: Data, out: Out, **flags: Any) -> None:
     """Take any pictures to the data, with a model from 'fit --preset projector'."""
     from inr_cli.apps.linearizer import commands
 
-    check_outputs([out], _SUFFIXES, [data])
+    check_outputs([out], _SUFFIXES, [model, data])
     summary = commands.project(open_model(model, "linearizer", flags), data, out)
     print_summary(summary | {"out": str(out)}, flags["json"])
 
@@ -161,7 +161,7 @@ def stylize(
 
     if mix and sweep:
         raise InputError("--sweep chooses its own mixtures. Drop it, or drop --mix.")
-    check_outputs([] if data.is_dir() else [out], _SUFFIXES, [data])
+    check_outputs([] if data.is_dir() else [out], _SUFFIXES, [model, data])
     fitted = open_model(model, "linearizer", flags)
     summary = commands.stylize(fitted, data, out, mix or [], sweep)
     print_summary(summary | {"out": str(out)}, flags["json"])

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import inr_cli
-from inr_cli.cli.flags import MACHINE, with_flags
+from inr_cli.cli.flags import MACHINE, Flag, ModelPath, with_flags
 from inr_cli.errors import InputError
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file or a run folder.")]
+_PEAK_HELP = "The peak for PSNR and SSIM. span is A's maximum less its minimum, as CT takes it."
 
 
 def _numbers(flag: str, text: str, kind: type, example: str) -> list[Any]:
@@ -20,51 +20,65 @@ def _numbers(flag: str, text: str, kind: type, example: str) -> list[Any]:
         raise InputError(f"{flag} takes numbers such as {example}, not '{text}'.") from None
 
 
-@with_flags(*MACHINE)
+@with_flags(
+    "json",
+    *MACHINE,
+    scale=Flag(float, "F", "Enlarge by this factor."),
+    size=Flag(str, "WxH", "The size of the result."),
+    rate=Flag(int, "HZ", "The sample rate."),
+    at=Flag(Path, "POINTS.npy", "A row for each point."),
+    crop=Flag(str, "BOX", "LEFT,TOP,WIDTH,HEIGHT in pixels; START,DURATION in seconds."),
+)
 def render(
     model: ModelPath,
     out: Annotated[
         Path, Option(metavar="FILE", help="Its suffix gives the format; .npy is floats.")
     ],
-    scale: Annotated[float | None, Option(metavar="F", help="Enlarge by this factor.")] = None,
-    size: Annotated[str | None, Option(metavar="WxH", help="The size of the result.")] = None,
-    rate: Annotated[int | None, Option(metavar="HZ", help="The sample rate.")] = None,
-    at: Annotated[Path | None, Option(metavar="POINTS.npy", help="A row for each point.")] = None,
-    crop: Annotated[
-        str | None,
-        Option(metavar="BOX", help="LEFT,TOP,WIDTH,HEIGHT in pixels; START,DURATION in seconds."),
-    ] = None,
     **flags: Any,
 ) -> None:
     """Evaluate a saved model at any size, crop, sample rate or list of points."""
-    from inr_cli.cli.display import print_facts, tell
+    from inr_cli.cli.display import print_facts, print_json, tell
     from inr_cli.formats.arrays import read_npy, write_npy
-    from inr_cli.tasks.model import FieldModel
+    from inr_cli.formats.guard import Guard
+    from inr_cli.formats.models import model_file
 
-    if sum(option is not None for option in (scale, size, rate, at)) > 1 or (at and crop):
-        raise InputError(
-            "Give only one of --scale, --size, --rate and --at, and no --crop with --at."
-        )
-    if at and out.suffix.lower() != ".npy":
-        raise InputError("--at writes an array of values. Name the --out file .npy.")
-    loaded = inr_cli.load(model, flags["device"], flags["backend"] or "auto", flags["threads"])
-    if not isinstance(loaded, FieldModel):
-        raise InputError(f"{model} is not a field. Use 'inrfit linearizer' or 'inrfit vn' with it.")
+    at, options = flags["at"], _render_options(flags)
+    Guard([model_file(model), at]).named([out], [".npy"] if at else [])
+    loaded = _load_field(model, flags)
     if at:
         values = loaded.at(read_npy(at))
         write_npy(out, values)
-        shape = values.shape
-    else:
-        options = {
-            "scale": scale,
-            "rate": rate,
-            "size": size and _numbers("--size", size, int, "1024x768"),
-            "crop": crop and _numbers("--crop", crop, float, "0,0,64,64"),
-        }
-        shape = loaded.render_to(out, **{k: v for k, v in options.items() if v not in (None, "")})
-    for warning in loaded.compute.warnings():
+    shape = values.shape if at else loaded.render_to(out, **options)
+    warnings = loaded.compute.warnings()
+    for warning in warnings:
         tell(f"Warning: {warning}", "yellow")
-    print_facts([("wrote", f"{out}, shape {shape}")])
+    if flags["json"]:
+        print_json({"out": str(out), "shape": list(shape), "warnings": warnings})
+    else:
+        print_facts([("wrote", f"{out}, shape {shape}")])
+
+
+def _render_options(flags: dict[str, Any]) -> dict[str, Any]:
+    given = {
+        name for name in ("scale", "size", "rate", "at", "crop") if flags[name] not in (None, "")
+    }
+    if len(given - {"crop"}) > 1 or given >= {"at", "crop"}:
+        raise InputError(
+            "Give only one of --scale, --size, --rate and --at, and no --crop with --at."
+        )
+    options = {name: flags[name] for name in given - {"at"}}
+    if "size" in options:
+        options["size"] = _numbers("--size", options["size"], int, "1024x768")
+    if "crop" in options:
+        options["crop"] = _numbers("--crop", options["crop"], float, "0,0,64,64")
+    return options
+
+
+def _load_field(path: Path, flags: dict[str, Any]) -> Any:
+    model = inr_cli.load(path, flags["device"], flags["backend"] or "auto", flags["threads"])
+    if not hasattr(model, "field"):
+        raise InputError(f"{path} is not a field. Use 'inrfit linearizer' or 'inrfit vn' with it.")
+    return model
 
 
 @with_flags("json")
@@ -88,27 +102,22 @@ def info(model: ModelPath, **flags: Any) -> None:
 
 
 def _short(value: Any) -> str:
-    return (
-        f"{value:,}"
-        if type(value) is int
-        else f"{value:.6g}"
-        if type(value) is float
-        else str(value)[:200]
-    )
+    if type(value) is int:
+        return f"{value:,}"
+    return f"{value:.6g}" if type(value) is float else str(value)[:200]
 
 
 @with_flags("json")
 def metrics(
     reference: Annotated[Path, Argument(metavar="A", help="The reference.")],
     estimate: Annotated[Path, Argument(metavar="B", help="What is scored against it.")],
-    data_range: Annotated[
-        float | None, Option(metavar="R", help="For a picture's PSNR and SSIM.")
-    ] = None,
+    data_range: Annotated[str | None, Option(metavar="R|span", help=_PEAK_HELP)] = None,
     **flags: Any,
 ) -> None:
     """Score one picture, recording or .npy array against another."""
-    from inr_cli.cli.display import print_json, print_table
-    from inr_cli.runs.scores import score_table, strict
+    from inr_cli.cli.display import print_facts, print_json, print_table
+    from inr_cli.metrics import SSIM_WINDOW_TEXT
+    from inr_cli.runs.scores import conventions, score_table, strict
     from inr_cli.tasks.scoring import score_files
 
     scores = strict(score_files(reference, estimate, data_range))
@@ -116,6 +125,8 @@ def metrics(
         print_json(scores)
     else:
         print_table(*score_table({estimate.name: scores}))
+        window = SSIM_WINDOW_TEXT if scores["ssim"] is not None else None
+        print_facts([("scores", conventions(scores, window))])
 
 
 def presets(
@@ -140,7 +151,8 @@ def doctor(**flags: Any) -> None:
     from inr_cli.runs.resolve import resolve
 
     compute = select(flags["device"], flags["backend"] or "auto", flags["threads"])
-    found = examine(resolve("image", None), compute)
+    with compute.configured():
+        found = examine(resolve("image", None), compute)
     if flags["json"]:
         print_json(found)
     else:

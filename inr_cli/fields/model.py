@@ -8,7 +8,7 @@ from torch import Tensor
 
 from inr_cli.fields.activation import Activation
 from inr_cli.fields.draws import Draws
-from inr_cli.fields.settings import ModelSettings
+from inr_cli.fields.settings import COMMON, Architecture, ModelSettings
 
 Weights = dict[str, Tensor]
 Sinusoids = tuple[Tensor, Tensor, Tensor]  # frequency, phase, amplitude: each [networks, k]
@@ -24,6 +24,15 @@ class Model:
     def __init__(self, settings: ModelSettings) -> None:
         unset = {k: v for k, v in self.defaults.items() if k not in settings.model_fields_set}
         self.settings = settings.model_copy(update=unset)
+
+    def unread(self) -> dict[str, str]:
+        """The settings that have no effect, each with the choice that ignores it."""
+        others = {*Architecture.model_fields, "amplitude"} - {*COMMON, *self.reads}
+        unread = dict.fromkeys(others, f"the model {self.settings.name}")
+        if self.settings.start == "published":
+            tuned = ("bandwidth", "skew", "hidden_scale", "hidden_bias", "readout_scale")
+            unread |= dict.fromkeys(tuned, "the published initialisation")
+        return unread
 
     # The architecture
 

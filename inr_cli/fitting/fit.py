@@ -27,6 +27,8 @@ from inr_cli.terms.samples import Samples
 # Without `steps` or `time`. Levenberg-Marquardt on a tight budget never stops improving.
 _MOST_MARQUARDT_STEPS = 100
 _FEWEST_DESCENT_STEPS = 500
+_BLOW_UP, _RECOVERED = 10.0, 0.5  # times the first loss
+_FEWEST_TO_JUDGE = 30  # steps
 
 
 @dataclass
@@ -105,7 +107,18 @@ def _by_descent(init: Standardized, terms: Sequence[Term], solver: Solver) -> Fi
     learner = descent_learner(init, terms, solver)
     steps = math.ceil(solver.passes * learner.objective.batches)
     outcome = solver.run(learner, max(_FEWEST_DESCENT_STEPS, steps))
-    return Fitted(init.folded(learner.finish()), outcome, {"best_step": int(learner.best_step)})
+    field, best_step = init.folded(learner.finish()), int(learner.best_step)
+    if outcome.reason in ("steps", "time") and _diverged(outcome, best_step):
+        outcome.reason = "diverged"
+    return Fitted(field, outcome, {"best_step": best_step})
+
+
+def _diverged(outcome: Outcome, best_step: int) -> bool:
+    """The loss ends near its start or above it, having blown up or been lowest early on. The
+    second is how a network of bounded activations diverges."""
+    losses = [loss for _, _, loss in outcome.history]
+    early = outcome.steps >= _FEWEST_TO_JUDGE and best_step < outcome.steps / 4
+    return losses[-1] > _RECOVERED * losses[0] and (early or max(losses) > _BLOW_UP * losses[0])
 
 
 def _by_dense_marquardt(init: Standardized, terms: Sequence[Term], solver: Solver) -> Fitted:

@@ -2,13 +2,15 @@
 
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from inr_cli.errors import InputError
-from inr_cli.fields.models import check_name
+from inr_cli.fields.models import check_name, find_model
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.settings import Count, NonNegative, Positive, RunSettings
 from inr_cli.solvers.settings import SolverSettings
+
+_MOST_PARAMETERS = 10**10  # 40 GB
 
 # For comparisons. With room to match every value, all models tie; and a target would end their
 # runs early.
@@ -16,7 +18,7 @@ TIGHT_BUDGET = {"params_per_value": 0.5, "target_psnr": None}
 
 
 class FieldSettings(RunSettings):
-    params: Count | None = None  # the budget, never exceeded; None: the task's own rule
+    params: Count | None = Field(None, le=_MOST_PARAMETERS)  # None: the task's own rule
     model: ModelSettings = ModelSettings()
     solver: SolverSettings = SolverSettings()
 
@@ -25,16 +27,24 @@ class FieldSettings(RunSettings):
         check_name(self.model.name)
         return self
 
+    def unread(self) -> dict[str, str]:
+        model = {f"model.{key}": why for key, why in find_model(self.model).unread().items()}
+        return model | {f"solver.{key}": why for key, why in self.solver.unread().items()}
+
+    def steadier(self) -> str:
+        return "Raise solver.damping." if self.solver.name == "lm" else "Lower solver.rate."
+
 
 class TiledSettings(FieldSettings):
-    single: bool = False  # one network for the whole signal
     tile: Count | None = None  # tile side or window length; None: chosen from the budget
+    single: bool = False  # one network for the whole signal
 
-    @model_validator(mode="after")
-    def _one_layout(self) -> Self:
-        if self.single and self.tile is not None:
-            raise InputError("--single means one network and no tiles. Drop it, or drop --tile.")
-        return self
+    @field_validator("single")
+    @classmethod
+    def _one_layout(cls, single: bool, others: ValidationInfo) -> bool:
+        if single and others.data.get("tile"):
+            raise ValueError("--single means one network and no tiles. Drop --tile")
+        return single
 
 
 class SampledSettings(TiledSettings):
@@ -42,6 +52,14 @@ class SampledSettings(TiledSettings):
     margin: NonNegative = 0.5  # half the width of the cross-fade between tiles, in samples
     target_psnr: float | None = Field(120.0, gt=0, le=400)
     passes: Positive = 30  # SOAP and Adam: the length of a run without `steps` or `time`
+
+    def unread(self) -> dict[str, str]:
+        unread = super().unread()
+        if self.solver.name == "lm":
+            unread["passes"] = "the solver lm"
+        if self.params:
+            unread["params_per_value"] = "--params"
+        return unread | ({"margin": "--single"} if self.single else {})
 
 
 def over_budget(needed: int, budget: int, model: ModelSettings, remedy: str = "") -> InputError:

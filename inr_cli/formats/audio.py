@@ -28,7 +28,7 @@ _CUT_OFF = "The file is cut off; the part that is there was read."
 _CUT_OFF_LOG = r"(data|SSND) : \d+ \(should be|lacks an end-of-stream|Junk"
 _BLOCK = 1 << 16  # frames
 # Sound is fitted at its own level, so sums of its squares must have room in float32.
-_FAINTEST, _LOUDEST = 1e-10, 1e16
+FAINTEST, LOUDEST = 1e-10, 1e16
 
 
 @dataclass
@@ -86,7 +86,7 @@ def read_audio(path: Path, start: float = 0.0, duration: float | None = None) ->
     if len(recording.samples) == 0:
         raise InputError(f"{path} holds no samples, or its header gives none. Export it again.")
     require_finite(recording.samples, path)
-    require_magnitude(recording.samples, path, _FAINTEST, _LOUDEST)
+    require_magnitude(recording.samples, path, FAINTEST, LOUDEST)
     return recording
 
 
@@ -213,7 +213,7 @@ def write_audio(path: Path, samples: np.ndarray, rate: int, bits: int | None) ->
         levels = np.rint(samples * peak)
         clipped = int(((levels < -peak) | (levels >= peak)).sum())
         samples = levels.clip(-peak, peak - 1, out=levels).astype(np.int32) << (32 - bits)
-    elif max(samples.max(initial=0), -samples.min(initial=0)) < _FAINTEST:
+    elif max(samples.max(initial=0), -samples.min(initial=0)) < FAINTEST:
         samples = np.zeros_like(samples)  # else `read_audio` would refuse the file
     subtype = {None: "FLOAT", 8: "PCM_U8"}.get(bits, f"PCM_{bits}")
     kind = "RF64" if suffix == ".wav" and samples.size >= 1e9 else suffix[1:].upper()

@@ -83,7 +83,8 @@ def read_pictures(
 
     Others are cropped about their centre to its proportions, then resized.
     """
-    files = files_in(path) if path.is_dir() else [path]
+    unreadable: list[str] = []
+    files = files_in(path, unreadable) if path.is_dir() else [path]
     stacks = [file for file in files if file.name.endswith(_IDX_IMAGES)]
     if not path.is_dir() and holds_array(path):
         stacks = files
@@ -95,6 +96,7 @@ def read_pictures(
         picture = _read_one(path)
         pixels = _resized(picture, size or _shrunk(picture.shape[:2], largest))
         pictures = PictureSet(pixels[None], [path.name])
+    pictures.notes += unreadable
     pictures.pixels = with_channels(pictures.pixels, channels or pictures.pixels.shape[3])
     return pictures
 

@@ -1,7 +1,5 @@
 """Opening and writing files safely, whatever they hold."""
 
-import hashlib
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -41,21 +39,6 @@ def decoding(path: Path, kind: str) -> Iterator[None]:
             f"{path} is damaged or cut off, and cannot be read as {kind} ({detail}). "
             "Copy or export it again."
         ) from error
-
-
-def digest(path: Path) -> str:
-    """The SHA-256 of a file; for a folder, that of its files' names and contents."""
-    if path.is_dir():
-        files = sorted(file for file in path.rglob("*") if file.is_file())
-        listing = [(file.relative_to(path).as_posix(), _file_digest(file)) for file in files]
-        return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
-    first_bytes(path)
-    return _file_digest(path)
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def cannot_write(path: Path, error: OSError) -> InputError:

@@ -1,23 +1,58 @@
-"""Folders of input files."""
+"""The one walk through a folder of inputs, and the hash of an input."""
 
+import hashlib
+import json
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from inr_cli.formats.models import MODEL_NAME
+from inr_cli.formats.files import first_bytes
+from inr_cli.formats.ownership import own_files
 
 
-def _counting_order(path: Path) -> tuple[str, str]:
+def counting_order(path: Path) -> tuple[str, str]:
     """2.png comes before 10.png."""
     return re.sub(r"\d+", lambda number: number[0].zfill(20), path.name), path.name
 
 
-def files_in(folder: Path) -> list[Path]:
-    """All the way down, in order of name, less hidden files and run folders."""
-    files = []
-    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
-    for path in sorted(visible, key=_counting_order):
-        if not path.is_dir():
-            files.append(path)
-        elif not path.is_symlink() and not (path / MODEL_NAME).exists():
-            files += files_in(path)
-    return files
+def files_in(folder: Path, notes: list[str] | None = None, skip: Path | None = None) -> list[Path]:
+    """All the way down and through links, in counting order. Left out are hidden files, inrfit's
+    own results, the folder `skip`, and folders that cannot be read, which `notes` then names."""
+    visited = {skip.resolve()} if skip else set()
+
+    def walk(folder: Path, results: set[Path]) -> Iterator[Path]:
+        visited.add(folder.resolve())
+        try:
+            entries = sorted(folder.iterdir(), key=counting_order)
+            subfolders = {path for path in entries if path.is_dir()}
+        except OSError as error:
+            if notes is not None:
+                notes.append(f"Skipped the folder {folder}: {error.strerror}.")
+            return
+        results = results | own_files(folder)
+        for path in entries:
+            if path.name.startswith(".") or path in results:
+                continue
+            if path not in subfolders:
+                if path.is_file() or not path.exists():  # a broken link fails by name; a pipe hangs
+                    yield path
+            elif path.resolve() not in visited:
+                yield from walk(path, results)
+
+    return list(walk(folder, set()))
+
+
+def digest(path: Path) -> str:
+    """The SHA-256 of a file; for a folder, that of its readable files' names and contents."""
+    if path.is_dir():
+        files = sorted(file for file in files_in(path) if os.access(file, os.R_OK))
+        listing = [(file.relative_to(path).as_posix(), _file_digest(file)) for file in files]
+        return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+    first_bytes(path)
+    return _file_digest(path)
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,6 +1,5 @@
 """Model files: safetensors, with one JSON object in the metadata. See docs/formats.md."""
 
-import errno
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,16 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from safetensors import SafetensorError, safe_open
-
 from inr_cli.errors import InputError
-from inr_cli.formats.files import atomic, first_bytes
+from inr_cli.formats.files import decoding, first_bytes, write_bytes
+from inr_cli.formats.ownership import MODEL
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 FORMAT = 2
-MODEL_NAME = "model.safetensors"
 _KEY = "inrfit"
 
 
@@ -29,42 +26,53 @@ class StoredModel:
 
 
 def write_model(path: Path, model: StoredModel) -> None:
-    from safetensors.torch import save_file
+    from safetensors.torch import save
 
     header = json.dumps({"format": FORMAT, "task": model.task, **model.meta})
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in model.tensors.items()}
-    with atomic(path) as temporary:
-        temporary.touch()
-        mode = temporary.stat().st_mode  # safetensors would leave the file private
-        try:
-            save_file(tensors, temporary, {_KEY: header})
-        except SafetensorError as error:
-            if "I/O" not in str(error):
-                raise
-            raise OSError(errno.EIO, str(error).split("I/O error: ")[-1]) from error
-        temporary.chmod(mode)
+    write_bytes(path, save(tensors, {_KEY: header}))
 
 
-def read_model(path: Path, task: str | None = None) -> StoredModel:
-    """`path` is a model file or a run folder. With `task`, a model of another kind is refused."""
-    path = path / MODEL_NAME if path.is_dir() else path
-    if first_bytes(path)[8:9] != b"{":
-        raise InputError(f"{path} is not a model file. Give a run folder or its {MODEL_NAME}.")
-    try:
-        with safe_open(path, "pt") as file:
-            meta = _metadata(path, (file.metadata() or {}).get(_KEY))
-            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
-    except SafetensorError as error:
-        raise InputError(f"{path} is damaged or cut off ({error}). Copy it again.") from None
+def model_file(path: Path) -> Path:
+    """`path` is a model file or a run folder."""
+    return path / MODEL if path.is_dir() else path
+
+
+def read_header(path: Path, task: str | None = None) -> StoredModel:
+    """A model without its tensors. With `task`, a model of another kind is refused."""
+    path = model_file(path)
+    start = first_bytes(path)
+    if start[8:9] != b"{":
+        raise InputError(f"{path} is not a model file. Give a run folder or its {MODEL}.")
+    with decoding(path, "a model"), path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(min(length, path.stat().st_size)))
+        metadata = header.pop("__metadata__", None) or {}
+        end = max((tensor["data_offsets"][1] for tensor in header.values()), default=0)
+        if path.stat().st_size != 8 + length + end:
+            raise ValueError("its length is not that of its weights")
+    meta = _metadata(path, metadata.get(_KEY))
     found = meta.pop("task")
     if task not in (None, found):
         raise InputError(f"{path} holds a model of the kind '{found}'; this needs '{task}'.")
-    return StoredModel(found, meta, tensors)
+    return StoredModel(found, meta, {})
+
+
+def read_model(path: Path, task: str | None = None) -> StoredModel:
+    """The file is read, not mapped: Windows cannot replace a mapped file."""
+    path, model = model_file(path), read_header(path, task)
+    from safetensors.torch import load
+
+    with decoding(path, "a model"):
+        model.tensors = load(path.read_bytes())
+    if model.task != "checkpoint" and not all(t.isfinite().all() for t in model.tensors.values()):
+        raise InputError(f"{path} has NaN or infinite weights. Fit the model again.")
+    return model
 
 
 def _metadata(path: Path, header: str | None) -> dict[str, Any]:
     if header is None:
-        raise InputError(f"{path} was not written by inrfit. Give a run's {MODEL_NAME}.")
+        raise InputError(f"{path} was not written by inrfit. Give a run's {MODEL}.")
     with rebuilding(path):
         meta = json.loads(header)
         version, meta["task"] = int(meta.pop("format")), str(meta["task"])

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from inr_cli.errors import out_of_memory
 from inr_cli.kernels import reference
 from inr_cli.kernels.reference import WAVES, Factors, Wave
 from inr_cli.kernels.selfcheck import disagreement
@@ -22,23 +23,29 @@ class _Fused(torch.autograd.Function):
     """Binds `NAME_forward` and `NAME_backward` of a back end to autograd."""
 
     @staticmethod
-    def forward(ctx: Any, ops: Any, name: str, kind: Wave | None, *tensors: Tensor) -> Tensor:
-        ctx.ops, ctx.kernel, ctx.kind = ops, name, kind
-        ctx.options = () if kind is None else (WAVES.index(kind),)
+    def forward(
+        ctx: Any, owner: "Backend", name: str, kind: Wave | None, *tensors: Tensor
+    ) -> Tensor:
+        ctx.owner, ctx.kernel, ctx.kind = owner, name, kind
         ctx.save_for_backward(*tensors)
-        return getattr(ops, f"{name}_forward")(*tensors, *ctx.options)
+        out = owner.launch(name, "forward", kind, tensors)
+        return _twin(name, kind, *tensors) if out is None else out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        tensors = ctx.saved_tensors
-        if not torch.is_grad_enabled():
-            fused = getattr(ctx.ops, f"{ctx.kernel}_backward")
-            return None, None, None, *fused(*tensors, grad.contiguous(), *ctx.options)
-        # create_graph=True: a fused gradient has no graph, so its derivative would be silently
-        # wrong. Differentiate the twin instead.
-        inputs = [t if t.requires_grad else t.detach().requires_grad_() for t in tensors]
-        out = _twin(ctx.kernel, ctx.kind, *inputs)
-        return None, None, None, *torch.autograd.grad(out, inputs, grad, create_graph=True)
+        tensors, graph = ctx.saved_tensors, torch.is_grad_enabled()
+        # With create_graph=True the twin is differentiated: a fused gradient has no graph, so its
+        # own derivative would be silently wrong.
+        arguments = (*tensors, grad.contiguous())
+        grads = None if graph else ctx.owner.launch(ctx.kernel, "backward", ctx.kind, arguments)
+        if grads is None:
+            inputs = [
+                t if graph and t.requires_grad else t.detach().requires_grad_() for t in tensors
+            ]
+            with torch.enable_grad():
+                out = _twin(ctx.kernel, ctx.kind, *inputs)
+            grads = torch.autograd.grad(out, inputs, grad, create_graph=graph)
+        return None, None, None, *grads
 
 
 class _Affine(torch.autograd.Function):
@@ -65,6 +72,10 @@ def _twin(name: str, kind: Wave | None, *arguments: Any) -> Tensor:
     return getattr(reference, name)(*arguments, *(() if kind is None else (kind,)))
 
 
+def _brief(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip()[:200]}"
+
+
 class Backend:
     """Has the functions of `reference`, with the same arguments and results."""
 
@@ -75,6 +86,7 @@ class Backend:
         self._usable: dict[tuple[str, Wave | None, torch.device], bool] = {}
         self._lock = threading.Lock()
         self._ops: Any = None
+        self._launched: set[tuple[Any, ...]] = set()
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         return self._function("matmul", b)(a, b)
@@ -129,8 +141,29 @@ class Backend:
 
     def _call(self, name: str, kind: Wave | None, *tensors: Tensor) -> Tensor:
         if self.usable(name, kind, tensors[0]):
-            return _Fused.apply(self._ops, name, kind, *tensors)
+            return _Fused.apply(self, name, kind, *tensors)
         return _twin(name, kind, *tensors)
+
+    def launch(self, name: str, part: str, kind: Wave | None, tensors: tuple[Tensor, ...]) -> Any:
+        """Run a kernel's forward or backward part. Triton compiles again for new shapes, which is
+        timed as compiling and may fail: the result is then None, and the twin takes over."""
+        kernel = getattr(self._ops, f"{name}_{part}")
+        arguments = tensors if kind is None else (*tensors, WAVES.index(kind))
+        if self.name != "triton":
+            return kernel(*arguments)
+        signature = (name, part, kind, *(tensor.shape for tensor in tensors))
+        start = time.perf_counter()
+        try:
+            return kernel(*arguments)
+        except Exception as error:  # a compiler can raise anything
+            if out_of_memory(error):
+                raise
+            self.failures[name], self._usable[name, kind, tensors[0].device] = _brief(error), False
+            return None
+        finally:
+            if signature not in self._launched:
+                self._launched.add(signature)
+                self.compile_seconds += time.perf_counter() - start
 
     def usable(self, name: str, kind: Wave | None, like: Tensor) -> bool:
         """Whether a fused kernel serves this tensor. The first use compiles and checks it."""
@@ -158,7 +191,7 @@ class Backend:
                 return False
             problem = disagreement(self._ops, name, kind, device)
         except Exception as error:  # a compiler can raise anything
-            problem = f"{type(error).__name__}: {str(error).strip()[:200]}"
+            problem = _brief(error)
         if problem:
             self.failures[name] = problem
         return not problem

@@ -1,21 +1,24 @@
 """Where a run computes: its device, its kernels, and how it cuts work into chunks."""
 
-import os
 import re
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
-from inr_cli.errors import FitError, InputError, unknown
+from inr_cli.errors import FitError, InputError, out_of_memory, unknown
 from inr_cli.kernels import workers
 from inr_cli.kernels.backend import REFERENCE, Backend, backend_for
+from inr_cli.process import available_cores
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 CPU_CHUNK_BYTES = 8 << 20  # a worker's share of the last-level cache
+_LARGEST_CHUNK_BYTES = 2 << 30  # on a GPU; more gains nothing, and delays Ctrl-C
 _SMALLEST_CHUNK_BYTES = 1 << 16
 
 
@@ -26,6 +29,25 @@ class Compute:
     threads: int = 1
     chunk_bytes: int = CPU_CHUNK_BYTES
     notices: list[str] = field(default_factory=list)
+
+    def configure(self) -> None:
+        torch.set_num_threads(self.threads)
+        for switch in _precision_switches() if self.device.type == "cuda" else ():
+            switch.fp32_precision = "ieee"  # TF32 has 10 bits, which would cap a fit near 60 dB
+
+    @contextmanager
+    def configured(self) -> Iterator[None]:
+        """Set torch up for this work, and afterwards leave the process as it was."""
+        threads, random_state = torch.get_num_threads(), torch.get_rng_state()
+        precisions = [(switch, switch.fp32_precision) for switch in _precision_switches()]
+        try:
+            self.configure()
+            yield
+        finally:
+            torch.set_num_threads(threads)
+            torch.set_rng_state(random_state)
+            for switch, precision in precisions if self.device.type == "cuda" else ():
+                switch.fp32_precision = precision
 
     def each(self, work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
         """Do independent jobs: on all cores of a CPU, or one after another on a GPU."""
@@ -54,7 +76,9 @@ class Compute:
             try:
                 results.append(work(slice(start, stop)))
                 start = stop
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not out_of_memory(error):
+                    raise
                 self._halve_chunks((stop - start) * item_bytes, stop - start == 1)
         return results
 
@@ -87,6 +111,10 @@ class Compute:
         ]
 
 
+def _precision_switches() -> list[Any]:
+    return [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
+
+
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy to a device. Only CUDA can do so safely without waiting, from pinned memory."""
     if device.type == "cuda" and tensor.is_cpu:
@@ -98,39 +126,49 @@ def even_slices(count: int, parts: int) -> list[slice]:
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
-def available_cores() -> int:
-    """The cores that this process may use, which a scheduler may have limited."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def _why_unusable(device: torch.device) -> str | None:
+    """A GPU may be listed and yet be too old for this torch, or its driver may: so try it."""
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        return "torch sees no Apple GPU"
+    if device.type == "cuda" and (device.index or 0) >= (gpus := torch.cuda.device_count()):
+        return f"torch sees {gpus} CUDA device(s)" if torch.version.cuda else "torch is a CPU build"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.ones(2, device=device).sin().sum().item()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).strip().splitlines()[0][:200].rstrip(".")
+    return None
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str) -> tuple[torch.device, list[str]]:
+    """The device, and a notice if `auto` had to pass a GPU by. On a Mac, the CPU has the fused
+    kernels and float64, so `auto` takes that."""
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
         raise InputError(f"Unknown device '{name}'. Use auto, cpu, cuda, cuda:N or mps.")
-    gpus, has_mps = torch.cuda.device_count(), torch.backends.mps.is_available()
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= gpus:
-        why = f"torch sees {gpus} CUDA device(s)" if torch.version.cuda else "torch is a CPU build"
+    if name == "cpu" or (name == "auto" and torch.cuda.device_count() == 0):
+        return torch.device("cpu"), []
+    device = torch.device("cuda" if name == "auto" else name)
+    why = _why_unusable(device)
+    if why and name != "auto":
         raise InputError(f"--device {name} is not available: {why}. Use --device cpu or auto.")
-    if device.type == "mps" and not has_mps:
-        raise InputError("--device mps is not available here. Use --device cpu or auto.")
-    return device
+    if why:
+        return torch.device("cpu"), [f"The GPU does not work ({why}), so the CPU was used."]
+    return device, []
 
 
-def select(device: str = "auto", backend: str = "auto", threads: int | None = None) -> Compute:
-    """Set torch up for a run."""
+def select(
+    device: str = "auto", backend: str = "auto", threads: int | None = None, gpu_jobs: int = 1
+) -> Compute:
+    """`gpu_jobs` processes share the GPU's memory."""
     if backend not in ("auto", "reference"):
         raise unknown("back end", backend, ("auto", "reference"))
-    chosen = choose_device(device)
+    chosen, notices = choose_device(device)
     kernels = backend_for(chosen) if backend == "auto" else REFERENCE
-    compute = Compute(chosen, kernels, threads or available_cores())
-    torch.set_num_threads(compute.threads)
-    if chosen.type == "cuda":
-        torch.set_float32_matmul_precision("highest")  # TF32 would cap a fit near 60 dB
-        compute.chunk_bytes = torch.cuda.mem_get_info(chosen)[0] // 4
-    elif chosen.type == "mps":
-        compute.chunk_bytes = torch.mps.recommended_max_memory() // 8
+    compute = Compute(chosen, kernels, threads or available_cores(), notices=notices)
+    if chosen.type != "cpu":
+        cuda = chosen.type == "cuda"
+        free = (
+            torch.cuda.mem_get_info(chosen)[0] if cuda else torch.mps.recommended_max_memory() // 2
+        )
+        compute.chunk_bytes = min(free // (4 * gpu_jobs), _LARGEST_CHUNK_BYTES)
     return compute

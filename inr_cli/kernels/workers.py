@@ -1,7 +1,6 @@
 """Single-threaded workers. Two of them on separate chunks beat two threads in one small product."""
 
-import ctypes
-import platform
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -19,19 +18,15 @@ def _prepare_worker() -> None:
     torch.set_flush_denormal(True)
 
 
-def _keep_freed_memory() -> None:
-    """glibc hands each freed chunk-sized tensor back to the system, and the next one then faults
-    in page by page, which can cost as much as the arithmetic. Raise its two thresholds."""
-    if platform.libc_ver()[0] == "glibc":
-        libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
-        libc.mallopt(mmap_threshold, 32 << 20)
-        libc.mallopt(trim_threshold, 128 << 20)
-
-
 @cache
 def _pool(threads: int) -> ThreadPoolExecutor:
-    _keep_freed_memory()
-    return ThreadPoolExecutor(threads, "inrfit", _prepare_worker)
+    """A worker's thread count also becomes that of any later thread. So all start at once, and the
+    caller's count is then set again."""
+    own, started = torch.get_num_threads(), threading.Barrier(threads)
+    pool = ThreadPoolExecutor(threads, "inrfit", _prepare_worker)
+    wait([pool.submit(started.wait) for _ in range(threads)])
+    torch.set_num_threads(own)
+    return pool
 
 
 def share(work: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> list[Result]:

@@ -7,14 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from inr_cli.errors import InputError, unknown
-from inr_cli.formats.files import digest, write_text
+from inr_cli.formats.files import write_text
+from inr_cli.formats.folders import digest
+from inr_cli.formats.guard import Guard
+from inr_cli.formats.ownership import COMPARISON_FILES, own_files
 from inr_cli.formats.sheets import write_csv
 from inr_cli.kernels.compute import select
 from inr_cli.runs import pages, scores
 from inr_cli.runs.compare_figure import draw
 from inr_cli.runs.folder import default_name, identity
 from inr_cli.runs.listener import Listener
-from inr_cli.runs.run import Request, Run, execute
+from inr_cli.runs.run import execute
+from inr_cli.runs.setup import Request, Run
 from inr_cli.tasks.registry import TASKS, find_task
 
 Row = dict[str, Any]
@@ -58,11 +62,12 @@ def compare(base: Request, models: list[str], seeds: int, listener: Listener) ->
     if not models or len(set(models)) < len(models):
         raise InputError("--models takes different names with commas, such as lrnn,siren.")
     task, requests = find_task(base.task), _on_equal_terms(base, models, seeds)
-    ids = "".join(identity(base.task, "", r.resolved()) for each in requests.values() for r in each)
-    name = default_name(
-        base.input, "compare", identity(base.task, digest(base.input) + ids, base.resolved())
-    )
+    every = [request.resolved() for each in requests.values() for request in each]
+    content = digest(base.input) + "".join(identity(base.task, "", every))
+    name = default_name(base.input, "compare", identity(base.task, content, [base.resolved()])[0])
     folder = base.out or base.out_root / name
+    sheet, picture, summary = paths = [folder / name for name in COMPARISON_FILES]
+    Guard([base.input, *every[0].other_inputs()], base.force).chosen(paths, own_files(folder))
     for each in requests.values():  # a model that is refused should not come up after an hour
         task.prepare(base.input, each[0].resolved(), select(base.device))
     runs: dict[str, list[Run]] = {model: [] for model in models}
@@ -82,14 +87,12 @@ def compare(base: Request, models: list[str], seeds: int, listener: Listener) ->
         ],
         "runs": {model: [run.folder.name for run in each] for model, each in runs.items()},
     }
-    write_csv(folder / "compare.csv", [*table["models"], *table["baselines"]])
-    settings = requests[models[0]][0].resolved()
+    # The summary goes first, since it marks the others as inrfit's own.
+    write_text(summary, json.dumps(table, indent=2, allow_nan=False) + "\n")
+    write_csv(sheet, [*table["models"], *table["baselines"]])
     pages.write_figure(
-        folder / "compare.png",
-        lambda figure: draw(figure, task, base.input, settings, runs),
-        base.input.name,
+        picture, lambda f: draw(f, task, base.input, every[0], runs), base.input.name
     )
-    write_text(folder / "compare.json", json.dumps(table, indent=2, allow_nan=False) + "\n")
     return folder, table
 
 

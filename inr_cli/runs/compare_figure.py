@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from inr_cli.runs import scores
-from inr_cli.runs.run import Run
+from inr_cli.runs.setup import Run
 from inr_cli.tasks.base import Task
 
 if TYPE_CHECKING:

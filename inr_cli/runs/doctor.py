@@ -9,9 +9,10 @@ import torch
 
 from inr_cli.fitting.fit import Solver, fit
 from inr_cli.fitting.plan import plan
-from inr_cli.kernels.compute import Compute, available_cores
+from inr_cli.kernels.compute import Compute
 from inr_cli.kernels.selfcheck import KERNELS
 from inr_cli.metrics import decibels
+from inr_cli.process import available_cores
 from inr_cli.runs.report import versions
 from inr_cli.solvers.scheduler import Goal
 from inr_cli.terms.samples import GridSamples

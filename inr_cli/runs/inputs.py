@@ -2,30 +2,33 @@
 
 import glob
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from inr_cli.errors import InputError
-from inr_cli.formats.models import MODEL_NAME
+from inr_cli.formats.folders import files_in
+from inr_cli.formats.ownership import own_files
 from inr_cli.tasks.registry import find_task
 
 
-def expand(task: str, inputs: Iterable[Path], skip: Path) -> list[Path]:
-    """In a stable order, each file once. A folder is searched all the way down, but for hidden
-    files, run folders and the folder `skip`. A missing file stays, to fail by name later."""
+def expand(task: str, inputs: Iterable[Path], skip: Path, notes: list[str]) -> list[Path]:
+    """In a stable order, each file once. A missing file stays, to fail by name later."""
     found: list[Path] = []
-    wanted = list(find_task(task).suffixes)
+    suffixes = find_task(task).suffixes
     for path in inputs:
-        if path.is_dir() and wanted:
-            files = _search(path, wanted, skip.resolve())
+        if path.is_dir() and suffixes:
+            files = [
+                file for file in files_in(path, notes, skip) if file.suffix.lower() in suffixes
+            ]
             if not files:
-                suffixes = " ".join(wanted)
-                raise InputError(f"{path} holds no file for '{task}'. These count: {suffixes}.")
+                raise InputError(
+                    " ".join(
+                        [f"{path} holds no file for '{task}'.", *notes, "These count:", *suffixes]
+                    )
+                )
             found += files
         elif not path.exists() and glob.has_magic(str(path)):
-            matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-            if not matches:
-                raise InputError(f"No file matches {path}. Check the pattern and the folder.")
-            found += [match for match in matches if match.is_file() or not wanted]
+            found += [match for match in _matches(path) if match.is_file() or not suffixes]
         else:
             found.append(path)
     if not found:
@@ -33,13 +36,13 @@ def expand(task: str, inputs: Iterable[Path], skip: Path) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def _search(folder: Path, suffixes: list[str], skip: Path) -> list[Path]:
-    files = []
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
-            continue
-        if not path.is_dir():
-            files += [path] * (path.suffix.lower() in suffixes)
-        elif not path.is_symlink() and path.resolve() != skip and not (path / MODEL_NAME).exists():
-            files += _search(path, suffixes, skip)
-    return files
+def _matches(pattern: Path) -> list[Path]:
+    """inrfit's own results are left out, unless the pattern asks for nothing else."""
+    matches = sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207
+    if not matches:
+        raise InputError(f"No file matches {pattern}. Check the pattern and the folder.")
+    results = cache(own_files)
+    others = [
+        p for p in matches if p not in results(p.parent) and p not in results(p.parent.parent)
+    ]
+    return others or matches

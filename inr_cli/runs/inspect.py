@@ -3,25 +3,21 @@
 from pathlib import Path
 from typing import Any
 
-from inr_cli.formats.models import MODEL_NAME, read_model
-from inr_cli.runs.report import strict
-from inr_cli.runs.run import load
-from inr_cli.tasks.model import FieldModel
+from inr_cli.formats.models import model_file, read_header, rebuilding
+from inr_cli.runs.setup import load
 
 
 def describe_model(path: Path) -> dict[str, Any]:
-    path = path / MODEL_NAME if path.is_dir() else path
-    stored, model = read_model(path), load(path, "cpu")
-    description = {
-        "task": stored.task,
-        "model": stored.meta.get("model"),
-        "bytes": path.stat().st_size,
-    }
-    if isinstance(model, FieldModel):
-        description["signal"] = {
-            "shape": list(model.field.layout.shape),
-            "channels": model.field.channels,
-            "coordinates": model.coordinates,
-            **model.signal.model_dump(mode="json", exclude={"icc"}),
-        }
-    return strict(description)
+    """From the header alone, except that format 1 does not name its coordinates."""
+    stored, size = read_header(path), model_file(path).stat().st_size
+    description = {"task": stored.task, "model": stored.meta.get("model"), "bytes": size}
+    if "field" in stored.meta:
+        with rebuilding(path):
+            field, signal = stored.meta["field"], stored.meta["signal"]
+            description["signal"] = {
+                "shape": [axis["length"] for axis in field["axes"]],
+                "channels": sum(bank["outputs"] for bank in field["banks"]),
+                "coordinates": stored.meta.get("coordinates") or load(path, "cpu").coordinates,
+                **{key: value for key, value in signal.items() if key != "icc"},
+            }
+    return description

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 _STYLE: Any = {"font.size": 9, "axes.titlesize": 10, "text.usetex": False}
 
 
-def write_figure(path: Path, draw: Callable[["Figure"], None], title: str) -> bytes:
+def write_figure(
+    path: Path, draw: Callable[["Figure"], None], title: str, caption: str = ""
+) -> bytes:
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -27,6 +29,8 @@ def write_figure(path: Path, draw: Callable[["Figure"], None], title: str) -> by
         draw(figure)
         printable = "".join(letter if letter.isprintable() else "?" for letter in title)
         figure.suptitle(printable, parse_math=False, fontsize=11, fontweight="bold")
+        if caption:
+            figure.supxlabel(caption, parse_math=False, fontsize=8, color="#555555")
         figure.savefig(buffer, format="png", dpi=120, pil_kwargs={"compress_level": 3})
     write_bytes(path, buffer.getvalue())
     return buffer.getvalue()

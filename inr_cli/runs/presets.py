@@ -16,8 +16,9 @@ from inr_cli.formats.yamlfile import read_mapping
 _PACKAGE = Path(__file__).parent.parent
 # A wheel ships the folder inside the package; a checkout has it at the top level.
 FOLDER = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
-_NOT_TASKS = {"common", "models"}
+_NOT_TASKS = {"common", "models", "released"}
 _LAYOUTS = {"always": {}, "tiles": {"single": ["false"]}, "single": {"single": ["true"]}}
+RELEASED = FOLDER / "released" / "1"  # the presets of version 1, by which its runs are recognised
 Tree = dict[str, Any]
 
 
@@ -28,13 +29,15 @@ class Override:
     settings: Tree
     when: dict[str, list[str]]
     source: str
+    given: bool = False  # written by the user, not taken from a built-in preset or a run
 
     def applies(self, facts: dict[str, str]) -> bool:
         return all(facts.get(fact) in values for fact, values in self.when.items())
 
 
-def built_in(task: str) -> dict[str, Path]:
-    return {path.stem: path for path in sorted((FOLDER / task).glob("*.yaml"))}
+@cache
+def built_in(task: str, folder: Path = FOLDER) -> dict[str, Path]:
+    return {path.stem: path for path in sorted((folder / task).glob("*.yaml"))}
 
 
 def descriptions() -> list[tuple[str, str, str]]:
@@ -49,52 +52,52 @@ def descriptions() -> list[tuple[str, str, str]]:
 _read_built_in = cache(read_mapping)
 
 
-def built_in_path(task: str, name: str) -> Path:
+def built_in_path(task: str, name: str, folder: Path = FOLDER) -> Path:
     """`name` may be `task/name`, to build on another task's preset."""
     task, _, name = name.rpartition("/") if "/" in name else (task, "", name)
-    choices = built_in(task) if task.isalpha() else {}
+    choices = built_in(task, folder) if task.isalpha() else {}
     if name not in choices:
         raise unknown(f"{task} preset", name, choices)
     return choices[name]
 
 
-def layers(task: str, preset: str) -> list[Override]:
+def layers(task: str, preset: str, folder: Path = FOLDER) -> list[Override]:
     """`preset` is a built-in name or a file."""
     path = Path(preset)
     if preset not in built_in(task) and (path.suffix or path.is_file() or len(path.parts) > 1):
-        return _layers(task, read_mapping(path), preset)
-    return _built_in_layers(task, preset)
+        document = read_mapping(path)
+        return _layers(task, document, preset, folder, given="task" not in document)
+    return _built_in_layers(task, preset, folder)
 
 
-def _built_in_layers(task: str, name: str) -> list[Override]:
-    path = built_in_path(task, name)
-    task, source = path.parent.name, f"the preset '{name}'"
-    own = _layers(task, _read_built_in(path), source)
-    return own + _model_tuning(task) if path.stem == "default" else own
+def _built_in_layers(task: str, name: str, folder: Path) -> list[Override]:
+    path = built_in_path(task, name, folder)
+    own = _layers(path.parent.name, _read_built_in(path), f"the preset '{name}'", folder, False)
+    return own + _model_tuning(path.parent.name, folder) if path.stem == "default" else own
 
 
-def _model_tuning(task: str) -> list[Override]:
+def _model_tuning(task: str, folder: Path) -> list[Override]:
     return [
         Override(settings, {"model": [model], **_LAYOUTS[layout]}, f"the preset 'models/{model}'")
-        for model, path in built_in("models").items()
+        for model, path in built_in("models", folder).items()
         for layout, settings in _read_built_in(path).get(task, {}).items()
     ]
 
 
-def _layers(task: str, document: Tree, source: str) -> list[Override]:
+def _layers(task: str, document: Tree, source: str, folder: Path, given: bool) -> list[Override]:
     settings = {key: value for key, value in document.items() if key != "description"}
     if (meant := settings.pop("task", task)) != task:
         raise InputError(f"{source} holds settings for the task '{meant}', not '{task}'.")
     base, cases = settings.pop("base", None), settings.pop("cases", None) or []
-    inherited = _built_in_layers(task, str(base)) if base else []
-    return [*inherited, Override(settings, {}, source), *(_case(case, source) for case in cases)]
+    inherited = _built_in_layers(task, str(base), folder) if base else []
+    own = [(settings, {}), *(_case(case, source) for case in cases)]
+    return [*inherited, *(Override(values, when, source, given) for values, when in own)]
 
 
-def _case(case: Any, source: str) -> Override:
+def _case(case: Any, source: str) -> tuple[Tree, dict[str, list[str]]]:
     shaped = isinstance(case, dict) and case.keys() == {"when", "set"}
     if not shaped or not all(isinstance(part, dict) for part in case.values()):
         raise InputError(f"In {source}, each of the cases must be {{when: {{...}}, set: {{...}}}}.")
-    for fact in case["when"].keys() - {"model", "single"}:
-        raise unknown("condition", fact, ["model", "single"])
-    when = {fact: v if isinstance(v, list) else [v] for fact, v in case["when"].items()}
-    return Override(case["set"], when, source)
+    if others := case["when"].keys() - {"model", "single"}:
+        raise unknown("condition", min(others), ["model", "single"])
+    return case["set"], {k: v if isinstance(v, list) else [v] for k, v in case["when"].items()}

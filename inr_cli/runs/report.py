@@ -2,43 +2,70 @@
 
 import base64
 import json
+import math
 import platform
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
+from inr_cli import metrics
 from inr_cli.formats import yamlfile
 from inr_cli.formats.files import write_text
-from inr_cli.formats.models import MODEL_NAME, write_model
+from inr_cli.formats.models import write_model
+from inr_cli.formats.ownership import CONFIG, FIGURES, HISTORY, MODEL, REPORT
 from inr_cli.formats.sheets import write_csv
 from inr_cli.kernels.compute import Compute
 from inr_cli.runs import pages, scores
-from inr_cli.runs.folder import REPORT, RunFolder
 from inr_cli.runs.scores import Report, strict
-from inr_cli.solvers.loop import Stage
-from inr_cli.tasks.base import Result, RunSettings
+from inr_cli.runs.setup import Setup
+from inr_cli.solvers.loop import Reason, Stage
+from inr_cli.tasks.base import Result
 from inr_cli.version import __version__
 
 SCHEMA = 1
 _ALWAYS = ("psnr", "ssim", "mse", "data_range")  # null where a task has none
+_MISSED: dict[Reason | None, str] = {
+    "steps": "Allow more --steps.",
+    "time": "Allow more --time.",
+    "converged": "The fit stopped improving: raise --params, or lower the target.",
+}
 
 
 @dataclass
 class Record:
     """What the runner knows about a run, beside the task's result."""
 
-    task: str
-    path: Path
-    digest: str
-    settings: RunSettings
+    setup: Setup
     compute: Compute
-    started: float  # on `time.perf_counter`, less any time spent before resuming
-    stages: list[Stage] = field(default_factory=list)
+    stages: list[Stage]
+    earlier_seconds: float = 0.0  # spent before it was resumed
     seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def reason(self) -> Reason | None:
+        reasons = [stage.outcome.reason for stage in self.stages]
+        worst: tuple[Reason, ...] = ("interrupted", "diverged")
+        return next((bad for bad in worst if bad in reasons), reasons[-1])
+
+    @property
+    def targets(self) -> dict[str, float]:
+        values = {key: getattr(self.setup.settings, key) for key in self.setup.task.targets}
+        return {key: value for key, value in values.items() if value is not None}
+
+    def unread(self) -> list[str]:
+        unread = self.setup.settings.unread()
+        keys = sorted(unread.keys() & self.setup.given)
+        return [f"The setting {key} has no effect with {unread[key]}." for key in keys]
+
+    def missed(self) -> list[str]:
+        """A warning for a target of the user's own."""
+        given = [f"{key} {self.targets[key]:g}" for key in self.targets if key in self.setup.given]
+        if not given or self.reason not in _MISSED:
+            return []
+        return [f"The target ({', '.join(given)}) was not reached. {_MISSED[self.reason]}"]
 
 
 @cache
@@ -47,38 +74,50 @@ def versions() -> dict[str, str]:
     return {"inrfit": __version__, "python": platform.python_version(), **libraries}
 
 
-def write_run(folder: RunFolder, record: Record, result: Result) -> Report:
-    """The model goes first, as the hardest thing to make again; the report marks the end."""
-    start, path = time.perf_counter(), folder.path
-    folder.clear()
+def write_run(record: Record, result: Result) -> Report:
+    """The files are staged, and replace an earlier run's only once they are all whole."""
+    start, setup = time.perf_counter(), record.setup
+    path = setup.folder.staging
     result.stored.meta["model"] = strict(result.model)
-    write_model(path / MODEL_NAME, result.stored)
-    config = yamlfile.dump({"task": record.task, **record.settings.model_dump(mode="json")})
-    write_text(path / "config.yaml", config)
-    write_csv(path / "history.csv", _history(record.stages))
-    written = result.write(path)
-    title = f"{record.path.name}: {result.model['name']}, {result.model['parameters']:,} parameters"
-    figure = pages.write_figure(
-        path / "summary.png", lambda f: result.draw(f, record.stages), title
-    )
+    write_model(path / MODEL, result.stored)
+    config = yamlfile.dump({"task": setup.request.task, **setup.settings.model_dump(mode="json")})
+    write_text(path / CONFIG, config)
+    write_csv(path / HISTORY, _history(record.stages))
+    report = strict(_report(record, result, result.write(path)))
+    model, (figure_name, page_name) = result.model, FIGURES
+    title = f"{setup.request.input.name}: {model['name']}, {model['parameters']:,} parameters"
+    pending = [REPORT]
+    if setup.request.figure:
+        figure = pages.write_figure(
+            path / figure_name,
+            lambda f: result.draw(f, record.stages),
+            title,
+            scores.caption(report),
+        )
+        pending.append(page_name)
     now = time.perf_counter()
-    record.seconds |= {"write": now - start, "total": now - record.started}
-    report = strict(_report(folder, record, result, written))
+    report["seconds"] |= {
+        "write": now - start,
+        "total": now - setup.started + record.earlier_seconds,
+    }
+    report["files"] = sorted([*setup.folder.new_files(), *pending])
     text = json.dumps(report, indent=2, allow_nan=False) + "\n"
-    header, rows = scores.scores(report)
-    pages.write_page(
-        path / "report.html",
-        "report.html",
-        title=title,
-        report=report,
-        figure=base64.b64encode(figure).decode(),
-        header=header,
-        rows=rows,
-        facts=scores.facts(report),
-        config=config,
-        json=text,
-    )
+    if setup.request.figure:
+        header, rows = scores.scores(report)
+        pages.write_page(
+            path / page_name,
+            "report.html",
+            title=title,
+            report=report,
+            figure=base64.b64encode(figure).decode(),
+            header=header,
+            rows=rows,
+            facts=scores.facts(report),
+            config=config,
+            json=text,
+        )
     write_text(path / REPORT, text)
+    setup.folder.commit(report["files"])
     return report
 
 
@@ -91,31 +130,34 @@ def _history(stages: list[Stage]) -> Iterator[dict[str, Any]]:
         elapsed += stage.outcome.seconds
 
 
-def _report(folder: RunFolder, record: Record, result: Result, written: dict[str, Any]) -> Report:
-    reasons = [stage.outcome.reason for stage in record.stages]
-    reason = next((bad for bad in ("interrupted", "diverged") if bad in reasons), reasons[-1])
-    steps, failure = sum(stage.outcome.steps for stage in record.stages), result.failure
-    if reason == "diverged":
-        failure = f"The fit diverged at step {steps:,}; the best weights before that were saved."
-        failure += " Lower the learning rate."
+def _report(record: Record, result: Result, written: dict[str, Any]) -> Report:
+    setup, failure = record.setup, result.failure
+    steps = sum(stage.outcome.steps for stage in record.stages)
+    if record.reason == "diverged":
+        best = result.extra.get("best_step")
+        kept = "its best weights" if best is None else f"the weights of step {best:,} of {steps:,}"
+        failure = f"The fit diverged; {kept} were saved. {setup.settings.steadier()}"
+    has_ssim = math.isfinite(result.metrics.get("ssim") or math.nan)
     return {
         "schema": SCHEMA,
-        "task": record.task,
-        "id": folder.id,
-        "input": {"path": str(record.path), "sha256": record.digest, "shape": result.shape},
-        "model": result.model | {"bytes": (folder.path / MODEL_NAME).stat().st_size},
+        "task": setup.request.task,
+        "id": setup.folder.id,
+        "input": {"path": str(setup.request.input), "sha256": setup.digest, "shape": result.shape},
+        "model": result.model | {"bytes": (setup.folder.staging / MODEL).stat().st_size},
         "metrics": result.metrics | {key: result.metrics.get(key) for key in _ALWAYS},
         "written": {"psnr": None, "exact": False} | written,
         "baselines": result.baselines,
-        "stop_reason": reason,
+        "ssim_window": metrics.SSIM_WINDOW_TEXT if has_ssim else None,
+        "stop_reason": record.reason,
+        "reached_target": record.reason == "target" and not failure if record.targets else None,
         "failure": failure,
         "steps": steps,
         "seconds": record.seconds,
         "device": str(record.compute.device),
         "backend": record.compute.kernels.name,
         "threads": record.compute.threads,
-        "seed": record.settings.seed,
+        "seed": setup.settings.seed,
         "versions": versions(),
-        "warnings": result.warnings + record.compute.warnings(),
+        "warnings": record.unread() + result.warnings + record.missed() + record.compute.warnings(),
         **result.extra,
     }

@@ -1,7 +1,8 @@
 """One settings object from its sources: defaults, then the preset, then --set, then flags."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
+from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -52,6 +53,14 @@ def _nest(settings: Mapping[str, Any], schema: type[BaseModel] | None = None) ->
     return tree
 
 
+def _dotted(tree: Tree) -> Iterator[str]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from (f"{key}.{inner}" for inner in _dotted(value))
+        elif value is not None:
+            yield key
+
+
 def _group(schema: type[BaseModel], key: object) -> type[BaseModel] | None:
     annotation = schema.model_fields[str(key)].annotation if key in schema.model_fields else None
     kinds = (annotation, *get_args(annotation))
@@ -59,16 +68,28 @@ def _group(schema: type[BaseModel], key: object) -> type[BaseModel] | None:
 
 
 def resolve(task: str, preset: str | None, *overrides: Mapping[str, Any]) -> RunSettings:
+    return resolve_given(task, preset, overrides)[0]
+
+
+def resolve_given(
+    task: str,
+    preset: str | None,
+    overrides: Iterable[Mapping[str, Any]],
+    folder: Path = presets.FOLDER,
+) -> tuple[RunSettings, set[str]]:
+    """The settings, and the dotted keys of those that the user gave."""
     schema = find_task(task).settings
     layers = [Override({}, {}, "")]
-    layers += presets.layers(task, "default") if "default" in presets.built_in(task) else []
-    layers += presets.layers(task, preset) if preset else []
-    layers += [Override(dict(override), {}, "") for override in overrides]
+    if "default" in presets.built_in(task, folder):
+        layers += presets.layers(task, "default", folder)
+    layers += presets.layers(task, preset, folder) if preset else []
+    layers += [Override(dict(override), {}, "", given=True) for override in overrides]
     trees = [_nest(layer.settings, schema) for layer in layers]
     facts = _facts(trees, layers)
     chosen = [(t, layer) for t, layer in zip(trees, layers, strict=True) if layer.applies(facts)]
+    given = {key for tree, layer in chosen if layer.given for key in _dotted(tree)}
     try:
-        return schema.model_validate(_merge_all(tree for tree, _ in chosen))
+        return schema.model_validate(_merge_all(tree for tree, _ in chosen)), given
     except ValidationError as error:
         location = error.errors()[0]["loc"]
         source = next((layer.source for tree, layer in chosen[::-1] if _has(tree, location)), "")

@@ -54,13 +54,9 @@ def number(key: str, value: Any) -> str:
         return f"{value:.2f} dB"
     if key.endswith(("ssim", "similarity")):
         return f"{value:.4f}"
-    return (
-        f"{value:,}"
-        if isinstance(value, int)
-        else f"{value:.5g}"
-        if abs(value) >= 1
-        else f"{value:.3g}"
-    )
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:.5g}" if abs(value) >= 1 else f"{value:.3g}"
 
 
 def score_table(columns: dict[str, dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
@@ -79,14 +75,35 @@ def scores(report: Report) -> tuple[list[str], list[list[str]]]:
     return score_table({report["model"]["name"]: report["metrics"], **baselines})
 
 
-def facts(report: Report) -> list[tuple[str, str]]:
-    model, written, reason = report["model"], report["written"], report["stop_reason"]
+def conventions(scores: dict[str, Any], ssim_window: str | None) -> str:
+    """What a reader needs to reproduce the PSNR and the SSIM."""
+    parts = [f"PSNR peak {scores['data_range']:.7g}"] if scores.get("data_range") else []
+    return "; ".join([*parts, f"SSIM window {ssim_window}"] if ssim_window else parts)
+
+
+def _method(report: Report) -> list[tuple[str, str]]:
+    model, rows = report["model"], []
     size = f"{model['parameters']:,} parameters in {model['networks']:,} network(s)"
     if model.get("parameters_per_value"):
-        size += f", {model['parameters_per_value']:.2f} a value"
+        size += f", {model['parameters_per_value']:.2f} per value"
+    rows.append(("model", f"{size}, {model['bytes']:,} bytes"))
+    if omega := model.get("omega"):
+        text = f"ω up to {omega['top']:.3g}, median {omega['median']:.3g}, where a network spans ±1"
+        rows.append(("first layer", text))
+    if text := conventions(report["metrics"], report.get("ssim_window")):
+        rows.append(("scores", text))
+    return rows
+
+
+def caption(report: Report) -> str:
+    return ".   ".join(f"{name.capitalize()}: {text}" for name, text in _method(report)) + "."
+
+
+def facts(report: Report) -> list[tuple[str, str]]:
+    written, reason = report["written"], report["stop_reason"]
     where = f"{report['device']} ({report['backend']})"
     rows = [
-        ("model", size),
+        *_method(report),
         ("fit", f"{report['seconds']['fit']:.2f} s, {report['steps']:,} steps on {where}"),
         ("stopped", _STOPS.get(reason) or reason),
     ]

@@ -1,58 +1,37 @@
 """Runs the loop for a task, and adds what only observes it: progress, checkpoints and signals."""
 
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 from inr_cli.errors import InputError
 from inr_cli.formats.models import StoredModel, read_model, write_model
+from inr_cli.formats.ownership import CHECKPOINT
 from inr_cli.kernels.compute import Compute
-from inr_cli.runs.folder import CHECKPOINT, RunFolder
+from inr_cli.runs.folder import RunFolder
 from inr_cli.runs.listener import Listener
+from inr_cli.runs.stop import Stop
 from inr_cli.solvers import loop
 from inr_cli.solvers.loop import Learner, Limits, LossDisplay, Outcome, Stage, State
-from inr_cli.version import __version__
 
 CHECKPOINT_SECONDS = 20.0
 _CHECKPOINT_COST = 30  # a slow disk gets this many times a write's duration between writes
 _PLAIN_LOSS = LossDisplay()
 
 
-class Stop:
-    """Turns the first Ctrl-C or SIGTERM into a request to stop. A second Ctrl-C ends the run."""
-
-    def __init__(self) -> None:
-        self.signal: int | None = None
-
-    def _handle(self, number: int, _: Any) -> None:
-        if self.signal == number == signal.SIGINT:
-            raise KeyboardInterrupt
-        self.signal = self.signal or number
-
-    @contextmanager
-    def listening(self) -> Iterator[None]:
-        main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
-        previous = {number: signal.signal(number, self._handle) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
-
-
 class RunTrainer:
     """Implements `Trainer`. The checkpoint holds every stage so far, finished ones too."""
 
-    def __init__(self, folder: RunFolder, compute: Compute, listener: Listener, stop: Stop) -> None:
-        self.folder, self.say = folder.path, listener.say
+    def __init__(
+        self, folder: RunFolder, layout: int, compute: Compute, listener: Listener, stop: Stop
+    ) -> None:
+        """`layout` is the task's number for what its learners save."""
+        self.folder, self.say = folder.previews, listener.say
+        self._checkpoint = folder.path / CHECKPOINT
         self.stages: list[Stage] = []
         self.earlier_seconds = 0.0  # spent before this process resumed the fit
-        self._stamp = {"id": folder.id, "version": __version__}
+        self._stamp = {"id": folder.id, "layout": layout}
         self._compute, self._listener, self._stop = compute, listener, stop
         self._finished: State = {}
         self._saved = self._read_checkpoint()
@@ -92,21 +71,31 @@ class RunTrainer:
         self._finished |= {key: _snapshot(value) for key, value in state().items()}
         return stage.outcome
 
-    def release(self) -> None:
-        """Free the states kept for checkpoints."""
+    def release(self, save: bool) -> None:
+        """Free the states kept for checkpoints. If `save`, or if the fit was long, they are
+        written first, so that a crash from here on costs no fitting."""
+        long = sum(stage.outcome.seconds for stage in self.stages) > CHECKPOINT_SECONDS
+        if (save or long) and not self._frozen:
+            self._write_checkpoint({})
         self._finished, self._saved = {}, None
 
     def _read_checkpoint(self) -> StoredModel | None:
-        if not (self.folder / CHECKPOINT).exists():
+        if not self._checkpoint.exists():
             return None
         try:
-            saved = read_model(self.folder / CHECKPOINT, "checkpoint")
-            if saved.meta.get("stamp") == self._stamp:
+            saved = read_model(self._checkpoint, "checkpoint")
+            stamp = saved.meta.get("stamp", {})
+            if (
+                stamp.get("id") == self._stamp["id"]
+                and stamp.get("layout", 1) == self._stamp["layout"]
+            ):
                 self.say("Resuming from the checkpoint.")
                 return saved
         except InputError:
             pass
-        self.say("The checkpoint is damaged or from another version, so the fit starts again.")
+        self.say(
+            "The checkpoint is damaged, or from another run or version, so the fit starts again."
+        )
         return None
 
     def _resume(self, learner: Learner) -> Outcome:
@@ -123,8 +112,8 @@ class RunTrainer:
     def _write_checkpoint(self, state: State) -> None:
         start = time.perf_counter()
         meta = {"stamp": self._stamp, "outcomes": [asdict(stage.outcome) for stage in self.stages]}
-        tensors = self._finished | {key: _snapshot(value) for key, value in state.items()}
-        write_model(self.folder / CHECKPOINT, StoredModel("checkpoint", meta, tensors))
+        tensors = self._finished | state
+        write_model(self._checkpoint, StoredModel("checkpoint", meta, tensors))
         now = time.perf_counter()
         self._next_save = now + max(CHECKPOINT_SECONDS, _CHECKPOINT_COST * (now - start))
 

@@ -21,6 +21,7 @@ class Progress:
     loss: float
     finished: Reason | None = None  # set by a learner that has nothing left to do
     fraction: float = 0.0  # its own estimate of the work done, if it has one
+    partial: float = 0.0  # the share of the next step that is done
 
 
 class Learner(Protocol):
@@ -39,7 +40,7 @@ class Limits:
     steps: int | None = None
     seconds: float | None = None
 
-    def spent(self, steps: int, seconds: float) -> float:
+    def spent(self, steps: float, seconds: float) -> float:
         return min(1.0, max(steps / (self.steps or math.inf), seconds / (self.seconds or math.inf)))
 
 
@@ -117,7 +118,8 @@ def run(
         progress = learner.advance(limits.spent(outcome.steps, outcome.seconds))
         outcome.seconds += clock() - start
         outcome.steps, outcome.loss = progress.steps, progress.loss
-        outcome.fraction = max(progress.fraction, limits.spent(outcome.steps, outcome.seconds))
+        spent = limits.spent(progress.steps + progress.partial, outcome.seconds)
+        outcome.fraction = max(progress.fraction, spent)
         outcome.history.append((outcome.steps, outcome.seconds, outcome.loss))
         outcome.reason = _reason(progress, limits, outcome.seconds)
         if outcome.reason is None and interrupted():

@@ -76,7 +76,9 @@ class RotatedMoments(Moments):
             size = covariance.diagonal(dim1=1, dim2=2).amax(1)[:, None, None] + 1e-30
             image = torch.baddbmm(basis, covariance / size, basis, beta=1e-7)
             order = (basis * image).sum(1).argsort(dim=1, descending=True, stable=True)
-            basis.copy_(torch.linalg.qr(image.gather(2, order[:, None].expand_as(image))).Q)
+            image = image.gather(2, order[:, None].expand_as(image))
+            on_host = image.device.type == "mps"  # which has no QR
+            basis.copy_(torch.linalg.qr(image.cpu() if on_host else image).Q)
             shape = [n if k in (0, axis) else 1 for k, n in enumerate(mean.shape)]
             self.square.copy_(self.square.gather(axis, order.view(shape).expand_as(mean)))
         self.mean.copy_(self._rotate(mean))

@@ -14,7 +14,7 @@ from torch import Tensor
 from inr_cli.fields.field import Bank
 from inr_cli.fields.network import Network
 from inr_cli.kernels.compute import Compute, even_slices
-from inr_cli.solvers.loop import Progress, State
+from inr_cli.solvers.loop import Progress, Reason, State
 from inr_cli.solvers.marquardt import TileSamples, marquardt_step
 from inr_cli.solvers.scheduler import Goal, TileScheduler
 from inr_cli.solvers.settings import SolverSettings
@@ -59,6 +59,7 @@ class TileLearner:
         self.damping = torch.zeros_like(self.error)
         self.steps = 0
         self.queue = np.zeros(0, np.int64)  # this step's remaining tiles, as bank·tiles + tile
+        self._queued = 0  # tiles in this step
         self._scheduler: TileScheduler | None = None
 
     @property
@@ -67,7 +68,7 @@ class TileLearner:
             overparameterized = [bank.network.size > 1.5 * self.data.size for bank in self.banks]
             variance = (self.data.spread.square() * self.data.mass).cpu().numpy()
             self._scheduler = TileScheduler(
-                variance, self.data.mass.double().cpu().numpy(), overparameterized, self.goal
+                variance, self.data.mass.cpu().double().numpy(), overparameterized, self.goal
             )
         return self._scheduler
 
@@ -76,6 +77,7 @@ class TileLearner:
         if len(self.queue) == 0:
             active = np.flatnonzero(scheduler.active(self.steps))
             self.queue = active[np.argsort(-scheduler.error.flat[active], kind="stable")]
+            self._queued = len(self.queue)
         if scheduler.reached or len(self.queue) == 0:
             on_target = scheduler.loss <= self.goal.overall
             return Progress(self.steps, scheduler.loss, "target" if on_target else "converged", 1.0)
@@ -85,10 +87,9 @@ class TileLearner:
             scheduler.record(bank, tiles, errors[: len(tiles)])
             errors = errors[len(tiles) :]
         self.steps += scheduler.reached or len(self.queue) == 0
-        finished = scheduler.reached
-        return Progress(
-            self.steps, scheduler.loss, "target" if finished else None, scheduler.fraction()
-        )
+        finished: Reason | None = "target" if scheduler.reached else None
+        partial = 1 - len(self.queue) / max(self._queued, len(self.queue)) if len(self.queue) else 0
+        return Progress(self.steps, scheduler.loss, finished, scheduler.fraction(), partial)
 
     def _tile_bytes(self, bank: int) -> int:
         """Activations, their gradients, and the stacked copy; a GPU also holds Gram matrices."""
@@ -97,9 +98,11 @@ class TileLearner:
         return 4 * size * (3 * values if fused else 6 * values + 4 * size)
 
     def _take_jobs(self) -> list[Job]:
-        count = (
-            _CHUNKS_AT_A_TIME * self.compute.threads * self.compute.chunk_size(self._tile_bytes(0))
+        # On a GPU one chunk is thousands of tiles, and Ctrl-C waits for it.
+        chunks = (
+            _CHUNKS_AT_A_TIME * self.compute.threads if self.compute.device.type == "cpu" else 1
         )
+        count = chunks * self.compute.chunk_size(self._tile_bytes(0))
         taken, self.queue = self.queue[:count], self.queue[count:]
         banks, tiles = np.divmod(taken, len(self.data.mass))
         age, plain = self.scheduler.age[banks, tiles], max(1, self.settings.guide_steps)

@@ -39,6 +39,9 @@ class Job(Protocol):
     def fit(self, trainer: Trainer) -> None:
         """Train. This call is the report's `seconds.fit`."""
 
+    def stored(self) -> StoredModel:
+        """What was trained. It is saved before it is scored."""
+
     def result(self) -> Result:
         """Score what was trained."""
 
@@ -70,8 +73,8 @@ class Task:
     count_values: Callable[[Path, Any], int] | None = None
     # Files that the input itself names. Their contents are part of a run's identity.
     linked_files: Callable[[Path], list[Path]] = lambda _: []
-    # Where the user gives the first setting, the preset's value of the second is dropped.
-    replaces: Mapping[str, str] = field(default_factory=dict)
+    # The settings at which a fit stops as 'target'. One that the user gives replaces the others.
+    targets: tuple[str, ...] = ()
     checkpoint: int = 1  # raise it when the learners' saved state changes its meaning
 
     def prepare(self, path: Path, settings: RunSettings, compute: Compute) -> Job:

@@ -49,7 +49,7 @@ class FieldModel:
     def stored(self) -> StoredModel:
         description, tensors = storage.describe(self.field)
         meta = {"field": description, "signal": self.signal.model_dump(mode="json")}
-        return StoredModel(self.task, meta, tensors)
+        return StoredModel(self.task, meta | {"coordinates": self.coordinates}, tensors)
 
     def summary(self, values: int | None = None) -> dict[str, Any]:
         """The report's `model`."""
@@ -63,7 +63,17 @@ class FieldModel:
             "depth": model.depth,
             "widths": [bank.network.width for bank in field.banks],
             "tile": [axis.tile for axis in field.layout.axes],
+            "omega": self._frequencies(),
         }
+
+    def _frequencies(self) -> dict[str, float] | None:
+        """Of the fitted first layers, in radians per unit of ±1. An encoding has its own."""
+        banks = [bank for bank in self.field.banks if bank.network.encoding is None]
+        layers = [bank.network.prepare(bank.theta)["layer0"] for bank in banks]
+        norms = [layer[:, :-1].norm(dim=1).flatten().cpu() for layer in layers]
+        sizes = torch.cat([torch.zeros(0), *norms])
+        sizes = sizes[sizes > 0]  # a flat tile has no weights
+        return {"top": float(sizes.max()), "median": float(sizes.median())} if len(sizes) else None
 
     @property
     def coordinates(self) -> list[str]:
@@ -91,9 +101,9 @@ class FieldModel:
         require_finite(points, "The list of points")
         positions = self._positions(points)
         self._check_inside(positions.min(0), positions.max(0), "A point")
-        return self._finish(
-            render.at(self.field, torch.from_numpy(positions), self.compute).numpy()
-        )
+        with self.compute.configured():
+            values = render.at(self.field, torch.from_numpy(positions), self.compute)
+        return self._finish(values.numpy())
 
     def _check_inside(self, low: Sequence[float], high: Sequence[float], what: str) -> None:
         """A network says nothing about what lies beyond its data."""
@@ -112,16 +122,19 @@ class FieldModel:
 
     def _on_grid(self, positions: list[np.ndarray]) -> np.ndarray:
         grid = [torch.from_numpy(axis) for axis in positions]
-        return self._finish(render.on_grid(self.field, grid, self.compute).numpy())
+        with self.compute.configured():
+            return self._finish(render.on_grid(self.field, grid, self.compute).numpy())
 
     def render(self, *arguments: Any, **options: Any) -> np.ndarray:
         raise NotImplementedError
 
     def render_to(self, path: str | Path, **options: Any) -> tuple[int, ...]:
         """Render into a file whose suffix gives its format, and return the shape."""
-        for name in options.keys() - set(self.options):
+        if others := options.keys() - set(self.options):
             allowed = ", ".join(f"--{option}" for option in self.options)
-            raise InputError(f"--{name} does not apply to this {self.task} model. Use {allowed}.")
+            raise InputError(
+                f"--{min(others)} does not apply to this {self.task} model. Use {allowed}."
+            )
         path, values = Path(path), self.render(**options)
         if path.suffix.lower() == ".npy":
             write_npy(path, values)

@@ -8,17 +8,15 @@ import numpy as np
 
 from inr_cli import metrics
 from inr_cli.errors import InputError
-from inr_cli.formats.arrays import NPY_MAGIC, read_npy, require_finite
-from inr_cli.formats.audio import read_audio
+from inr_cli.formats.arrays import NPY_MAGIC, read_npy, require_finite, require_magnitude
+from inr_cli.formats.audio import FAINTEST, LOUDEST, read_audio
 from inr_cli.formats.files import first_bytes
 from inr_cli.formats.images import read_image
 from inr_cli.formats.picture import value_range
 from inr_cli.tasks.audio.task import TASK as AUDIO
 
 
-def score_files(reference: Path, estimate: Path, data_range: float | None) -> dict[str, Any]:
-    if data_range is not None and not 0 < data_range < math.inf:
-        raise InputError(f"--data-range must be above 0, not {data_range}.")
+def score_files(reference: Path, estimate: Path, data_range: str | None) -> dict[str, Any]:
     paths = (reference, estimate)
     if any(path.suffix.lower() in AUDIO.suffixes for path in paths):
         (a, rate), (b, other_rate) = map(_read_sound, paths)
@@ -29,13 +27,28 @@ def score_files(reference: Path, estimate: Path, data_range: float | None) -> di
     pictures = [read_image(path) for path in paths]
     a, b = (picture.floats() for picture in pictures)
     _require_same_shape(a, b, paths)
-    return metrics.image_scores(a, b, data_range or value_range(a, pictures[0].pixels.dtype)[1])
+    return metrics.image_scores(a, b, _peak(data_range, a, pictures[0].pixels.dtype))
+
+
+def _peak(text: str | None, reference: np.ndarray, dtype: np.dtype) -> float:
+    if text is None:
+        return value_range(reference, dtype)[1]
+    try:
+        peak = float(np.ptp(reference) if text == "span" else text)
+    except ValueError:
+        peak = math.nan
+    if not 0 < peak < math.inf:
+        raise InputError(
+            f"--data-range must be above 0, or 'span' for a varied picture, not {text}."
+        )
+    return peak
 
 
 def _read_sound(path: Path) -> tuple[np.ndarray, int | None]:
     if first_bytes(path).startswith(NPY_MAGIC):
         samples = np.atleast_1d(read_npy(path))
         require_finite(samples, path)
+        require_magnitude(samples, path, FAINTEST, LOUDEST)
         return samples[:, None] if samples.ndim == 1 else samples, None
     recording = read_audio(path)
     return recording.samples, recording.rate

@@ -3,8 +3,10 @@
 import math
 
 from inr_cli.fields.layout import Layout
-from inr_cli.solvers.loop import Outcome
+from inr_cli.fitting.fit import Fitted
 from inr_cli.solvers.scheduler import Goal
+
+_LEAST_GAIN = 0.95  # of the trivial answer's error: a fifth of a decibel
 
 
 def goal_for(mse: float, quantum: float | None, layout: Layout) -> Goal:
@@ -20,14 +22,15 @@ def goal_for(mse: float, quantum: float | None, layout: Layout) -> Goal:
 
 
 def verdict(
-    outcome: Outcome, error: float, trivial: float, name: str
+    fitted: Fitted, error: float, trivial: float, name: str
 ) -> tuple[list[str], str | None]:
     """Warnings and the failure, given the MSE of the fit and of the trivial answer `name`."""
-    if error < 0.99 * trivial or trivial < 1e-24:
+    if error < _LEAST_GAIN * trivial or trivial < 1e-24:
         return [], None
     text = f"The fit is no better than {name}."
-    if outcome.reason == "target":
+    if fitted.outcome.reason == "target":
         return [f"{text} The target is met by that already; raise --target-psnr."], None
-    if outcome.reason == "interrupted":
+    if fitted.outcome.reason == "interrupted":
         return [text], None
-    return [], f"{text} Give it more steps, time or parameters, or lower solver.rate."
+    rate = ", or lower solver.rate" if "best_step" in fitted.extra else ""  # only descent has one
+    return [], f"{text} Give it more --steps, --time or --params{rate}."

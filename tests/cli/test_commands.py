@@ -39,7 +39,8 @@ def test_a_run_folder_and_its_report(inrfit, picture, tmp_path):
     assert done.code == 0 and folder.name.startswith("a-lrnn-")
     assert {path.name for path in folder.iterdir()} == FILES
     report = json.loads((folder / "report.json").read_text())
-    assert done.report == report | {"folder": f"runs/{folder.name}"}
+    assert done.report == report | {"folder": f"runs/{folder.name}", "reused": False}
+    assert set(report["files"]) == FILES and report["reached_target"]
     assert (report["schema"], report["task"], report["stop_reason"]) == (1, "image", "target")
     assert report["input"]["shape"] == [32, 32]
     assert report["model"]["bytes"] == (folder / "model.safetensors").stat().st_size
@@ -67,9 +68,10 @@ def test_the_other_tasks_draw_their_figures(inrfit, samples, tmp_path, task, nam
 def test_running_twice(inrfit, picture, tmp_path, no_figures):
     first = inrfit("image", picture, "--out", "run", "--json")
     again = inrfit("image", picture, "--out", "run", "--json")
-    assert again.code == 0 and again.report == first.report and "already finished" in again.err
+    assert again.code == 0 and again.report == first.report | {"reused": True}
+    assert "already finished" in again.err
     from_config = inrfit("image", picture, "--out", "run", "--preset", "run/config.yaml", "--json")
-    assert from_config.report == first.report
+    assert from_config.report == again.report
     other = inrfit("image", picture, "--out", "run", "--seed", 1)
     assert other.code == 2 and "different run" in other.err
     assert (
@@ -115,6 +117,11 @@ def test_a_strangers_file_is_not_overwritten(inrfit, picture, tmp_path):
         ("image a.png --out a.wav/run", "Cannot write"),
         ("image a.png nan.tif --out-root a.wav/runs", "Cannot write"),
         ("image a.png nan.tif --model sirem", "siren"),
+        ("image a.png --params 1e12", "less than or equal to"),
+        ("image a.png --model hashgrid --tile 8", "models/hashgrid"),
+        ("image a.png --single --set solver.betas=[1,0.9]", "less than 1"),
+        ("audio a.wav --start 1e308", "start"),
+        ("metrics a.png a.png --data-range none", "--data-range"),
         ("image a.png --shard 2/2", "--shard"),
         ("info a.png", "not a model file"),
         ("metrics a.png a.wav", "not sound"),
@@ -145,7 +152,7 @@ def test_precedence_is_preset_then_set_then_flags(inrfit, picture, tmp_path, no_
 
 
 def test_a_large_input_gets_the_fast_preset(inrfit, picture, monkeypatch, no_figures):
-    monkeypatch.setattr("inr_cli.runs.run.LARGE_INPUT", 1000)
+    monkeypatch.setattr("inr_cli.runs.setup.LARGE_INPUT", 1000)
     done = inrfit("image", picture, "--json")
     assert "'fast'" in done.err and "should take" in done.err
     assert done.report["model"]["parameters_per_value"] <= 1
@@ -199,7 +206,9 @@ def test_one_pair_scores_the_same_at_any_depth(inrfit):
     assert scores[0] == pytest.approx(scores[1]) and scores[0] == pytest.approx(scores[2])
 
 
-@pytest.mark.parametrize("fault", ["cut off", "foreign", "newer", "absurd", "missing tensor"])
+@pytest.mark.parametrize(
+    "fault", ["cut off", "foreign", "newer", "absurd", "missing tensor", "nan"]
+)
 def test_a_bad_model_file_is_refused(inrfit, fixtures, tmp_path, fault):
     path, model = tmp_path / "m.safetensors", read_model(fixtures / "v1" / "image")
     if fault == "newer":
@@ -208,13 +217,20 @@ def test_a_bad_model_file_is_refused(inrfit, fixtures, tmp_path, fault):
         model.meta["field"]["axes"][0]["length"] = 10**9
     elif fault == "missing tensor":
         model.tensors.popitem()
+    elif fault == "nan":
+        model.tensors["bank0.out"][0] = torch.nan
     write_model(path, model)
     if fault == "cut off":
         path.write_bytes(path.read_bytes()[:-100])
     elif fault == "foreign":
         save_file({"weight": torch.ones(2)}, path)
     done = inrfit("render", path, "--out", "x.png")
-    cause = {"cut off": "cut off", "foreign": "not written by inrfit", "newer": "Upgrade"}
+    cause = {
+        "cut off": "cut off",
+        "foreign": "not written by inrfit",
+        "newer": "Upgrade",
+        "nan": "NaN",
+    }
     assert done.code == 2 and cause.get(fault, "metadata") in done.err
 
 
@@ -245,9 +261,19 @@ def test_doctor(inrfit):
         ("pde", "poisson.yaml", ["--params", 200]),
     ],
 )
-def test_compare(inrfit, samples, tmp_path, monkeypatch, task, name, flags):
-    monkeypatch.setattr("inr_cli.runs.report.pages.write_figure", only_the_comparison())
-    options = ["--models", "lrnn,siren", "--seeds", 2, "--steps", 12, "--out", "c", "--json"]
+def test_compare(inrfit, samples, tmp_path, task, name, flags):
+    options = [
+        "--models",
+        "lrnn,siren",
+        "--seeds",
+        2,
+        "--steps",
+        12,
+        "--out",
+        "c",
+        "--json",
+        "--no-figure",
+    ]
     table = inrfit("compare", task, samples / name, *options, *flags).report
     key = {"image": "psnr", "audio": "snr", "ct": "sinogram_error", "pde": "relative_l2"}[task]
     for row in table["models"]:
@@ -260,12 +286,6 @@ def test_compare(inrfit, samples, tmp_path, monkeypatch, task, name, flags):
         assert row["parameters"] <= flags[-1] and row["steps"] <= 12
     assert (tmp_path / "c" / "compare.csv").read_text().startswith("model,parameters")
     assert (tmp_path / "c" / "compare.png").stat().st_size > 10_000
-
-
-def only_the_comparison():
-    from inr_cli.runs.pages import write_figure
-
-    return lambda path, *rest: write_figure(path, *rest) if path.name == "compare.png" else b""
 
 
 def test_describing_a_run_imports_neither_torch_nor_numba():

@@ -6,7 +6,8 @@ import sys
 import pytest
 import torch
 
-from inr_cli.errors import FitError
+from inr_cli.errors import FitError, InputError
+from inr_cli.kernels import backend as backend_module
 from inr_cli.kernels import compute as compute_module
 from inr_cli.kernels.backend import REFERENCE, Backend
 from inr_cli.kernels.compute import Compute
@@ -33,10 +34,13 @@ def test_a_bad_kernel_is_replaced_and_reported(
     assert any("'product' failed its self-check" in text for text in done.report["warnings"])
 
 
-def test_out_of_memory_halves_the_chunk_and_loses_nothing(meta):
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError, RuntimeError("MPS backend out of memory")]
+)
+def test_out_of_memory_halves_the_chunk_and_loses_nothing(meta, error):
     def work(part):
         if part.stop - part.start > 30:
-            raise torch.OutOfMemoryError
+            raise error
         return list(range(100))[part]
 
     parts = meta.chunked(work, 100, 1 << 20)
@@ -73,3 +77,63 @@ print(len(wave_forward.stats.cache_hits), len(wave_forward.stats.cache_misses))
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert done.stdout.split() == ["1", "0"]
+
+
+def test_auto_passes_by_a_gpu_that_does_not_work(monkeypatch):
+    def no_kernel(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    compute = compute_module.select("auto")
+    assert compute.device.type == "cpu" and "no kernel image" in compute.warnings()[0]
+    with pytest.raises(InputError, match="no kernel image"):
+        compute_module.select("cuda")
+
+
+def test_auto_takes_the_cpu_on_a_mac(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert compute_module.select("auto").device.type == "cpu"
+
+
+def test_jobs_share_a_gpus_memory_and_tf32_is_off_only_meanwhile(monkeypatch):
+    monkeypatch.setattr(compute_module, "_why_unusable", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 32, 1 << 33))
+    alone, shared = (compute_module.select("cuda", gpu_jobs=jobs) for jobs in (1, 4))
+    assert alone.chunk_bytes == 4 * shared.chunk_bytes
+    with alone.configured():
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert torch.backends.cudnn.conv.fp32_precision == "tf32"
+
+
+@pytest.mark.parametrize("part", ["forward", "backward"])
+def test_a_triton_kernel_that_fails_on_a_new_shape_gives_way_to_its_twin(monkeypatch, part):
+    monkeypatch.setitem(backend_module._MODULES, "triton", ops.__name__)
+    kernels, u = Backend("triton"), torch.randn(1, 2, 5, requires_grad=True)
+    assert kernels.usable("wave", "sine", u)
+    checked = kernels.compile_seconds
+    monkeypatch.setattr(ops, f"wave_{part}", lambda *_: broken(0, 0, 0))
+    (grad,) = torch.autograd.grad(kernels.wave(u, "sine").sum(), u)
+    assert torch.allclose(grad, u.cos(), atol=1e-5) and "ptxas" in kernels.failures["wave"]
+    assert kernels.compile_seconds > checked
+
+
+def test_a_library_leaves_the_process_as_it_was(samples, tmp_path):
+    script = f"""
+import threading, torch, inr_cli, inr_cli.nn, inr_cli.process
+inr_cli.process.tune = None
+torch.set_num_threads(3)
+state = torch.get_rng_state()
+path, out = {str(samples / "cameraman.png")!r}, {str(tmp_path)!r}
+inr_cli.fit("image", path, max_side=16, out=out, threads=2, figure=False).load().render()
+print(torch.get_num_threads(), torch.equal(state, torch.get_rng_state()))
+later = threading.Thread(target=lambda: print(torch.get_num_threads()))
+later.start()
+later.join()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [
+        "3",
+        "True",
+        "3",
+    ]

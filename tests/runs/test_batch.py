@@ -1,20 +1,25 @@
 import csv
+import itertools
 import json
 import multiprocessing
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from inr_cli.runs.batch import local, slurm
+from inr_cli.runs.batch.item import attempt
 from inr_cli.runs.listener import Listener
-from inr_cli.runs.run import Request
-from inr_cli.runs.trainer import Stop
+from inr_cli.runs.setup import Request
+from inr_cli.runs.stop import Stop
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -128,3 +133,36 @@ def test_a_pre_empted_job_is_requeued_and_resumes(folder, tmp_path):
             time.sleep(2)
     log = "".join(path.read_text() for path in tmp_path.glob("runs/slurm-logs/*log*"))
     assert process.returncode == 0 and "Requeued" in log and "Resuming" in log
+
+
+def test_a_stop_reaches_other_processes_without_a_signal_and_they_save(folder, tmp_path):
+    endless = {"single": True, "time": 99, "target_psnr": None}
+    requests = [
+        Request("image", folder / name, flags=endless, out=tmp_path / name[0], figure=False)
+        for name in ("a/x.png", "b/x.png")
+    ]
+    stop = Stop()
+
+    def stop_once_both_run():
+        while not all((request.out / ".unfinished").exists() for request in requests):
+            time.sleep(0.05)
+        stop.signal = signal.SIGINT
+
+    threading.Thread(target=stop_once_both_run, daemon=True).start()
+    items = list(local.run_here(requests, 2, stop, Listener()))
+    assert [item.run.report["stop_reason"] for item in items] == ["interrupted"] * 2
+
+
+@pytest.mark.parametrize("late", [True, False])
+def test_a_slurm_result_that_is_late_or_lost_spoils_no_finished_run(
+    folder, tmp_path, monkeypatch, late
+):
+    request = Request("image", folder / "x.png", out_root=tmp_path / "runs")
+    item, polls = attempt(request), iter([False, False, late, late, False])
+    job = Mock(job_id="7_0", **{"paths.result_pickle.exists": lambda: next(polls)})
+    job.result.return_value = [item]
+    monkeypatch.setattr(slurm, "_submit", lambda *_: [job])
+    monkeypatch.setattr(slurm, "_queued", lambda _: False)
+    monkeypatch.setattr(slurm, "time", Mock(monotonic=itertools.count(0, 20).__next__))
+    (found,) = slurm.run_on_slurm([request], slurm.SlurmSettings(), Stop(), Listener())
+    assert found.status == "done" and job.result.called == late

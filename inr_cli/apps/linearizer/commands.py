@@ -18,6 +18,7 @@ from inr_cli.errors import InputError
 from inr_cli.formats.arrays import read_npy, require_finite, write_npy
 from inr_cli.formats.datasets import PictureSet, holds_array, read_pictures
 from inr_cli.formats.folders import files_in
+from inr_cli.formats.guard import Guard
 
 Summary = dict[str, Any]
 MOST_PAIRS, PAIRS_IN_A_ROW = 256, 16  # in a grid of inputs above their outputs
@@ -147,8 +148,9 @@ def stylize(
     """Pictures keep their size. A folder becomes a folder of PNG files."""
     stylizer = model.require(Stylizer)
     mix = parse_mix(mixes, stylizer.styles)
-    targets = _style_targets(path, out) if path.is_dir() else {path: out}
-    count, notes = 0, []
+    notes: list[str] = []
+    targets = _style_targets(path, out, notes) if path.is_dir() else {path: out}
+    count = 0
     for source, target in targets.items():
         try:
             given = read_pictures(source, channels=stylizer.channels)
@@ -167,11 +169,11 @@ def stylize(
     return {"count": count, **({"frames": sweep} if sweep else {"mix": mix}), "warnings": notes}
 
 
-def _style_targets(folder: Path, out: Path) -> dict[Path, Path]:
+def _style_targets(folder: Path, out: Path, notes: list[str]) -> dict[Path, Path]:
     """a.jpg becomes a.png, or a.jpg.png where that name is taken."""
     if out.resolve().is_relative_to(folder.resolve()) or out.is_file():
         raise InputError(f"For a folder of pictures, --out must be a folder outside {folder}.")
-    files = files_in(folder)
+    files = files_in(folder, notes)
     taken, targets = set(files), {}
     for file in files:
         renamed = file.with_suffix(".png")
@@ -179,4 +181,5 @@ def _style_targets(folder: Path, out: Path) -> dict[Path, Path]:
             renamed = file.with_name(f"{file.name}.png")
         taken.add(renamed)
         targets[file] = out / renamed.relative_to(folder)
+    Guard([folder]).claim(out, targets.values())
     return targets

@@ -15,6 +15,7 @@ from inr_cli.apps.linearizer.fitted import Description, FittedLinearizer, to_ten
 from inr_cli.apps.linearizer.models import Generator
 from inr_cli.apps.linearizer.settings import LinearizerSettings
 from inr_cli.errors import FitError
+from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.adamw import AdamWLearner
@@ -84,6 +85,9 @@ class LinearizerJob:
             return self.model.project(held_out[:64]), 8
         self._collapse()
         return self.model.sample(64), 8
+
+    def stored(self) -> StoredModel:
+        return self.model.stored()
 
     def result(self) -> Result:
         found = _ASSESS[self.settings.recipe](self.model, self.data)

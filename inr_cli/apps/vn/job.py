@@ -14,6 +14,7 @@ from inr_cli.apps.vn.model import Array
 from inr_cli.apps.vn.settings import VnSettings
 from inr_cli.errors import InputError
 from inr_cli.formats.arrays import write_npy
+from inr_cli.formats.models import StoredModel
 from inr_cli.formats.tables import Table, read_table
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.kernels.compute import Compute
@@ -57,6 +58,9 @@ class VnJob:
         learner = self.model.learner(self.train, settings.training, settings.seed)
         trainer.run(learner, limits, display=LossDisplay("energy", "energy"))
         self.fitted.calibrate(self.train)
+
+    def stored(self) -> StoredModel:
+        return self.fitted.stored()
 
     def result(self) -> Result:
         model, truth = self.model, self.held_out[:SCORED_ROWS]

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from inr_cli.errors import explain
 from inr_cli.runs.listener import Listener
-from inr_cli.runs.run import Interrupted, Request, Run, execute
+from inr_cli.runs.run import Interrupted, execute
+from inr_cli.runs.setup import Request, Run
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,8 @@ class Item:
         return "interrupted" if unfinished else "done"
 
     @property
-    def reached_target(self) -> bool:
-        return self.status == "done" and bool(
-            self.run and self.run.report["stop_reason"] == "target"
-        )
+    def reached_target(self) -> bool | None:
+        return self.run.reached_target if self.run else None
 
 
 def attempt(request: Request, listener: Listener | None = None) -> Item:

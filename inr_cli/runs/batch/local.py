@@ -1,23 +1,21 @@
 """Run requests on this machine. Each of several jobs has a process, so a crash costs one input."""
 
 import multiprocessing
-import os
 import signal
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from multiprocessing.connection import wait
 from typing import Any
 
-import torch
-
-from inr_cli.kernels.compute import available_cores, choose_device
+from inr_cli import process
 from inr_cli.runs.batch.item import Item, attempt
 from inr_cli.runs.listener import Listener
-from inr_cli.runs.run import Request
-from inr_cli.runs.trainer import Stop
+from inr_cli.runs.setup import Request
+from inr_cli.runs.stop import Stop
 
 
 def run_here(
@@ -35,19 +33,32 @@ def run_here(
         yield item
 
 
-def _serve(connection: Any) -> None:
+def _serve(connection: Any, lifeline: Any) -> None:
+    process.tune()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # between fits; the parent passes it on
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    threading.Thread(target=_stop_when_closed, args=(lifeline,), daemon=True).start()
     with suppress(EOFError, OSError):
         while True:
             connection.send(attempt(connection.recv()))
 
 
-def _stop_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os.kill(os.getpid(), signal.SIGTERM)
+def _stop_when_closed(lifeline: Any) -> None:
+    """The parent closes this pipe, or dies. On Windows, a signal from outside would kill the fit
+    before it saves; one raised here reaches its handler."""
+    with suppress(EOFError, OSError):
+        lifeline.recv()
+    signal.raise_signal(signal.SIGTERM)
+
+
+@cache
+def _gpus_to_share(name: str) -> int:
+    """The GPUs that jobs take in turn: none, if the device is the CPU or one GPU in particular."""
+    import torch
+
+    from inr_cli.kernels.compute import choose_device
+
+    device = choose_device(name)[0]
+    return torch.cuda.device_count() if device.type == "cuda" and device.index is None else 0
 
 
 class _Worker:
@@ -55,18 +66,22 @@ class _Worker:
         self.slot, self.jobs = slot, jobs
         context = multiprocessing.get_context("spawn")  # a fork would inherit threads and CUDA
         self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        watched, self.lifeline = context.Pipe(duplex=False)
+        self.process = context.Process(target=_serve, args=(theirs, watched), daemon=True)
         self.process.start()
         theirs.close()
+        watched.close()
         self.give(request)
 
     def give(self, request: Request) -> None:
-        self.request, device = request, choose_device(request.device)
-        spread = device.type == "cuda" and device.index is None
-        name = f"cuda:{self.slot % torch.cuda.device_count()}" if spread else request.device
-        threads = request.threads or max(1, available_cores() // self.jobs)
+        self.request = request
+        threads = request.threads or max(1, process.available_cores() // self.jobs)
+        request = replace(request, threads=threads, gpu_jobs=self.jobs)
+        if gpus := _gpus_to_share(request.device):
+            sharing = -(-self.jobs // gpus)
+            request = replace(request, device=f"cuda:{self.slot % gpus}", gpu_jobs=sharing)
         with suppress(OSError):  # a dead worker shows when its answer is read
-            self.connection.send(replace(request, device=name, threads=threads))
+            self.connection.send(request)
 
     def answer(self, stop: Stop) -> Item:
         try:
@@ -83,7 +98,7 @@ class _Worker:
 
     def close(self) -> None:
         self.connection.close()
-        self.process.terminate()
+        self.lifeline.close()
         self.process.join()
 
 
@@ -94,7 +109,7 @@ def _in_processes(queue: deque[Request], jobs: int, stop: Stop) -> Iterator[Item
             if stop.signal and not told:
                 told = True
                 for worker in busy:
-                    worker.process.terminate()
+                    worker.lifeline.close()
             ready = wait([worker.connection for worker in busy], timeout=0.2)
             for worker in [worker for worker in busy if worker.connection in ready]:
                 item = worker.answer(stop)

@@ -13,7 +13,7 @@ from inr_cli.formats.yamlfile import read_mapping
 from inr_cli.runs.inputs import expand
 from inr_cli.runs.presets import built_in
 from inr_cli.runs.resolve import explain_invalid
-from inr_cli.runs.run import Request
+from inr_cli.runs.setup import Request
 from inr_cli.settings import Settings
 from inr_cli.tasks.registry import TASKS
 
@@ -33,7 +33,9 @@ class Manifest(Settings):
     out_root: Path | None = None
 
 
-def read_manifest(path: Path, out_root: Path | None, options: dict[str, Any]) -> list[Request]:
+def read_manifest(
+    path: Path, out_root: Path | None, options: dict[str, Any], notes: list[str]
+) -> list[Request]:
     """`options` are the command's own fields of a `Request`; its settings win over the file's."""
     try:
         manifest = Manifest.model_validate(read_mapping(path))
@@ -43,7 +45,7 @@ def read_manifest(path: Path, out_root: Path | None, options: dict[str, Any]) ->
     if task not in TASKS:
         raise InputError(f"{unknown('task', task, TASKS)} (in {path})")
     root = out_root or (folder / manifest.out_root if manifest.out_root else Path("runs"))
-    paths = expand(task, [folder / item.expanduser() for item in manifest.inputs], skip=root)
+    paths = expand(task, [folder / item.expanduser() for item in manifest.inputs], root, notes)
     presets = [
         str(folder / name) if name and name not in built_in(task) and Path(name).suffix else name
         for name in manifest.presets

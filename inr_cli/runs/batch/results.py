@@ -13,13 +13,15 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from inr_cli.formats.files import cannot_write, write_text
+from inr_cli.formats.guard import Guard
+from inr_cli.formats.ownership import BATCH_FILES, LEDGER, own_files
 from inr_cli.formats.sheets import write_csv
 from inr_cli.runs import pages, scores
 from inr_cli.runs.batch.item import Item
 from inr_cli.tasks.registry import find_task
 
 Row = dict[str, Any]
-_LEDGER, _LOCK = ".results.json", ".results.lock"
+_LOCK = ".results.lock"
 _SAVE_SECONDS = 30
 
 
@@ -56,11 +58,19 @@ def _row(item: Item) -> Row:
 def tally(rows: list[Row]) -> str:
     done = sum(row["status"] == "done" for row in rows)
     failed = sum(row["status"] == "failed" for row in rows)
-    reached = sum(bool(row.get("reached_target")) for row in rows)
     text = f"{done:,} done, {failed:,} failed"
-    text += f", {len(rows) - done - failed:,} interrupted" * (done + failed < len(rows))
-    share = reached / max(1, len(rows))
-    return f"{text}; {reached:,} of {len(rows):,} reached the target ({share:.1%})."
+    if interrupted := len(rows) - done - failed:
+        text += f", {interrupted:,} interrupted"
+    if all(row.get("reached_target") is None for row in rows):
+        return f"{text}."
+    # An input that failed before its fit counts as a miss.
+    aimed = [row for row in rows if row.get("reached_target", False) is not None]
+    reached = sum(bool(row.get("reached_target")) for row in aimed)
+    return f"{text}; {reached:,} of {len(aimed):,} reached the target ({reached / len(aimed):.1%})."
+
+
+def check_root(root: Path, guard: Guard) -> None:
+    guard.chosen([root / name for name in BATCH_FILES], own_files(root))
 
 
 class Results:
@@ -77,7 +87,7 @@ class Results:
     def _earlier(self) -> dict[str, Row]:
         """The ledger, less the runs and the failed inputs that have been deleted since."""
         try:
-            ledger = json.loads((self.root / _LEDGER).read_bytes())
+            ledger = json.loads((self.root / LEDGER).read_bytes())
         except (OSError, ValueError):
             return {}
         paths = {
@@ -97,7 +107,7 @@ class Results:
         self._next_save = time.monotonic() + _SAVE_SECONDS
 
     def _write(self, ledger: dict[str, Row]) -> None:
-        write_text(self.root / _LEDGER, json.dumps(ledger))
+        write_text(self.root / LEDGER, json.dumps(ledger))
         # One run folder can be asked for in several ways; it is listed once for each input.
         distinct = {
             (row["input"], row.get("folder") or key): row for key, row in sorted(ledger.items())

@@ -8,18 +8,20 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from inr_cli import process
 from inr_cli.errors import InputError, InrError
 from inr_cli.runs.batch.item import Item, attempt
 from inr_cli.runs.batch.results import Results
 from inr_cli.runs.listener import Listener
 from inr_cli.runs.resolve import explain_invalid
-from inr_cli.runs.run import Request
-from inr_cli.runs.trainer import Stop
+from inr_cli.runs.setup import Request, Setup
+from inr_cli.runs.stop import Stop
 from inr_cli.settings import Count, Settings
 from inr_cli.tasks.registry import find_task
 
@@ -27,6 +29,7 @@ _GROUP_VALUES = 20_000_000  # some minutes of fitting, so that queueing and star
 _LEAST_VALUES = 100_000  # what the smallest run costs, with its files and figure
 _MOST_JOBS = 1000  # Slurm's usual MaxArraySize
 _VERDICT_SECONDS = 120
+_NFS_SECONDS = 90  # a client may cache a missing file for 60 s
 
 
 class SlurmSettings(Settings):
@@ -58,6 +61,7 @@ class Group:
     """One job of the array. When it is requeued it skips what is finished and resumes the rest."""
 
     def __call__(self, requests: list[Request]) -> list[Item]:
+        process.tune()
         results, items = Results(requests[0].out_root), []
         for request in requests:
             while (item := attempt(request, _Log())).signal:
@@ -145,11 +149,13 @@ def run_on_slurm(
     jobs = _submit(groups, settings, requests[0].out_root / "slurm-logs")
     array, waiting = jobs[0].job_id.partition("_")[0], dict(zip(jobs, groups, strict=True))
     listener.say(f"Submitted Slurm job {array}: {len(requests):,} fit(s) in {len(jobs):,} job(s).")
-    pause = 1.0
+    pause, last_alive = 1.0, time.monotonic()
     while waiting and not stop.signal:
         time.sleep(pause)
-        pause, alive = min(10.0, 1.2 * pause), _queued(array)
-        for job in [job for job in waiting if not alive or job.paths.result_pickle.exists()]:
+        pause = min(10.0, 1.2 * pause)
+        last_alive = time.monotonic() if _queued(array) else last_alive
+        overdue = time.monotonic() - last_alive > _NFS_SECONDS
+        for job in [job for job in waiting if overdue or job.paths.result_pickle.exists()]:
             yield from _collect(job, waiting.pop(job))
     if waiting:
         listener.say(f"The jobs go on, and fill in results.csv. 'scancel {array}' stops them.")
@@ -160,4 +166,12 @@ def _collect(job: Any, group: list[Request]) -> list[Item]:
         if job.paths.result_pickle.exists():
             return job.result()
     error = f"Its Slurm job ended without a result; see {job.paths.stderr}. Run the command again."
-    return [Item(request, error=error) for request in group]
+    return [_from_disk(request, error) for request in group]
+
+
+def _from_disk(request: Request, error: str) -> Item:
+    """A job may have finished some of its inputs before it died."""
+    with suppress(InrError):
+        if run := Setup(request).finished():
+            return Item(request, replace(run, reused=False))
+    return Item(request, error=error)

@@ -10,6 +10,7 @@ from inr_cli import metrics
 from inr_cli.fitting.fit import Solver, fit
 from inr_cli.fitting.plan import plan
 from inr_cli.formats.audio import read_audio, write_audio
+from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import LossDisplay, Trainer
 from inr_cli.tasks.audio.figure import draw
@@ -20,6 +21,8 @@ from inr_cli.tasks.signals import goal_for, verdict
 from inr_cli.terms.samples import GridSamples
 
 _PEAK_POWER = 4.0  # PSNR is over the range from -1 to 1
+# A target of this PSNR asks for the sound itself. However faint that is, it also gets this SNR.
+_EXACT_PSNR, _EXACT_SNR = 120, 60
 
 
 class AudioJob:
@@ -34,19 +37,24 @@ class AudioJob:
         settings, bits = self.settings, self.recording.bits
         targets = ((_PEAK_POWER, settings.target_psnr), (self.power, settings.target_snr))
         mse = max((power * 10 ** (-level / 10) for power, level in targets if level), default=0.0)
+        if (settings.target_psnr or 0) >= _EXACT_PSNR:
+            mse = min(mse, self.power * 10 ** (-_EXACT_SNR / 10))
         goal = goal_for(mse, 2.0 ** (1 - bits) if bits else None, self.plan.layout)
         display = LossDisplay("snr", "SNR", self.power)
         solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
         planes = self.plan.planes(self.recording.samples, self.compute.device)
         self.fitted = fit(self.plan, [GridSamples(planes)], solver)
+        signal = AudioSignal(rate=self.recording.rate, bits=bits)
+        self.model = AudioModel(self.fitted.field, signal, self.compute)
+
+    def stored(self) -> StoredModel:
+        return self.model.stored()
 
     def result(self) -> Result:
-        recording = self.recording
-        signal = AudioSignal(rate=recording.rate, bits=recording.bits)
-        model = AudioModel(self.fitted.field, signal, self.compute)
+        recording, model = self.recording, self.model
         estimate = model.render()
         scores = metrics.audio_scores(recording.samples, estimate)
-        warnings, failure = verdict(self.fitted.outcome, scores["mse"], self.power, "silence")
+        warnings, failure = verdict(self.fitted, scores["mse"], self.power, "silence")
         silence = {"snr": 0.0, "psnr": metrics.decibels(_PEAK_POWER, self.power), "mse": self.power}
         return Result(
             stored=model.stored(),

@@ -8,19 +8,20 @@ from inr_cli.fitting.settings import TIGHT_BUDGET, SampledSettings
 from inr_cli.settings import NonNegative, Positive
 from inr_cli.tasks.base import CompareRules, Task
 
+_LONGEST = 10**9  # seconds
 _SUFFIXES = ".wav .flac .ogg .oga .opus .mp3 .aif .aiff .au .caf .m4a .aac .webm"
 
 
 class AudioSettings(SampledSettings):
     target_snr: float | None = Field(None, gt=0, le=400)  # the first target met stops the fit
-    start: NonNegative = 0.0  # seconds
-    duration: Positive | None = None
+    start: NonNegative = Field(0.0, le=_LONGEST)  # seconds
+    duration: Positive | None = Field(None, le=_LONGEST)
 
 
 def count_values(path: Path, settings: AudioSettings) -> int:
     from inr_cli.formats.audio import audio_shape
 
-    frames, channels, rate = audio_shape(path)
+    frames, channels, rate = audio_shape(path, settings.start, settings.duration)
     return channels * round(
         min(frames - settings.start * rate, (settings.duration or frames) * rate)
     )
@@ -35,5 +36,5 @@ TASK = Task(
     headline=("snr", "psnr"),
     comparison=CompareRules("inr_cli.tasks.audio.figure:compared", TIGHT_BUDGET),
     count_values=count_values,
-    replaces={"target_psnr": "target_snr"},
+    targets=("target_psnr", "target_snr"),
 )

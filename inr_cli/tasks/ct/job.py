@@ -16,6 +16,7 @@ from inr_cli.fitting.plan import plan
 from inr_cli.fitting.settings import SampledSettings
 from inr_cli.formats.arrays import read_npy, write_npy
 from inr_cli.formats.images import write_image
+from inr_cli.formats.models import StoredModel
 from inr_cli.formats.picture import from_floats
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import Trainer
@@ -111,7 +112,7 @@ class CtJob:
                 scores[key] = metrics.relative_l2(scan.sinogram[views], predicted[views])
         return scores
 
-    def result(self) -> Result:
+    def _model(self) -> CtModel:
         geometry, scan = self.geometry, self.scan
         signal = CtSignal(
             dtype="float32",
@@ -121,7 +122,13 @@ class CtJob:
             pixel_size=geometry.pixel * scan.bin_length,
             non_negative=self.settings.prior.non_negative,
         )
-        model = CtModel(self.fitted.field, signal, self.compute)
+        return CtModel(self.fitted.field, signal, self.compute)
+
+    def stored(self) -> StoredModel:
+        return self._model().stored()
+
+    def result(self) -> Result:
+        model, geometry, scan = self._model(), self.geometry, self.scan
         name, projector = self.settings.model.name, Projector(scan.geometry, self.compute)
         images = {name: model.render(), **self._baselines()}
         scores = {key: self._scores(projector, image) for key, image in images.items()}

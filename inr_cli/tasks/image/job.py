@@ -12,6 +12,7 @@ from inr_cli import metrics
 from inr_cli.fitting.fit import Solver, fit
 from inr_cli.fitting.plan import plan
 from inr_cli.formats.images import fits_png, read_image, write_image
+from inr_cli.formats.models import StoredModel
 from inr_cli.formats.picture import from_floats, full_scale, value_range
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import LossDisplay, Trainer
@@ -43,15 +44,19 @@ class ImageJob:
             (self.picture.floats() - signal.low) / signal.span, self.compute.device
         )
         self.fitted = fit(self.plan, [GridSamples(planes)], solver)
+        self.model = ImageModel(self.fitted.field, self.signal, self.compute)
+
+    def stored(self) -> StoredModel:
+        return self.model.stored()
 
     def result(self) -> Result:
-        model = ImageModel(self.fitted.field, self.signal, self.compute)
+        model = self.model
         truth, estimate = self.picture.floats(), np.atleast_3d(model.render())
         scores = metrics.image_scores(truth, estimate, self.signal.span)
         flat = metrics.mse(truth, np.broadcast_to(truth.mean((0, 1), np.float64), truth.shape))
         power = self.signal.span**2
         warnings, failure = verdict(
-            self.fitted.outcome, scores["mse"] / power, flat / power, "a flat colour"
+            self.fitted, scores["mse"] / power, flat / power, "a flat colour"
         )
         return Result(
             stored=model.stored(),

@@ -37,4 +37,5 @@ TASK = Task(
     headline=("psnr", "ssim"),
     comparison=CompareRules("inr_cli.tasks.image.figure:compared", TIGHT_BUDGET),
     count_values=count_values,
+    targets=("target_psnr",),
 )

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from inr_cli.fields.field import Bank
+from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import LossDisplay, Outcome, Trainer
 from inr_cli.tasks.base import Result
@@ -100,6 +101,9 @@ class PdeJob:
             values = np.tile(self.units.offset, (len(self.truth.points), 1))
             scores |= self.truth.scores(values, self.problem.unknowns)
         return scores
+
+    def stored(self) -> StoredModel:
+        return self._model().stored()
 
     def result(self) -> Result:
         model, truth = self._model(), self.truth

@@ -23,4 +23,5 @@ TASK = Task(
     headline=("relative_l2", "psnr", "ssim", "residual"),
     comparison=CompareRules("inr_cli.tasks.pde.figure:compared", {"params": 1500}, True),
     linked_files=linked_files,
+    targets=("tolerance",),
 )

@@ -1,0 +1,137 @@
+"""A requested run: its settings, its folder, and whether anything is left to fit."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from inr_cli.errors import InputError
+from inr_cli.formats import limits, ownership
+from inr_cli.formats.files import first_bytes
+from inr_cli.formats.folders import digest
+from inr_cli.formats.guard import Guard
+from inr_cli.formats.models import read_header, read_model, rebuilding
+from inr_cli.runs import presets
+from inr_cli.runs.folder import RunFolder, default_name, identity
+from inr_cli.runs.listener import Listener
+from inr_cli.runs.resolve import resolve_given
+from inr_cli.runs.scores import Report
+from inr_cli.settings import RunSettings
+from inr_cli.tasks.registry import find_task
+
+LARGE_INPUT = 5_000_000  # values; above this the default preset is `fast`
+
+
+@dataclass(frozen=True)
+class Request:
+    """Everything that says what to fit and where to put it."""
+
+    task: str
+    input: Path
+    preset: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # as --set
+    flags: Mapping[str, Any] = field(default_factory=dict)  # these win over `settings`
+    out: Path | None = None
+    out_root: Path = Path("runs")
+    device: str = "auto"
+    threads: int | None = None
+    force: bool = False
+    wait: bool = False  # for another process that is writing the same run
+    figure: bool = True  # write summary.png and report.html
+    gpu_jobs: int = 1  # processes that share the GPU's memory
+
+    def resolve(
+        self, preset: str | None, folder: Path = presets.FOLDER
+    ) -> tuple[RunSettings, set[str]]:
+        targets, given = find_task(self.task).targets, {**self.settings, **self.flags}
+        replaced = dict.fromkeys(targets) if given.keys() & set(targets) else {}
+        return resolve_given(self.task, preset, (replaced, self.settings, self.flags), folder)
+
+    def resolved(self) -> RunSettings:
+        return self.resolve(self.preset)[0]
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    report: Report
+    reused: bool = False  # it was already finished, and nothing was fitted
+
+    @property
+    def reached_target(self) -> bool | None:
+        """None where there is no target. Version 1 recorded only why a fit stopped."""
+        return self.report.get("reached_target", self.report["stop_reason"] == "target" or None)
+
+    def load(self, device: str = "auto") -> Any:
+        return load(self.folder, device)
+
+
+def load(
+    path: str | Path, device: str = "auto", backend: str = "auto", threads: int | None = None
+) -> Any:
+    task = find_task(read_header(Path(path)).task)
+    from inr_cli.kernels.compute import select
+
+    stored, compute = read_model(Path(path)), select(device, backend, threads)
+    with rebuilding(Path(path)):
+        return task.open(stored, compute)
+
+
+class Setup:
+    """A request, settled: its settings and its folder. Nothing has been written yet."""
+
+    def __init__(self, request: Request) -> None:
+        self.started = time.perf_counter()
+        self.request, self.task = request, find_task(request.task)
+        self.preset = request.preset
+        self.settings, self.given = request.resolve(self.preset)
+        self.large = self._count_values() if self.task.count_values else 0
+        if self.large:
+            self.preset = "fast"
+            self.settings, self.given = request.resolve(self.preset)
+        self._refuse_before_hashing()
+        linked = self.task.linked_files(request.input)
+        self.digest = digest(request.input)
+        self.guard = Guard([request.input, *linked, *self.settings.other_inputs()], request.force)
+        if self.preset and Path(self.preset).name != ownership.CONFIG:  # a run's own may go
+            self.guard.inputs.append(Path(self.preset))
+        self.folder = self._folder(self.digest + "".join(map(digest, linked)))
+
+    def _count_values(self) -> int:
+        """The input's size, if that is what chooses its preset."""
+        assert self.task.count_values is not None
+        values = self.task.count_values(self.request.input, self.settings)
+        return values if self.preset is None and values > LARGE_INPUT else 0
+
+    def _refuse_before_hashing(self) -> None:
+        """A file that may be over a limit is read first, as its header refuses it at once."""
+        path = self.request.input
+        if self.task.count_values or path.is_dir():
+            return
+        if first_bytes(path) and path.stat().st_size > limits.TEXT_BYTES:
+            from inr_cli.kernels.compute import select
+
+            self.task.prepare(path, self.settings, select("cpu"))
+
+    def _folder(self, content: str) -> RunFolder:
+        request, variants = self.request, [self.settings]
+        with suppress(InputError):  # a preset that version 1 did not have
+            variants.append(request.resolve(self.preset, presets.RELEASED)[0])
+        ids = identity(request.task, content, variants)
+        model = getattr(getattr(self.settings, "model", None), "name", request.task)
+        paths = [request.out_root / default_name(request.input, model, each) for each in ids]
+        path = request.out or next((path for path in paths if path.exists()), paths[0])
+        names = [n for n in ownership.RUN_FILES if request.figure or n not in ownership.FIGURES]
+        return RunFolder(path, ids, [*names, *self.task.outputs(self.settings)])
+
+    def finished(self, listener: Listener | None = None) -> Run | None:
+        report = None if self.request.force else self.folder.finished_report()
+        if report is None:
+            return None
+        if lack := self.folder.lacking(report):
+            if listener:
+                listener.say(f"{self.folder.path} was finished, but {lack}. It is fitted again.")
+            return None
+        return Run(self.folder.path, report, reused=True)

@@ -1,0 +1,3 @@
+description: An idempotent model that takes any picture to the data.
+recipe: projector
+network: {rank: 32}

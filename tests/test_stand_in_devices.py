@@ -1,0 +1,140 @@
+"""Whole fits on a pretended GPU. The numbers stay on the CPU, but every tensor remembers where it
+would be, and what the real device rejects is an error."""
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+import inr_cli
+from inr_cli.kernels import compute
+
+MISSING = {"mps": {"take", "linalg_qr", "linalg_lstsq", "linalg_eigh"}, "cuda": set()}
+# These take tensors from two devices.
+CROSSING = {"copy_", "_has_compatible_shallow_copy_type", "__set__", "expand_as", "view_as"}
+
+
+class StandIn(TorchFunctionMode):
+    def __init__(self, name):
+        super().__init__()
+        self.device, self.operations = torch.device(name), 0
+
+    def holds(self, tensor):
+        return getattr(tensor.untyped_storage(), "on_device", False)
+
+    def place(self, tensor):
+        if self.device.type == "mps" and tensor.dtype in (torch.float64, torch.complex128):
+            raise TypeError("mps has no float64")
+        tensor.untyped_storage().on_device = True
+        return tensor
+
+    def named(self, value):
+        return isinstance(value, str | torch.device) and str(value).startswith(self.device.type)
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs, name = kwargs or {}, function.__name__
+        leaves = tree_leaves((args, kwargs))
+        tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        inside, asked = any(map(self.holds, tensors)), any(map(self.named, leaves))
+        if name == "pin_memory":
+            return args[0]
+        if not (inside or asked) or name in ("device", "_parse_to"):
+            return function(*args, **kwargs)
+        if name == "__get__" and function.__self__.__name__ in ("device", "is_cpu"):
+            return self.device if function.__self__.__name__ == "device" else False
+        self.operations += 1
+        to_host = name == "cpu" or any(
+            isinstance(x, str | torch.device) and str(x) == "cpu" for x in leaves
+        )
+        args, kwargs = tree_map(lambda x: "cpu" if self.named(x) else x, (args, kwargs))
+        if name in ("to", "cpu"):
+            if len(tensors) == 2:
+                asked, to_host = self.holds(tensors[1]), not self.holds(tensors[1])
+            result, stays = function(*args, **kwargs), asked or not to_host
+            result = result.clone() if stays != self.holds(args[0]) else result
+            return self.place(result) if stays else result
+        self.check(name, args, tensors)
+        result = function(*args, **kwargs)
+        if not to_host and (asked or name not in CROSSING):
+            tree_map(lambda x: self.place(x) if isinstance(x, torch.Tensor) else x, result)
+        return result
+
+    def check(self, name, args, tensors):
+        if name in MISSING[self.device.type] or name in ("numpy", "__array__"):
+            raise NotImplementedError(f"{name} does not work on {self.device}")
+        if name in ("__getitem__", "__setitem__") and self.holds(args[0]):  # any index will do
+            tensors = [t for t in tensors if t.is_floating_point()]
+        if name not in CROSSING and len({self.holds(t) for t in tensors if t.ndim}) > 1:
+            raise RuntimeError(f"{name} mixes devices")
+
+
+class HostGenerator(torch.Generator):
+    def __new__(cls, device="cpu"):
+        return super().__new__(cls)
+
+
+@pytest.fixture(params=["mps", "cuda"])
+def stand_in(request, monkeypatch):
+    monkeypatch.setattr(compute, "_why_unusable", lambda _: None)
+    monkeypatch.setattr(torch, "Generator", HostGenerator)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 30, 1 << 30))
+    monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: 1 << 30)
+    with StandIn(request.param) as mode:
+        yield mode
+
+
+def test_the_stand_in_rejects_what_a_device_would(stand_in):
+    there = torch.ones(3, device=stand_in.device)
+    assert (there * 2).device == stand_in.device and there.cpu().is_cpu
+    with pytest.raises(RuntimeError, match="mixes"):
+        there + torch.ones(3)
+    with pytest.raises(NotImplementedError):
+        there.numpy()
+    if stand_in.device.type == "mps":
+        with pytest.raises(TypeError, match="float64"):
+            there.double()
+
+
+FITS = {
+    "tiles": ("image", "astronaut.png", {"max_side": 24, "steps": 4}),
+    "budget": ("image", "astronaut.png", {"max_side": 32, "params": 900, "steps": 4}),
+    "soap tiles": ("image", "cameraman.png", {"max_side": 24, "solver": "soap", "steps": 12}),
+    "single": (
+        "image",
+        "cameraman.png",
+        {"max_side": 16, "single": True, "params": 900, "steps": 12},
+    ),
+    "audio": ("audio", "bach.wav", {"duration": 0.02, "steps": 2}),
+    "tight audio": ("audio", "bach.wav", {"duration": 0.02, "preset": "compact", "steps": 2}),
+    "ct": ("ct", "sinogram_truth.npy", {"simulate": True, "size": 16, "views": 8, "steps": 12}),
+    "pde": ("pde", "heat.yaml", {"params": 80, "steps": 3}),
+    "linearizer": (
+        "linearizer",
+        "digits.npz",
+        {"steps": 6, "size": 8, "network.rank": 4, "network.flow_couplings": 2},
+    ),
+    "vn": ("vn", "spectra.csv", {"steps": 2, "network.atoms": 8, "network.k": 2}),
+}
+
+
+@pytest.mark.parametrize("case", FITS)
+def test_a_whole_fit(stand_in, samples, tmp_path, case):
+    task, name, options = FITS[case]
+    device = stand_in.device.type
+    run = inr_cli.fit(
+        task,
+        samples / name,
+        out=tmp_path,
+        device=device,
+        backend="reference",
+        figure=False,
+        **options,
+    )
+    needs_float64 = (task, device) == ("pde", "mps")
+    assert run.report["device"] == ("cpu" if needs_float64 else device)
+    assert needs_float64 or stand_in.operations > 100
+    model = inr_cli.load(run.folder, device, "reference")
+    if hasattr(model, "field"):
+        assert (
+            abs(model.render() - inr_cli.load(run.folder, "cpu", "reference").render()).max() < 1e-4
+        )
