@@ -52,11 +52,13 @@ def _table_options(header: bool, decimal: Decimal | None, skip: list[str] | None
 def fit(
     data: Data,
     targets: Annotated[Path | None, option("FILE", "Learn to predict these, row for row.")] = None,
-    atoms: Annotated[int | None, option("N", "Atoms in the first layer. Default: 128.")] = None,
-    k: Annotated[int | None, Option("--k", metavar="K", help="Atoms in a row. Default: 8.")] = None,
+    atoms: Annotated[int | None, option("N", "Atoms in the first layer. Default: chosen.")] = None,
+    k: Annotated[
+        int | None, Option("--k", metavar="K", help="Atoms in a row. Default: chosen.")
+    ] = None,
     layers: Annotated[int | None, option("L", "Default: 1.")] = None,
     standardize: Annotated[
-        bool, Option("--standardize", help="Centre and scale each column, if their units differ.")
+        bool, Option("--standardize", help="Centre and scale each column. Default: chosen.")
     ] = False,
     header: Header = False,
     decimal: DecimalMark = None,

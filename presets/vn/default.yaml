@@ -1,1 +1,1 @@
-description: One layer of 128 atoms, 8 of them active in a training row.
+description: One layer, with its atoms, sparsity and gap filling chosen on held-out entries.

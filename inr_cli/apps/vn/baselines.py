@@ -12,44 +12,63 @@ from inr_cli.solvers.loop import Limits, run
 
 LARGEST_RANK = 256
 MOST_ROWS = 8000
-VALIDATION_ROWS = 100
-NOISE_LEVELS = (1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)  # of a column's mean variance
+VALIDATION_ROWS = 200
+REHEARSED_MASKS = 16
+NOISE_LEVELS = 10.0 ** np.arange(-8, 2.1, 0.5)  # of a column's mean variance
 
 
 class LinearBaseline:
     """Principal components. For hidden entries it is ridge regression on the known ones."""
 
-    def __init__(self, train: Array, rank: int = LARGEST_RANK) -> None:
+    def __init__(self, train: Array, standardize: bool = False) -> None:
         """`train` is in random order. Its gaps count as the column's mean."""
-        train = train[:MOST_ROWS].astype(np.float64)
-        self.mean = np.ma.masked_invalid(train).mean(0).filled(0)
-        centred = np.nan_to_num(train - self.mean)
-        spare = min(VALIDATION_ROWS, math.ceil(len(train) / 5))
-        self._validation, fitted = centred[:spare], torch.from_numpy(centred[spare:])
+        self._train = np.ma.masked_invalid(train[:MOST_ROWS].astype(np.float64))
+        self._standardize = standardize
+        self.mean = self._train.mean(0).filled(0)
+        deviations = self._train.std(0).filled(0)
+        varies = deviations > 1e-12 * np.abs(self.mean)
+        self._scale = np.where(varies & standardize, deviations, 1)
+        centred = torch.from_numpy(((self._train - self.mean) / self._scale).filled(0))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            _, values, vectors = torch.svd_lowrank(fitted, min(rank + 16, *fitted.shape), niter=3)
-        self.components = vectors.numpy()[:, :rank]  # (width, rank)
-        self._loadings = self.components * values.numpy()[:rank] / math.sqrt(len(fitted))
-        self._variance = float(fitted.square().mean()) or 1.0
+            rank = min(LARGEST_RANK + 16, *centred.shape)
+            _, values, vectors = torch.svd_lowrank(centred, rank, niter=3)
+        self.components = vectors.numpy()[:, :LARGEST_RANK]  # (width, rank)
+        self._loadings = self.components * values.numpy()[:LARGEST_RANK] / math.sqrt(len(centred))
+        self._variance = float(centred.square().mean()) or 1.0
 
-    def project(self, rows: Array, rank: int) -> Array:
-        """Onto the span of the mean and rank - 1 components: a sum of rows holds the mean twice."""
-        basis = np.linalg.qr(np.column_stack([self.mean, self.components[:, : rank - 1]]))[0]
-        return np.where(np.isnan(rows), self.mean, rows) @ basis @ basis.T
+    def project(self, rows: Array, rank: int, centred: bool = False) -> Array:
+        """Onto `rank` components about the mean.
+
+        Unless `centred`, the mean is one of them, since a sum of rows holds it twice.
+        """
+        values = np.where(np.isnan(rows), self.mean, rows)
+        offset = self.mean if centred else 0
+        basis = self.components[:, :rank]
+        if not centred:
+            basis = np.linalg.qr(np.column_stack([self.mean / self._scale, basis])[:, :rank])[0]
+        return (values - offset) / self._scale @ basis @ basis.T * self._scale + offset
 
     def fill(self, rows: Array) -> Array:
-        """The ridge is chosen on spare training rows, hidden as the first of these rows are."""
         known = ~np.isnan(rows)
-        rehearsed = np.resize(known[:8], self._validation.shape)
-        errors = [
-            np.square(self._expected(self._validation, rehearsed, noise) - self._validation)[
-                ~rehearsed
-            ].sum()
-            for noise in NOISE_LEVELS
-        ]
-        noise = NOISE_LEVELS[int(np.argmin(errors))]
-        return self.mean + self._expected(np.nan_to_num(rows - self.mean), known, noise)
+        centred = np.nan_to_num(rows - self.mean) / self._scale
+        return self.mean + self._scale * self._expected(centred, known, self._tuned(known))
+
+    def _tuned(self, known: np.ndarray) -> float:
+        """The best ridge for spare training rows, each hidden in the ways that these rows are."""
+        spare = min(VALIDATION_ROWS, math.ceil(len(self._train) / 5))
+        rest = LinearBaseline(self._train[spare:].filled(np.nan), self._standardize)
+        truth = (self._train[:spare] - rest.mean) / rest._scale
+        masks = np.unique(known[~known.all(axis=1)][:REHEARSED_MASKS], axis=0)
+        errors = np.zeros(len(NOISE_LEVELS))
+        for mask in masks:
+            # With W = U s V^T on the known columns, c = V (s / (s^2 + ridge)) U^T x.
+            u, values, vt = np.linalg.svd(rest._loadings[mask], full_matrices=False)
+            along, hidden = truth.filled(0)[:, mask] @ u, vt @ rest._loadings[~mask].T
+            for index, noise in enumerate(NOISE_LEVELS):
+                estimate = along * values / (values**2 + noise * rest._variance) @ hidden
+                errors[index] += np.square(truth[:, ~mask] - estimate).filled(0).sum()
+        return NOISE_LEVELS[errors.argmin()]
 
     def _expected(self, centred: Array, known: np.ndarray, noise: float) -> Array:
         """E[x | known entries] for x = W c + noise, with c standard normal. One solve a mask."""

@@ -10,7 +10,7 @@ from pydantic import Field
 from inr_cli.apps.vn.inference import Sparsity
 from inr_cli.apps.vn.model import Array, TableModel
 from inr_cli.apps.vn.settings import NetworkSettings
-from inr_cli.apps.vn.sparsity import Calibration, calibrate, choose_sparsity
+from inr_cli.apps.vn.sparsity import Calibration, choose_filling, choose_sparsity
 from inr_cli.errors import InputError
 from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
@@ -26,7 +26,8 @@ class Description(Settings):
     columns: tuple[str, ...] | None = None
     target_columns: tuple[str, ...] | None = None
     row_shape: tuple[int, ...] | None = None  # if each row was an array, such as a picture
-    calibration: Calibration | None = None
+    filling: Sparsity | None = None  # the best way to fill in held-out entries, or targets
+    calibration: Calibration | None = None  # in its place, in files that have no `components`
 
     def build(self) -> TableModel:
         return TableModel(self.inputs + self.targets, self.targets, self.network)
@@ -52,18 +53,23 @@ class FittedNetwork:
         if units.shape != (2, width) or not all(t.isfinite().all() for t in tensors.values()):
             raise ValueError("the units have another width, or some weights are not finite")
         model = description.build()
+        if description.filling:
+            model.components = tensors.pop("components").float()
+            if model.components.shape[1:] != (width,):
+                raise ValueError("the components have another width")
         model.load_state_dict(tensors)
         model.units = units.numpy()
         return cls(description, model.to(compute.device))
 
     def stored(self) -> StoredModel:
         tensors = self.model.state_dict() | {"units": torch.from_numpy(self.model.units)}
+        if self.description.filling:
+            tensors["components"] = self.model.components
         return StoredModel("vn", {"vn": self.description.model_dump(mode="json")}, tensors)
 
-    def calibrate(self, train: Array) -> None:
-        """Record which sparsity suits the targets, if there are any."""
-        found = calibrate(self.model, train)
-        self.description = self.description.model_copy(update={"calibration": found})
+    def background(self) -> Array:
+        """What is taken off each row before it is coded, (inputs + targets,). It may be zero."""
+        return self.model.units[0]
 
     def atoms(self) -> Array:
         """The first layer's atoms in the table's units, (atoms, inputs + targets)."""
@@ -75,7 +81,10 @@ class FittedNetwork:
         With `forecast`, that many last columns are predicted. The rows may stop short of them.
         """
         given = self._given(rows, forecast)
-        sparsity = choose_sparsity(self.model, given, self.description.calibration, k)
+        if self.description.filling:
+            sparsity = choose_filling(self.model, given, self.description.filling, k)
+        else:
+            sparsity = choose_sparsity(self.model, given, self.description.calibration, k)
         found, inputs = self.model.complete(given, sparsity), self.description.inputs
         return Inference(found.rows[:, :inputs], found.rows[:, inputs:], found.codes, sparsity)
 

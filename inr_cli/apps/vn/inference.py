@@ -33,6 +33,8 @@ class Sparsity:
     k: int  # the most atoms that the first layer may use
     penalty: float  # lambda of the first layer, as a share of the row's length
     ridge: float  # damps the least-squares refit on the chosen atoms
+    # If set, the refit is dense (see dense.py), and this weighs the atoms against regression.
+    atom_weight: float | None = None
 
 
 def norm_bound(gram: Tensor) -> Tensor:

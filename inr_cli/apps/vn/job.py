@@ -6,146 +6,138 @@ from typing import Any
 import numpy as np
 
 from inr_cli.apps.split import split
-from inr_cli.apps.vn import figure, hebb
+from inr_cli.apps.vn import assess, figure, units
 from inr_cli.apps.vn.baselines import LinearBaseline
+from inr_cli.apps.vn.dense import MOST_ROWS
 from inr_cli.apps.vn.fitted import Description, FittedNetwork
-from inr_cli.apps.vn.inference import Sparsity
 from inr_cli.apps.vn.model import Array
+from inr_cli.apps.vn.search import Search
 from inr_cli.apps.vn.settings import VnSettings
 from inr_cli.errors import InputError
-from inr_cli.formats.arrays import write_npy
-from inr_cli.formats.models import StoredModel
-from inr_cli.formats.tables import Table, read_table
+from inr_cli.formats.tables import Table, read_table, write_table
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import Limits, LossDisplay, Trainer
 from inr_cli.tasks.base import Result
 
 DEFAULT_STEPS = 300  # without --steps or --time
+SEARCH_SHARE = 0.5  # of --time, at most
 FEWEST_ROWS = 10
-SCORED_ROWS = 500  # of those held out
-GAP_SHARE = 0.25  # of the entries, hidden to score gap filling
 TARGET_NAMES = ("targets", "y", "y_train", "labels")
-
-Scores = dict[str, Any]
 
 
 class VnJob:
+    fitted: FittedNetwork
+
     def __init__(self, path: Path, settings: VnSettings, compute: Compute) -> None:
         compute.kernels = REFERENCE  # plain torch throughout
         self.settings = settings
-        data = read_table(path, settings.table)
-        targets = _read_targets(settings, path, len(data.values))
-        self.notes, self.shape = data.notes + targets.notes, list(data.values.shape)
-        rows = _usable_rows(path, data, targets, self.notes)
-        if not settings.training.standardize and data.row_shape is None:
-            self.notes += _unequal_columns(data.values)
+        self.device = compute.device
+        self.data = read_table(path, settings.table)
+        self.targets = _read_targets(settings, path, len(self.data.values))
+        self.notes = self.data.notes + self.targets.notes
+        rows = _usable_rows(path, self.data, self.targets, self.notes)
         self.train, self.held_out = (rows[part] for part in split(len(rows), settings.seed))
-        description = Description(
-            inputs=data.values.shape[1],
-            targets=targets.values.shape[1],
-            network=settings.network,
-            columns=tuple(data.columns) if data.columns else None,
-            target_columns=tuple(targets.columns) if targets.columns else None,
-            row_shape=data.row_shape,
-        )
-        self.model = description.build().to(compute.device)
-        self.fitted = FittedNetwork(description, self.model)
+        self.standardize = self._should_standardize()
 
     def fit(self, trainer: Trainer) -> None:
-        settings = self.settings
-        limits = Limits(settings.steps or (None if settings.time else DEFAULT_STEPS), settings.time)
-        learner = self.model.learner(self.train, settings.training, settings.seed)
+        settings, targets = self.settings, self.targets.values.shape[1]
+        self.linear = LinearBaseline(self.train, self.standardize)
+        self.filled = self._without_gaps(self.train)
+        search = Search(self.train, self.filled, targets, self.standardize, settings, self.device)
+        limits = Limits(seconds=settings.time and SEARCH_SHARE * settings.time)
+        searched = trainer.run(search, limits, "search", LossDisplay("error", "held-out error"))
+
+        description = Description(
+            inputs=self.data.values.shape[1],
+            targets=targets,
+            network=search.choice.network(settings),
+            columns=tuple(self.data.columns) if self.data.columns else None,
+            target_columns=tuple(self.targets.columns) if self.targets.columns else None,
+            row_shape=self.data.row_shape,
+            filling=search.filling(),
+        )
+        model = description.build().to(self.device)
+        self.fitted = FittedNetwork(description, model)
+        learner = model.learner(self.train, search.choice.training(settings), settings.seed)
+        limits = Limits(settings.steps or DEFAULT_STEPS)
+        if settings.time:
+            left = max(settings.time - searched.seconds, (1 - SEARCH_SHARE) * settings.time)
+            limits = Limits(settings.steps, left)
         trainer.run(learner, limits, display=LossDisplay("energy", "energy"))
-        self.fitted.calibrate(self.train)
+        model.measure_covariance(self.filled)
 
     def stored(self) -> StoredModel:
         return self.fitted.stored()
 
     def result(self) -> Result:
-        model, truth = self.model, self.held_out[:SCORED_ROWS]
-        trained = Sparsity(self.settings.network.k, self.settings.training.penalty, hebb.RIDGE)
-        active = model.complete(self._without_targets(self.train[:2000]), trained).codes != 0
-        own, linear = self._predicting(truth) if model.targets else self._filling(truth, trained)
-        own |= {
-            "active_atoms": float(active.sum(1).mean()),
-            "atoms_used": int(active.any(0).sum()),
-            "coherence": self._coherence(active.any(0)),
-        }
-        key = "mse" if model.targets else "gap_mse"
-        lost = [f"The linear baseline has the lower {key}."] if linear[key] < own[key] else []
-        settling = self._settling(self._without_targets(truth[:128]))
-        parameters = model.network.count_parameters() + model.units.size
+        fitted, model = self.fitted, self.fitted.model
+        found = assess.assess(
+            fitted, self.linear, self.train, self.held_out, self.settings.training, self.standardize
+        )
+        # The held-out rows have been scored, and a small table needs every row for its covariance.
+        model.measure_covariance(np.vstack([self.filled, self._without_gaps(self.held_out)]))
+        shape = list(self.data.values.shape)
+        parameters = model.network.count_parameters() + model.units.size + model.components.numel()
         return Result(
-            self.fitted.stored(),
+            fitted.stored(),
             {
                 "name": "vn",
                 "parameters": parameters,
                 "networks": 1,
-                "parameters_per_value": parameters / np.prod(self.shape),
-                "atoms": self.settings.network.atoms_by_layer(),
-                "k": self.settings.network.k,
+                "parameters_per_value": parameters / np.prod(shape),
+                "atoms": model.settings.atoms_by_layer(),
+                "k": model.settings.k,
+                "background": bool(fitted.background().any()),
+                "standardized": self.standardize,
                 "inputs": model.inputs,
                 "targets": model.targets,
             },
-            self.shape,
-            own | {"atom_usage": active.mean(0)},
+            shape,
+            found.metrics,
             self._write,
-            lambda page, stages: figure.draw(page, stages, self.fitted, active.mean(0), settling),
-            {"linear": linear},
-            self.notes + lost,
+            lambda page, stages: figure.draw(
+                page, stages[-1:], fitted, found.metrics["atom_usage"], found.settling
+            ),
+            {"linear": found.linear},
+            self.notes + found.warnings,
             extra={"split": {"train": len(self.train), "held_out": len(self.held_out)}},
         )
 
-    def _without_targets(self, rows: Array) -> Array:
-        return np.where(np.arange(self.model.width) < self.model.inputs, rows, np.nan)
+    def _should_standardize(self) -> bool:
+        """Pictures, and columns under a header of numbers, are taken to share a unit."""
+        data, given = self.data, self.settings.training.standardize
+        if given or data.row_shape:
+            return bool(given)
+        axis = units.header_axis(data.columns)
+        measured = axis is not None and not (data.columns or [""])[0][:1].isalpha()  # not x1, x2
+        inputs = self.train[:, : data.values.shape[1]]
+        may_choose = given is None and self.settings.training.background is not False
+        if may_choose and not measured and units.have_unlike_units(inputs):
+            self.notes.append(
+                "The columns seem to be in unlike units, so each was centred and scaled. "
+                "To keep their sizes, add --set training.standardize=false."
+            )
+            return True
+        self.notes += _unequal_columns(data.values)
+        return False
 
-    def _hidden_entries(self, given: Array, truth: Array) -> tuple[float, float, LinearBaseline]:
-        """The errors of the model and of ridge regression, where `given` hides the truth."""
-        linear, hidden = LinearBaseline(self.train), np.isnan(given)
-        found = self.fitted.infer(given[:, : self.model.inputs])
-        own = np.hstack([found.rows, found.targets])
-        return (
-            _mse(truth[hidden], own[hidden]),
-            _mse(truth[hidden], linear.fill(given)[hidden]),
-            linear,
-        )
-
-    def _predicting(self, truth: Array) -> tuple[Scores, Scores]:
-        given = self._without_targets(truth)
-        targets_only = np.where(np.arange(self.model.width) < self.model.inputs, np.nan, truth)
-        own, ridge, _ = self._hidden_entries(given, targets_only)
-        return {"mse": own}, {"mse": ridge}
-
-    def _filling(self, truth: Array, trained: Sparsity) -> tuple[Scores, Scores]:
-        """Reconstruction from k atoms or k principal components; and gap filling."""
-        given = np.where(np.random.default_rng(0).random(truth.shape) < GAP_SHARE, np.nan, truth)
-        own, ridge, linear = self._hidden_entries(given, truth)
-        return (
-            {"mse": _mse(truth, self.model.complete(truth, trained).rows), "gap_mse": own},
-            {"mse": _mse(truth, linear.project(truth, trained.k)), "gap_mse": ridge},
-        )
-
-    def _coherence(self, used: np.ndarray) -> float:
-        """The largest cosine between two atoms in use. Near 1, a row's code is not unique."""
-        atoms = self.model.network[0].atoms.cpu().numpy()[used]
-        return float(np.triu(np.abs(atoms @ atoms.T), 1).max(initial=0))
-
-    def _settling(self, rows: Array) -> Array:
-        coder, training = self.model.coder(rows), self.settings.training
-        sweeps = coder.sweeps(training.penalty, momentum=training.method == "fista")
-        energies = [coder.energy(next(sweeps), training.penalty).mean() for _ in range(60)]
-        return np.array([energy.item() for energy in energies])
+    def _without_gaps(self, rows: Array) -> Array:
+        """As many rows as a covariance takes, with their gaps filled in by ridge regression."""
+        rows = rows[:MOST_ROWS]
+        gaps = np.isnan(rows)
+        return np.where(gaps, self.linear.fill(rows), rows) if gaps.any() else rows
 
     def _write(self, folder: Path) -> dict[str, Any]:
-        write_npy(folder / "atoms.npy", self.fitted.atoms())
+        names = self.data.columns
+        if names and self.targets.values.size:
+            count = self.targets.values.shape[1]
+            names = names + (self.targets.columns or [f"target {n + 1}" for n in range(count)])
+        tables = {"atoms": self.fitted.atoms(), "background": self.fitted.background()[None]}
+        for name, values in tables.items():
+            for suffix in (".npy", ".csv"):
+                write_table(folder / f"{name}{suffix}", Table(values, names))
         return {"file": "atoms.npy"}
-
-
-def _mse(truth: Array, estimate: Array) -> float:
-    """Over the entries whose truth is known."""
-    errors = np.square(truth - estimate)[~np.isnan(truth)]
-    return float(errors.mean()) if errors.size else np.nan
 
 
 def _read_targets(settings: VnSettings, data: Path, count: int) -> Table:

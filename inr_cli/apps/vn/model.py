@@ -1,12 +1,16 @@
 """A Vector Network on a table: rows in the user's units, with NaN for whatever is unknown."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from inr_cli.apps.vn import units
+from inr_cli.apps.vn.dense import MOST_ROWS, DenseRefit, principal_components
 from inr_cli.apps.vn.hebb import HebbLearner
 from inr_cli.apps.vn.inference import Coder, Sparsity
 from inr_cli.apps.vn.network import VectorNetwork
@@ -18,13 +22,12 @@ Array = NDArray[np.floating]
 SWEEPS, TOLERANCE = 200, 1e-4
 CHUNK_ROWS = 256
 LARGEST_VALUE = 1e12  # in the network's units; squares must stay within float32
-TARGET_LENGTH = 0.3  # of the inputs' length, so that the inputs decide an atom's norm
 
 
 @dataclass(frozen=True)
 class Completion:
     rows: Array  # (N, width): the model's estimate of every entry
-    codes: Array  # (N, atoms) of the first layer: rows = codes @ parts + offset
+    codes: Array  # (N, atoms) of the first layer
 
 
 class TableModel(nn.Module):
@@ -40,14 +43,28 @@ class TableModel(nn.Module):
         # Each column's offset, and a scale that brings a typical row to length 1. In NumPy,
         # because they need float64 and not every device has it.
         self.units: Array = np.stack([np.zeros(width), np.ones(width)])
+        # For the dense refit, which runs on the CPU: (rank, width), in the network's units.
+        self.components = torch.zeros(0, width)
 
     def learner(self, rows: Array, training: TrainingSettings, seed: int) -> HebbLearner:
         """Take the units from the training rows, and initialise the atoms."""
-        self.units = _units(rows, self.inputs, training.standardize)
+        self.units = units.measure(
+            rows, self.inputs, bool(training.standardize), bool(training.background)
+        )
         values, known = self.normalized(rows)
         given = (torch.arange(self.width) < self.inputs)[None].to(values) if self.targets else None
         gaps = known.expand_as(values) if np.isnan(rows).any() else None
         return HebbLearner(self.network, values, gaps, given, self.settings.k, training, seed)
+
+    def measure_covariance(self, rows: Array) -> None:
+        """Take the principal components of rows that have no gaps."""
+        offset, scale = self.units
+        centred = (rows[: MOST_ROWS - 1] - offset) / scale
+        if np.ptp(scale[: self.inputs]) == 0:
+            # A sum of rows holds the background twice, so its direction must have some variance.
+            direction = offset / scale
+            centred = np.vstack([centred, direction / max(1, np.linalg.norm(direction))])
+        self.components = principal_components(torch.from_numpy(centred))
 
     def parts(self) -> Array:
         """The first layer's atoms in the table's units, (atoms, width)."""
@@ -57,13 +74,40 @@ class TableModel(nn.Module):
         return Coder(self.network, *self.normalized(rows))
 
     def complete(self, rows: Array, sparsity: Sparsity) -> Completion:
-        chunks = []
-        for first in range(0, len(rows), CHUNK_ROWS):
-            coder = self.coder(rows[first : first + CHUNK_ROWS])
-            settled = coder.settle(sparsity.penalty, SWEEPS, TOLERANCE)
-            chunks.append(coder.keep_largest(settled, sparsity.k, sparsity.ridge)[0].cpu().numpy())
-        codes = np.concatenate(chunks)
-        return Completion(codes @ self.parts() + self.units[0], codes)
+        chunks = [
+            next(self.estimates(rows[first : first + CHUNK_ROWS], [sparsity]))
+            for first in range(0, len(rows), CHUNK_ROWS)
+        ]
+        codes = np.concatenate([codes.numpy() for _, _, codes in chunks])
+        offset, scale = self.units
+        if sparsity.atom_weight is None or not offset.any():
+            return Completion(codes @ self.parts() + offset, codes)
+        estimate = np.concatenate([estimate.numpy() for _, estimate, _ in chunks])
+        return Completion(estimate * scale + offset, codes)
+
+    def estimates(
+        self, rows: Array, options: Sequence[Sparsity]
+    ) -> Iterator[tuple[Sparsity, Tensor, Tensor]]:
+        """Each option with its estimate, in the network's units, and its codes; on the CPU."""
+        values, mask = self.normalized(rows)
+        coder, atoms = Coder(self.network, values, mask), self.network[0].atoms
+        penalties = dict.fromkeys(option.penalty for option in options)
+        settled = {penalty: coder.settle(penalty, SWEEPS, TOLERANCE) for penalty in penalties}
+        dense = [option for option in options if option.atom_weight is not None]
+        for option in options:
+            if option.atom_weight is None:
+                codes = coder.keep_largest(settled[option.penalty], option.k, option.ridge)[0]
+                yield option, (codes @ atoms).cpu(), codes.cpu()
+        if not dense:
+            return
+        # What the atoms cannot express counts as background, if the table has one.
+        refit = DenseRefit(atoms, self.components, free=bool(self.units[0].any()))
+        for (penalty, ridge), group in groupby(dense, lambda each: (each.penalty, each.ridge)):
+            members = list(group)
+            weights = [member.atom_weight or 0.0 for member in members]
+            results = refit.solve(values, mask, settled[penalty][0], ridge, weights)
+            for member, (estimate, codes) in zip(members, results, strict=True):
+                yield member, estimate, codes
 
     def normalized(self, rows: Array) -> tuple[Tensor, Tensor]:
         """The rows with 0 in their gaps; and the mask, as one row if all rows share it."""
@@ -78,21 +122,5 @@ class TableModel(nn.Module):
             )
         mask = known[:1] if (known == known[:1]).all() else known
         atoms = self.network[0].atoms
-        return torch.from_numpy(values).to(atoms.dtype).to(atoms.device), torch.from_numpy(mask).to(
-            atoms
-        )
-
-
-def _units(rows: Array, inputs: int, standardize: bool) -> Array:
-    """Each column's offset and scale, (2, width).
-
-    By default nothing is subtracted and the inputs share a scale, so a sum of parts stays one.
-    """
-    values = np.ma.masked_invalid(rows.astype(np.float64))
-    offset = values.mean(0).filled(0) if standardize else np.zeros(rows.shape[1])
-    power = np.square(values - offset).mean(0).filled(0)
-    if not standardize:
-        power[:inputs] = power[:inputs].mean()
-    power[:inputs] *= inputs
-    power[inputs:] *= (len(power) - inputs) / TARGET_LENGTH**2
-    return np.stack([offset, np.sqrt(np.where(power > 0, power, 1))])
+        narrowed = torch.from_numpy(values).to(atoms.dtype)  # before it meets the device
+        return narrowed.to(atoms.device), torch.from_numpy(mask).to(atoms)

@@ -43,9 +43,6 @@ class BenchProblem:
     targets: int = 0  # how many of the last columns are targets
 
 
-Problem = BenchProblem  # the name that tests/cli/test_vn.py uses
-
-
 def _hide_last(rows: Array, columns: int) -> Case:
     given = rows.copy()
     given[:, -columns:] = np.nan

@@ -7,5 +7,6 @@ TASK = Task(
     VnSettings,
     job="inr_cli.apps.vn.job:VnJob",
     model="inr_cli.apps.vn.fitted:FittedNetwork",
-    outputs=lambda _: ["atoms.npy"],
+    outputs=lambda _: ["atoms.npy", "atoms.csv", "background.npy", "background.csv"],
+    checkpoint=2,
 )
