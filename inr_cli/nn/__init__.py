@@ -6,5 +6,13 @@ from inr_cli.nn.modules import (
     LRNNLayer,
     TropicalActivation,
 )
+from inr_cli.nn.replace import parameter_groups, replace_activations
 
-__all__ = ["FourierActivation", "HermiteActivation", "LRNNLayer", "TropicalActivation"]
+__all__ = [
+    "FourierActivation",
+    "HermiteActivation",
+    "LRNNLayer",
+    "TropicalActivation",
+    "parameter_groups",
+    "replace_activations",
+]

@@ -4,13 +4,16 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.polynomial import Chebyshev
 from torch import Tensor
 
 from inr_cli.fields.activation import Parameters
 from inr_cli.fields.models.hermite import Hermite
 
 Function = Callable[[Tensor], Tensor]
+FAR = 1000  # times the reach: where an activation has met its asymptotes
 
 
 class Target(NamedTuple):
@@ -20,8 +23,8 @@ class Target(NamedTuple):
 
 
 def sample(function: Function, reach: float) -> Target:
-    z = torch.linspace(-reach, reach, 400, dtype=torch.float64, requires_grad=True)
-    with torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad():
+        z = torch.linspace(-reach, reach, 400, dtype=torch.float64, requires_grad=True)
         value = function(z.clone())  # a copy, in case it works in place
         (slope,) = torch.autograd.grad(value.sum(), z)
     return Target(z.detach(), value.detach(), slope)
@@ -30,13 +33,38 @@ def sample(function: Function, reach: float) -> Target:
 def _least_squares(values: Tensor, slopes: Tensor, target: Target) -> Tensor:
     """Weights for the basis [terms, points] that match the target's values and slopes together."""
     basis, wanted = torch.cat([values, slopes], 1), torch.cat([target.value, target.slope])
-    return torch.linalg.lstsq(basis.T, wanted[:, None], driver="gelsd").solution[:, 0]
+    lengths = basis.norm(dim=1)  # they span many decades, which the solver would take for rank
+    solved = torch.linalg.lstsq(basis.T / lengths, wanted[:, None], driver="gelsd")
+    return solved.solution[:, 0] / lengths
 
 
-def hermite(target: Target, degree: int) -> Parameters:
+def hermite(target: Target, degree: int, dtype: torch.dtype) -> Parameters:
+    """From the highest down, each coefficient is rounded to `dtype` and the rest fitted again."""
     one_each = {"a": torch.eye(degree + 1, dtype=torch.float64)[..., None]}
     values, slopes, _ = Hermite(degree).derivatives(target.z.expand(degree + 1, 1, -1), one_each)
-    return {"a": _least_squares(values[:, 0], slopes[:, 0], target)}
+    values, slopes = values[:, 0], slopes[:, 0]
+    a = torch.zeros(degree + 1, dtype=torch.float64)
+    largest = torch.finfo(dtype).max
+    for k in range(degree, -1, -1):
+        left = Target(target.z, target.value - a @ values, target.slope - a @ slopes)
+        exact = _least_squares(values[: k + 1], slopes[: k + 1], left)[k]
+        a[k] = exact.clamp(-largest, largest).to(dtype)
+    return {"a": a}
+
+
+def best_polynomial(target: Target, degree: int) -> Tensor:
+    """The values of the same fit in Chebyshev's basis, where rounding plays no part."""
+    reach = target.z[-1].item()
+    basis = [Chebyshev.basis(k, [-reach, reach]) for k in range(degree + 1)]
+    values = torch.from_numpy(np.stack([term(target.z.numpy()) for term in basis]))
+    slopes = torch.from_numpy(np.stack([term.deriv()(target.z.numpy()) for term in basis]))
+    return _least_squares(values, slopes, target) @ values
+
+
+def tail_slopes(function: Function, reach: float) -> Tensor:
+    """Of the lines from ∓reach to far beyond, on the left and on the right."""
+    z = reach * torch.tensor([-FAR, -1, 1, FAR], dtype=torch.float64)
+    return (function(z.clone()).detach().diff() / z.diff())[::2]
 
 
 def fourier(target: Target, degree: int) -> Parameters:

@@ -17,6 +17,9 @@ from inr_cli.kernels.backend import REFERENCE, Backend, backend_for
 from inr_cli.kernels.reference import Wave
 from inr_cli.nn import matching
 
+DEFAULT_REACH = 3.0
+ROUNDING_TOLERANCE = 0.005  # of the function's largest value: about one rounding in bfloat16
+
 
 class _Learnable(nn.Module):
     """A bank of one. With `fused=False` it runs in plain torch, with the same state dict."""
@@ -43,52 +46,110 @@ class _Learnable(nn.Module):
         return parameters, REFERENCE if plain else backend_for(x.device)
 
 
-class _Elementwise(_Learnable):
-    def forward(self, x: Tensor) -> Tensor:
-        rows = math.gcd(x.numel(), 64)  # any split will do, and this one keeps the sums short
-        return self.activation(x.reshape(1, rows, x.numel() // rows), *self._context(x)).view(
-            x.shape
-        )
+class LearnableActivation(_Learnable):
+    """With `tails`, the series holds on ±tails, and straight lines continue it beyond."""
 
-    def match(self, function: matching.Function, reach: float = 3.0) -> Self:
-        """Start as `function`, such as GELU, by matching values and derivatives on ±reach."""
+    tail_slopes: Tensor  # (2,): on the left and on the right. `match` sets them.
+
+    def __init__(
+        self, activation: Activation, degree: int, fused: bool, tails: float | None
+    ) -> None:
+        super().__init__(activation, 1, fused)
+        self.degree = degree
+        self.tails = tails
+        if tails is not None:
+            self.register_buffer("tail_slopes", torch.tensor([0.0, 1.0]))
+
+    def extra_repr(self) -> str:
+        return f"degree={self.degree}, tails={self.tails}"
+
+    def forward(self, x: Tensor) -> Tensor:
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))  # the terms cancel
+        if self.tails is None:
+            return self._series(wide).to(x.dtype)
+        inner = wide.clamp(-self.tails, self.tails)
+        slopes = self.tail_slopes.to(wide.dtype)
+        tails = torch.where(wide < 0, slopes[0], slopes[1]) * (wide - inner)
+        return (self._series(inner) + tails).to(x.dtype)
+
+    def match(self, function: matching.Function, reach: float | None = None) -> Self:
+        """Start as `function`, such as GELU, by matching values and derivatives on ±reach.
+
+        The reach is that of the tails, or else 3. If rounding spoils the fit, this raises
+        ValueError and changes nothing.
+        """
+        reach = (self.tails or DEFAULT_REACH) if reach is None else reach
+        target = matching.sample(function, reach)
+        matched = self._matched(target)
+        self._check_rounding(target, matched)
         with torch.no_grad():
-            for name, value in self._matched(matching.sample(function, reach)).items():
+            for name, value in matched.items():
                 getattr(self, name).copy_(value)
+            if self.tails is not None:
+                self.tail_slopes.copy_(matching.tail_slopes(function, self.tails))
         return self
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return next(self.parameters()).dtype
+
+    def _series(self, x: Tensor) -> Tensor:
+        rows = math.gcd(x.numel(), 64)  # any split will do, and this one keeps the sums short
+        split = x.reshape(1, rows, x.numel() // rows)
+        return self.activation(split, *self._context(x)).view(x.shape)
+
+    def _check_rounding(self, target: matching.Target, matched: Parameters) -> None:
+        wide = torch.promote_types(self._dtype, torch.float32)
+        rounded = {name: value.to(self._dtype).to(wide) for name, value in matched.items()}
+        error = (self._values(target.z.to(wide), rounded) - target.value).abs().max()
+        least = (self._unrounded(target, matched) - target.value).abs().max()
+        if not error <= 2 * least + ROUNDING_TOLERANCE * target.value.abs().max():
+            raise ValueError(
+                f"A degree of {self.degree} cannot be matched on ±{target.z[-1]:g} in "
+                f"{self._dtype}: rounding leaves an error of {error:.3g}. Lower the degree or the "
+                "reach, and set `tails` for what lies beyond."
+            )
+
+    def _values(self, z: Tensor, coefficients: Parameters) -> Tensor:
+        parameters = {name: value[None, :, None] for name, value in coefficients.items()}
+        return self.activation(z[None, None], parameters, REFERENCE)[0, 0]
+
+    def _unrounded(self, target: matching.Target, matched: Parameters) -> Tensor:
+        return self._values(target.z, matched)
 
     def _matched(self, target: matching.Target) -> Parameters:
         raise NotImplementedError
 
 
-class HermiteActivation(_Elementwise):
+class HermiteActivation(LearnableActivation):
     """Σ a_k·He_k(x)/k!, which starts with equal forward and backward gains for Gaussian input."""
 
-    def __init__(self, degree: int = 3, fused: bool = True) -> None:
-        super().__init__(Hermite(degree), 1, fused)
-        self.degree = degree
+    def __init__(self, degree: int = 3, fused: bool = True, tails: float | None = None) -> None:
+        super().__init__(Hermite(degree), degree, fused, tails)
 
     def _matched(self, target: matching.Target) -> Parameters:
-        return matching.hermite(target, self.degree)
+        return matching.hermite(target, self.degree, self._dtype)
+
+    def _unrounded(self, target: matching.Target, matched: Parameters) -> Tensor:
+        return matching.best_polynomial(target, self.degree)
 
 
-class FourierActivation(_Elementwise):
+class FourierActivation(LearnableActivation):
     """a_0 + Σ a_k·cos(f_k·x - φ_k)/k!, which starts with both gains 1 for input uniform in ±π."""
 
-    def __init__(self, degree: int = 6) -> None:
-        super().__init__(Fourier(degree), 1, False)
-        self.degree = degree
+    def __init__(self, degree: int = 6, tails: float | None = None) -> None:
+        super().__init__(Fourier(degree), degree, False, tails)
 
     def _matched(self, target: matching.Target) -> Parameters:
         return matching.fourier(target, self.degree)
 
 
-class TropicalActivation(_Elementwise):
+class TropicalActivation(LearnableActivation):
     """(√2/p)·max_k (a_k + k·x), which is convex, or if `rational` a difference of two such."""
 
-    def __init__(self, degree: int = 6, rational: bool = False) -> None:
-        super().__init__(Tropical(degree, rational), 1, False)
-        self.degree, self.rational = degree, rational
+    def __init__(self, degree: int = 6, rational: bool = False, tails: float | None = None) -> None:
+        super().__init__(Tropical(degree, rational), degree, False, tails)
+        self.rational = rational
 
     def _matched(self, target: matching.Target) -> Parameters:
         return (matching.rational if self.rational else matching.tropical)(target, self.degree)
