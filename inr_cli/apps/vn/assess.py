@@ -15,6 +15,7 @@ from inr_cli.apps.vn.settings import TrainingSettings
 from inr_cli.apps.vn.sparsity import choose_filling
 
 SCORED_ROWS = 500  # of those held out
+GAP_SHARE = 0.25  # of the entries, hidden to score gap filling
 USAGE_ROWS, SETTLING_ROWS, SETTLING_SWEEPS = 2000, 128, 60
 CLEAR_LOSS = 1.1  # a smaller ratio to the baseline's error is within the noise of a few rows
 
@@ -45,7 +46,7 @@ def assess(
         baseline["mse"] = _mse(truth, projected)
 
     key = "mse" if model.targets else "gap_mse"
-    given, wanted = hide(truth, model.targets)
+    given, wanted = hide(truth, model.targets, GAP_SHARE)
     found = fitted.infer(given[:, : model.inputs])
     estimates = (np.hstack([found.rows, found.targets]), linear.fill(given))
     deviations = model.units[1] / np.sqrt(model.inputs)  # of the inputs, if standardised

@@ -6,17 +6,20 @@ has a variance of its own, found by sparse Bayesian learning (Tipping, 2001), wh
 atoms apart where an L1 penalty cannot. It all runs on the CPU, since it needs float64.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import torch
 from torch import Tensor
 
+from inr_cli.apps.vn.inference import Sparsity
+
 MOST_COMPONENTS = 256
 MOST_ROWS = 4000
 CANDIDATE_ATOMS = 64  # for each row: those with the largest L1 codes
-ITERATIONS = 5
-INITIAL_NOISE, LEAST_NOISE = 0.1, 1e-4  # as shares of what regression leaves unexplained
-CHUNK_VALUES = 2_000_000
+ITERATIONS = 7
+INITIAL_NOISE, LEAST_NOISE = 0.1, 1e-5  # as shares of what regression leaves unexplained
+CHUNK_VALUES = 500_000  # so that a chunk stays in the cache
 
 
 def principal_components(rows: Tensor) -> Tensor:
@@ -62,40 +65,45 @@ class DenseRefit:
         self._component_codes = self.components @ torch.linalg.pinv(self.atoms, rtol=1e-5)
 
     def solve(
-        self, rows: Tensor, mask: Tensor, sparse: Tensor, ridge: float, weights: Sequence[float]
-    ) -> list[tuple[Tensor, Tensor]]:
-        """The estimate (N, width) and its codes (N, count), for each weight of the term S g.
+        self, rows: Tensor, mask: Tensor, sparse: Tensor, options: Sequence[Sparsity]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """The estimate (N, width) and its codes (N, count), for each option.
 
-        `sparse` holds the rows' L1 codes. `ridge` is the variance of e, over that of a column.
+        `sparse` holds the rows' L1 codes.
         """
         rows, sparse = rows.cpu().double(), sparse.cpu().double()
         mask = mask.cpu().double().expand_as(rows)
         size = max(1, CHUNK_VALUES // ((len(self.components) + CANDIDATE_ATOMS) * rows.shape[1]))
         chunks = zip(rows.split(size), mask.split(size), sparse.split(size), strict=True)
-        solved = zip(*(self._solve_chunk(*chunk, ridge) for chunk in chunks), strict=True)
-        code, for_rows, for_code = (torch.cat(parts) for parts in solved)
-        results = []
-        for weight in weights:
-            dense = for_rows - weight * for_code  # c, for x - weight S g
-            codes = weight * code + dense @ self._component_codes
-            estimate = weight * code @ self.atoms + dense @ self.components
-            results.append((estimate if self.free else codes @ self.atoms, codes))
-        return results
+        solved = [list(self._solve_chunk(*chunk, options)) for chunk in chunks]
+        for by_chunk in zip(*solved, strict=True):
+            g, c = (torch.cat(parts) for parts in zip(*by_chunk, strict=True))
+            codes = g + c @ self._component_codes
+            yield (g @ self.atoms + c @ self.components if self.free else codes @ self.atoms), codes
 
     def _solve_chunk(
-        self, rows: Tensor, mask: Tensor, sparse: Tensor, ridge: float
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """g; and the c that regression gives for x and for S g."""
+        self, rows: Tensor, mask: Tensor, sparse: Tensor, options: Sequence[Sparsity]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """g and c for each option. Its ridge is the variance of e, over that of a column."""
         rank, width = self.components.shape
         initial, chosen = sparse.abs().topk(min(CANDIDATE_ATOMS, sparse.shape[1]))
-        seen = self.components * mask[:, None]  # (N, rank, width)
-        targets = torch.cat([self.atoms[chosen], rows[:, None]], dim=1) * mask[:, None]  # [S, x]
-        damping = ridge / width * torch.eye(rank, dtype=rows.dtype)  # a typical row has length 1
-        factor = torch.linalg.cholesky_ex(seen @ self.components.T + damping).L
-        whitened = torch.linalg.solve_triangular(factor, seen @ targets.mT, upper=False)
-        # Integrating c out leaves the Schur complement as the Gram matrix of [S, x].
-        gram = targets @ targets.mT - whitened.mT @ whitened
-        values = sparse_bayes(gram, mask.sum(1, True).clamp_min(1), initial)
-        both = torch.cat([whitened[..., -1:], whitened[..., :-1] @ values[..., None]], dim=2)
-        dense = torch.linalg.solve_triangular(factor.mT, both, upper=True)
-        return torch.zeros_like(sparse).scatter(1, chosen, values), dense[..., 0], dense[..., 1]
+        seen = self.components * mask[:, None]  # L on the known entries, (N, rank, width)
+        given = torch.cat([self.atoms[chosen], rows[:, None]], dim=1) * mask[:, None]  # [S, x]
+        among, across, own = seen @ self.components.T, seen @ given.mT, given @ given.mT
+        known = mask.sum(1, True).clamp_min(1)
+        for ridge, group in groupby(options, lambda option: option.ridge):
+            weights = [option.atom_weight or 0.0 for option in group]
+            damping = ridge / width * torch.eye(rank, dtype=rows.dtype)  # rows have length 1
+            factor = torch.linalg.cholesky_ex(among + damping).L
+            whitened = torch.linalg.solve_triangular(factor, across, upper=False)
+            values = torch.zeros_like(initial)
+            if any(weights):
+                # Integrating c out leaves the Schur complement as the Gram matrix of [S, x].
+                values = sparse_bayes(own - whitened.mT @ whitened, known, initial)
+            both = torch.cat([whitened[..., -1:], whitened[..., :-1] @ values[..., None]], dim=2)
+            for_row, for_atoms = torch.linalg.solve_triangular(factor.mT, both, upper=True).unbind(
+                2
+            )
+            g = torch.zeros_like(sparse).scatter(1, chosen, values)
+            for weight in weights:
+                yield weight * g, for_row - weight * for_atoms

@@ -16,6 +16,10 @@ REVIVE_EVERY = 20  # steps
 REVIVE_UNTIL = 0.75  # of the fit, so that the last new atoms have time to settle
 RARE = 0.05  # of the mean use
 DUPLICATE = 0.98  # cosine
+# Of a typical row's length. A smaller residual is no missing part, and as an atom it would put
+# spikes into gaps.
+LEAST_RESIDUAL = 0.05
+INIT_NOISE = 0.01
 
 
 def hebb_directions(coder: Coder, codes: Sequence[Tensor], depth: int) -> tuple[Tensor, Tensor]:
@@ -50,7 +54,7 @@ def revive(atoms: Tensor, use: Tensor, residuals: Tensor) -> None:
     lengths, worst = residuals.norm(dim=1).topk(max(1, len(residuals) // 4))
     turn = dead.cumsum(0) - 1  # the nth dead atom takes the nth worst row
     place = turn.clamp(0, len(worst) - 1)
-    replaced = dead & (turn < len(worst)) & (lengths[place] > 1e-6)
+    replaced = dead & (turn < len(worst)) & (lengths[place] > LEAST_RESIDUAL)
     atoms.copy_(torch.where(replaced[:, None], F.normalize(residuals[worst[place]]), atoms))
 
 
@@ -132,4 +136,4 @@ class HebbLearner:
             coder, codes = self._settled_batch(len(layer.atoms))
             inputs = F.normalize(self.network.input_of(depth, coder.rows, codes))
             noise = F.normalize(torch.randn(inputs.shape, generator=self._random))
-            layer.atoms.copy_(F.normalize(inputs + 0.01 * noise.to(inputs)))
+            layer.atoms.copy_(F.normalize(inputs + INIT_NOISE * noise.to(inputs)))

@@ -1,5 +1,6 @@
 """`inrfit vn fit`."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from inr_cli.apps.vn.model import Array
 from inr_cli.apps.vn.search import Search
 from inr_cli.apps.vn.settings import VnSettings
 from inr_cli.errors import InputError
+from inr_cli.formats.models import StoredModel
 from inr_cli.formats.tables import Table, read_table, write_table
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.kernels.compute import Compute
@@ -65,22 +67,26 @@ class VnJob:
             left = max(settings.time - searched.seconds, (1 - SEARCH_SHARE) * settings.time)
             limits = Limits(settings.steps, left)
         trainer.run(learner, limits, display=LossDisplay("energy", "energy"))
-        model.measure_covariance(self.filled)
+        # A small table needs every row for its covariance. Scoring leaves the held-out ones out.
+        model.measure_covariance(np.vstack([self.filled, self._without_gaps(self.held_out)]))
+
+    def stored(self) -> StoredModel:
+        return self.fitted.stored()
 
     def stored(self) -> StoredModel:
         return self.fitted.stored()
 
     def result(self) -> Result:
         fitted, model = self.fitted, self.fitted.model
+        scored = copy.deepcopy(fitted)
+        scored.model.measure_covariance(self.filled)
         found = assess.assess(
-            fitted, self.linear, self.train, self.held_out, self.settings.training, self.standardize
+            scored, self.linear, self.train, self.held_out, self.settings.training, self.standardize
         )
-        # The held-out rows have been scored, and a small table needs every row for its covariance.
-        model.measure_covariance(np.vstack([self.filled, self._without_gaps(self.held_out)]))
         shape = list(self.data.values.shape)
         parameters = model.network.count_parameters() + model.units.size + model.components.numel()
         return Result(
-            fitted.stored(),
+            self.stored(),
             {
                 "name": "vn",
                 "parameters": parameters,

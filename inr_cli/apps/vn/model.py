@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 import torch
@@ -102,12 +101,9 @@ class TableModel(nn.Module):
             return
         # What the atoms cannot express counts as background, if the table has one.
         refit = DenseRefit(atoms, self.components, free=bool(self.units[0].any()))
-        for (penalty, ridge), group in groupby(dense, lambda each: (each.penalty, each.ridge)):
-            members = list(group)
-            weights = [member.atom_weight or 0.0 for member in members]
-            results = refit.solve(values, mask, settled[penalty][0], ridge, weights)
-            for member, (estimate, codes) in zip(members, results, strict=True):
-                yield member, estimate, codes
+        results = refit.solve(values, mask, settled[dense[0].penalty][0], dense)
+        for option, (estimate, codes) in zip(dense, results, strict=True):
+            yield option, estimate, codes
 
     def normalized(self, rows: Array) -> tuple[Tensor, Tensor]:
         """The rows with 0 in their gaps; and the mask, as one row if all rows share it."""

@@ -13,10 +13,15 @@ from inr_cli.apps.vn.settings import NetworkSettings, TrainingSettings, VnSettin
 from inr_cli.solvers.loop import Limits, Progress, State, run
 
 PILOT_STEPS = 100
-ATOMS, KS = (128, 32, 256), (4, 2, 8)  # the first of each is where the search starts
-GAP_SHARE = 0.25  # of the entries, hidden to score gap filling
+KS = (4, 2, 8)  # the search starts with the first
+USUAL_ATOMS, FEW_ATOMS, MANY_ATOMS = 128, 32, (256, 512)
+LARGEST_DICTIONARY = 65_536  # atoms times columns, above which the search stays with 256 atoms
+HIDDEN_SHARE = 0.4  # high, so that a setting which fails on long gaps is seen to
+# A sparse setting now and then fails badly where a dense refit does not, so it must win clearly.
+SPARSE_GAIN = 0.7
 FOLDS = 5
-VALIDATION_ROWS = 256  # for the gap-filling setting; a small table needs several folds
+# A small table needs several folds to reach these. Wide rows are slow, and each tells more.
+VALIDATION_VALUES, VALIDATION_ROWS = 50_000, (64, 256)
 # A mean with this share of the power is a background for sure; below the second, it is none.
 SURE_BACKGROUND, POSSIBLE_BACKGROUND = 0.95, 0.5
 GAIN, BACKGROUND_GAIN = 0.97, 0.85  # a change is kept if the error falls to this share
@@ -38,12 +43,12 @@ class Choice:
         return settings.training.model_copy(update=changes)
 
 
-def hide(rows: Array, targets: int, seed: int = 0) -> tuple[Array, Array]:
+def hide(rows: Array, targets: int, share: float, seed: int = 0) -> tuple[Array, Array]:
     """What a model is given and what it must find: the targets, or else random entries."""
     if targets:
         return sparsity.apart(rows, np.arange(rows.shape[1]) >= rows.shape[1] - targets)
     rows = sparsity.repeated(rows)
-    return sparsity.apart(rows, np.random.default_rng(seed).random(rows.shape) < GAP_SHARE)
+    return sparsity.apart(rows, np.random.default_rng(seed).random(rows.shape) < share)
 
 
 class Search:
@@ -67,8 +72,9 @@ class Search:
         self.device = device
         self._inputs = train.shape[1] - targets
         self.choice, self._changes = _plan(train[:, : self._inputs], standardize, settings)
-        self._fold_rows = min(VALIDATION_ROWS, max(1, len(train) // FOLDS))
-        self._pilots = len(self._changes) + min(FOLDS, math.ceil(VALIDATION_ROWS / self._fold_rows))
+        wanted = int(np.clip(VALIDATION_VALUES // train.shape[1], *VALIDATION_ROWS))
+        self._fold_rows = min(wanted, max(1, len(train) // FOLDS))
+        self._pilots = len(self._changes) + min(FOLDS, math.ceil(wanted / self._fold_rows))
         self._history: list[np.ndarray] = []  # each pilot's error, for each of its candidates
         self._errors: dict[Sparsity, float] = {}  # of the present choice
 
@@ -81,7 +87,13 @@ class Search:
 
     def filling(self) -> Sparsity:
         """The best way to fill gaps with the present choice."""
-        return sparsity.sparsest(self._errors, sparsity.NEARLY_BEST * min(self._errors.values()))
+        dense = {
+            each: error for each, error in self._errors.items() if each.atom_weight is not None
+        }
+        least = min(self._errors.values())
+        if least > SPARSE_GAIN * min(dense.values()):
+            return min(dense, key=dense.__getitem__)
+        return sparsity.sparsest(self._errors, sparsity.NEARLY_BEST * least)
 
     def state_dict(self) -> State:
         return {f"errors.{index}": torch.tensor(each) for index, each in enumerate(self._history)}
@@ -109,12 +121,14 @@ class Search:
         model.measure_covariance(self.filled[~held[: len(self.filled)]])
         searching = len(self._history) < len(self._changes)
         validation = self.train[held][: sparsity.PROBE_ROWS if searching else None]
-        given, wanted = hide(validation, self.targets, fold)
+        given, wanted = hide(validation, self.targets, HIDDEN_SHARE, fold)
         errors = sparsity.row_errors(model, given, wanted, candidates)
         # A background changes the model's units, so errors are put in units that have none.
         plain = units.measure(self.train[~held], self._inputs, choice.standardize, False)
         scale = np.square(model.units[1] / plain[1])[-(self.targets or self._inputs) :].mean()
-        return scale * np.array([errors[each].mean() for each in candidates]) + 1e-12
+        by_row = scale * np.array([errors[each] for each in candidates]) + 1e-12
+        # One row whose peak is all hidden must not decide between two pilots.
+        return np.sqrt(by_row).mean(1) ** 2 if searching else by_row.mean(1)
 
     def _record(self, errors: np.ndarray) -> None:
         choice, fold, candidates = self._next()
@@ -134,13 +148,19 @@ def _score(errors: dict[Sparsity, float]) -> float:
     return math.sqrt(alone * min(errors.values()))
 
 
+def _atom_counts(rows: int, columns: int, k: int) -> list[int]:
+    """The search starts with the first. More atoms than rows would only copy them."""
+    fewer, more = MANY_ATOMS
+    many = more if more <= rows and more * columns <= LARGEST_DICTIONARY else fewer
+    counts = (USUAL_ATOMS, FEW_ATOMS, many)
+    return [count for count in counts if k <= count <= max(FEW_ATOMS, rows)] or [k]
+
+
 def _plan(inputs: Array, standardize: bool, settings: VnSettings) -> tuple[Choice, list[dict]]:
     """Where the search starts, and the changes to try. The first is no change."""
     network, background = settings.network, settings.training.background
-    most = max(min(ATOMS), len(inputs))  # more atoms than rows would only copy them
-    least = network.k or 1
-    open_to = [count for count in ATOMS if least <= count <= most] or [least]
-    atoms = [network.atoms] if network.atoms else open_to
+    rows, columns = inputs.shape
+    atoms = [network.atoms] if network.atoms else _atom_counts(rows, columns, network.k or 1)
     limit = max(1, min(atoms[0], inputs.shape[1] // 2))
     ks = [network.k] if network.k else list(dict.fromkeys(min(k, limit) for k in KS))
     changes: list[dict] = []

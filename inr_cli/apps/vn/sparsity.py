@@ -27,8 +27,8 @@ COARSE_KS, COARSE_PENALTIES, COARSE_DENSE_RIDGES = (8, 32), (0.05, 0.001), (1e-5
 NEARLY_BEST = 1.03
 AS_IN_TRAINING = 1.25
 # A rehearsal is small and tries many settings, so it overrules the fit's choice only with a mean
-# gain of this many standard errors, or an error this many times lower.
-CLEAR_GAIN, CLEAR_FACTOR = 3.0, 4.0
+# gain of this many standard errors, or if the rows' mean RMS error is this many times lower.
+CLEAR_GAIN, CLEAR_FACTOR = 3.0, 2.0
 
 RowErrors = dict[Sparsity, np.ndarray]
 
@@ -81,7 +81,7 @@ def choose_filling(
     best = _nearly_best({each: float(by_row.sum()) for each, by_row in errors.items()})
     if usual not in options or _forecast_length(model, probe):
         return best
-    if CLEAR_FACTOR * errors[best].sum() < errors[usual].sum():
+    if CLEAR_FACTOR * np.sqrt(errors[best]).sum() < np.sqrt(errors[usual]).sum():
         return best
     if model.targets or len(probe) < 10:  # inputs say little about targets, and few rows about all
         return usual
