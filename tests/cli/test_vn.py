@@ -12,7 +12,7 @@ RNG = np.random.default_rng(0)
 PARTS = np.sin(np.outer([1, 2, 3], np.linspace(0.3, 6, 12)))
 WEIGHTS = (RNG.uniform(0.5, 1.5, (90, 3)) * np.eye(3)[np.arange(90) % 3]).round(3)
 ROWS, SUMS = (WEIGHTS @ PARTS).round(4), np.array([[1, 1, 0], [0, 2, 1], [1, 1, 1]]) @ PARTS
-FIT = ["--atoms=4", "--k=1", "--steps=25", "--out=run", "--json"]
+FIT = ["--atoms=4", "--k=1", "--steps=25", "--threads=1", "--out=run", "--json"]
 NAMES = [f"t{column}" for column in range(12)]
 
 
