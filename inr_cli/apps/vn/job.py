@@ -73,12 +73,9 @@ class VnJob:
     def stored(self) -> StoredModel:
         return self.fitted.stored()
 
-    def stored(self) -> StoredModel:
-        return self.fitted.stored()
-
     def result(self) -> Result:
         fitted, model = self.fitted, self.fitted.model
-        scored = copy.deepcopy(fitted)
+        scored = FittedNetwork(fitted.description, copy.copy(model))  # it shares the atoms
         scored.model.measure_covariance(self.filled)
         found = assess.assess(
             scored, self.linear, self.train, self.held_out, self.settings.training, self.standardize
