@@ -41,13 +41,15 @@ class Solver:
     goal: Goal = field(default_factory=Goal)
     display: LossDisplay = field(default_factory=LossDisplay)
     passes: float = 0  # descent: over the data, without `steps` or `time`
+    name: str = "fit"  # of the stage
+    warm: bool = False  # the weights are trained already, so the loss need not fall far
 
     def run(self, learner: Learner, usual_steps: int) -> Outcome:
         steps, seconds = self.settings.steps, self.settings.time
         limits = Limits(steps if steps or seconds else usual_steps, seconds)
         if self.trainer is None:
             return loop.run(learner, limits)
-        return self.trainer.run(learner, limits, display=self.display)
+        return self.trainer.run(learner, limits, self.name, self.display)
 
 
 @dataclass
@@ -108,7 +110,7 @@ def _by_descent(init: Standardized, terms: Sequence[Term], solver: Solver) -> Fi
     steps = math.ceil(solver.passes * learner.objective.batches)
     outcome = solver.run(learner, max(_FEWEST_DESCENT_STEPS, steps))
     field, best_step = init.folded(learner.finish()), int(learner.best_step)
-    if outcome.reason in ("steps", "time") and _diverged(outcome, best_step):
+    if outcome.reason in ("steps", "time") and not solver.warm and _diverged(outcome, best_step):
         outcome.reason = "diverged"
     return Fitted(field, outcome, {"best_step": best_step})
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+import torch
+
 from inr_cli.errors import InputError
 from inr_cli.formats.models import StoredModel, read_model, write_model
 from inr_cli.formats.ownership import CHECKPOINT
@@ -60,16 +62,43 @@ class RunTrainer:
             self._listener.progress(stage)
             if watch:
                 watch(outcome)
-            interrupted = outcome.reason == "interrupted"
-            if not self._frozen and (interrupted or time.perf_counter() > self._next_save):
-                self._write_checkpoint(state())
-                self._frozen = interrupted
+            self._save_if_due(outcome, state)
 
         loop.run(
             learner, limits, stage.outcome, observe, lambda: bool(self._stop.signal), self.clock
         )
         self._finished |= {key: _snapshot(value) for key, value in state().items()}
         return stage.outcome
+
+    def aside(self, learner: Learner, limits: Limits, name: str) -> None:
+        stage = Stage(name, _PLAIN_LOSS, Outcome())
+
+        def observe(outcome: Outcome) -> None:
+            self._listener.progress(stage)
+            self._save_if_due(outcome, dict)
+
+        loop.run(
+            learner, limits, stage.outcome, observe, lambda: bool(self._stop.signal), self.clock
+        )
+
+    def keep(self, name: str, work: Callable[[], State]) -> State:
+        prefix, before = f"{name}/", dict(self._finished)
+        result = self._take_saved(prefix)
+        if self._saved and result:
+            for index in range(len(self.stages), int(result["stages"])):
+                stage_name, display = self._saved.meta["stages"][index]
+                self.stages.append(Stage(stage_name, LossDisplay(**display), self._outcome(index)))
+        else:
+            result = {key: value.cpu() for key, value in work().items()}
+            result["stages"] = torch.tensor(len(self.stages))
+        self._finished = before | {prefix + key: value for key, value in result.items()}
+        return result
+
+    def _save_if_due(self, outcome: Outcome, state: Callable[[], State]) -> None:
+        interrupted = outcome.reason == "interrupted"
+        if not self._frozen and (interrupted or time.perf_counter() > self._next_save):
+            self._write_checkpoint(state())
+            self._frozen = interrupted
 
     def release(self, save: bool) -> None:
         """Free the states kept for checkpoints. If `save`, or if the fit was long, they are
@@ -102,16 +131,28 @@ class RunTrainer:
         index, saved = len(self.stages), self._saved
         if saved is None or index >= len(saved.meta["outcomes"]):
             return Outcome()
-        mine = [key for key in saved.tensors if key.startswith(f"{index}/")]
-        learner.load_state_dict({key.partition("/")[2]: saved.tensors.pop(key) for key in mine})
-        outcome = Outcome(**saved.meta["outcomes"][index])
+        learner.load_state_dict(self._take_saved(f"{index}/"))
+        return self._outcome(index)
+
+    def _take_saved(self, prefix: str) -> State:
+        tensors = self._saved.tensors if self._saved else {}
+        keys = [key for key in tensors if key.startswith(prefix)]
+        return {key.removeprefix(prefix): tensors.pop(key) for key in keys}
+
+    def _outcome(self, index: int) -> Outcome:
+        assert self._saved is not None
+        outcome = Outcome(**self._saved.meta["outcomes"][index])
         outcome.reason = None if outcome.reason == "interrupted" else outcome.reason
         self.earlier_seconds += outcome.seconds
         return outcome
 
     def _write_checkpoint(self, state: State) -> None:
         start = time.perf_counter()
-        meta = {"stamp": self._stamp, "outcomes": [asdict(stage.outcome) for stage in self.stages]}
+        meta = {
+            "stamp": self._stamp,
+            "outcomes": [asdict(stage.outcome) for stage in self.stages],
+            "stages": [(stage.name, asdict(stage.display)) for stage in self.stages],
+        }
         tensors = self._finished | state
         write_model(self._checkpoint, StoredModel("checkpoint", meta, tensors))
         now = time.perf_counter()

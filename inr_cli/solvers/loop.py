@@ -99,6 +99,14 @@ class Trainer(Protocol):
         its learner's last state. After Ctrl-C, each remaining stage takes a single step.
         """
 
+    def aside(self, learner: Learner, limits: Limits, name: str) -> None:
+        """Run the loop with the progress bar and Ctrl-C, for work that is no stage of the fit, such
+        as a baseline. It is not checkpointed, so call this within `keep`."""
+
+    def keep(self, name: str, work: Callable[[], State]) -> State:
+        """The result of `work`, on the host. Checkpoints hold it in place of the stages that made
+        it, and a resumed fit gets it back without the work."""
+
     def say(self, text: str) -> None:
         """Tell the user something, on standard error."""
 
