@@ -58,9 +58,16 @@ def fit(
 
 
 def load(
-    path: str | Path, device: str = "auto", backend: str = "auto", threads: int | None = None
+    path: str | Path,
+    device: str = "auto",
+    backend: str = "auto",
+    threads: int | None = None,
+    plugin: str | Path | None = None,
 ) -> Any:
-    """Open a model file or a run folder. A fitted field has `render`, `render_to` and `at`."""
+    """Open a model file or a run folder. A fitted field has `render`, `render_to` and `at`.
+
+    A model that was fitted with `model="FILE.py:NAME"` needs that file as `plugin`.
+    """
     from inr_cli.runs.setup import load
 
-    return load(path, device, backend, threads)
+    return load(path, device, backend, threads, plugin)

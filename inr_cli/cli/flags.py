@@ -63,11 +63,12 @@ def _offering(names: Callable[[], Any]) -> dict[str, Any]:
 
 
 _COUNT = {"min": 1, "max": 1024}
-_MODELS = f"{', '.join(MODELS)}. Default: lrnn."
+_MODELS = f"{', '.join(MODELS)}, or your own FILE.py:CLASS. Default: lrnn."
 _PRESETS = "Such as fast; see 'inrfit presets'. A run's config.yaml is one too."
 _DEVICES = "auto (default) takes a CUDA GPU that works, or else the CPU."
 _SHARED = {
     "model": Flag(str, "NAME", _MODELS, more=_offering(lambda: MODELS)),
+    "plugin": Flag(Path, "FILE.py", "The file of a model's own activation. It is run."),
     "preset": Flag(str, "NAME|FILE", _PRESETS, more=_offering(_preset_names)),
     "params": Flag(str, "N", "Parameter budget, never exceeded, such as 200k."),
     "out": Flag(Path, "DIR", "The run folder, for one input. Default: a new one in runs/."),

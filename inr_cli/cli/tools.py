@@ -22,6 +22,7 @@ def _numbers(flag: str, text: str, kind: type, example: str) -> list[Any]:
 
 @with_flags(
     "json",
+    "plugin",
     *MACHINE,
     scale=Flag(float, "F", "Enlarge by this factor."),
     size=Flag(str, "WxH", "The size of the result."),
@@ -43,7 +44,7 @@ def render(
     from inr_cli.formats.models import model_file
 
     at, options = flags["at"], _render_options(flags)
-    Guard([model_file(model), at]).named([out], [".npy"] if at else [])
+    Guard([model_file(model), at, flags["plugin"]]).named([out], [".npy"] if at else [])
     loaded = _load_field(model, flags)
     if at:
         values = loaded.at(read_npy(at))
@@ -75,19 +76,20 @@ def _render_options(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _load_field(path: Path, flags: dict[str, Any]) -> Any:
-    model = inr_cli.load(path, flags["device"], flags["backend"] or "auto", flags["threads"])
+    backend = flags["backend"] or "auto"
+    model = inr_cli.load(path, flags["device"], backend, flags["threads"], flags["plugin"])
     if not hasattr(model, "field"):
         raise InputError(f"{path} is not a field. Use 'inrfit linearizer' or 'inrfit vn' with it.")
     return model
 
 
-@with_flags("json")
+@with_flags("json", "plugin")
 def info(model: ModelPath, **flags: Any) -> None:
     """Describe a saved model."""
     from inr_cli.cli.display import print_facts, print_json
     from inr_cli.runs.inspect import describe_model
 
-    description = describe_model(model)
+    description = describe_model(model, flags["plugin"])
     if flags["json"]:
         print_json(description)
         return

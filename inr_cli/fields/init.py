@@ -66,10 +66,13 @@ def _tuned(network: Network, block: Block, draws: Draws) -> Tensor:
 def _published(network: Network, block: Block, draws: Draws) -> Tensor:
     """Biases are `nn.Linear`'s in every paper."""
     model, fan_in, columns = network.model, block.shape[0] - 1, block.shape[1]
-    omega = network.settings.omega or _PUBLISHED_OMEGA
+    settings = network.settings
+    omega = settings.omega or _PUBLISHED_OMEGA
+    gains = {"first": settings.first_gain, "readout": settings.readout_gain}
     bound = model.published_bound(block.role, fan_in, omega)
+    bound *= gains.get(block.role, settings.hidden_gain)
     if block.role == "first" and network.encoding is None:
-        bound *= network.settings.input_scale
+        bound *= settings.input_scale
     gain = 1 if block.role == "readout" else model.published_gain(omega)
     parts = [bound * draws.uniform(fan_in, columns), fan_in**-0.5 * draws.uniform(1, columns)]
     return gain * torch.cat(parts, 1)

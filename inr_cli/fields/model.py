@@ -20,6 +20,7 @@ class Model:
     reads: ClassVar[tuple[str, ...]] = ()  # the settings that are not common to all models
     defaults: ClassVar[Mapping[str, Any]] = {}  # where they differ from those of `ModelSettings`
     periodic: ClassVar[bool] = True  # a first-layer unit is a sinusoid
+    elementwise: ClassVar[bool] = True  # so a plug-in can take its activation's place
 
     def __init__(self, settings: ModelSettings) -> None:
         unset = {k: v for k, v in self.defaults.items() if k not in settings.model_fields_set}
@@ -32,6 +33,9 @@ class Model:
         if self.settings.start == "published":
             tuned = ("bandwidth", "skew", "hidden_scale", "hidden_bias", "readout_scale")
             unread |= dict.fromkeys(tuned, "the published initialisation")
+        else:
+            published = ("first_gain", "hidden_gain", "readout_gain")
+            unread |= dict.fromkeys(published, "the tuned initialisation")
         return unread
 
     # The architecture

@@ -34,12 +34,17 @@ class Architecture(Settings):
     octaves: int = Field(10, ge=0, le=24)  # ReLU: positional encoding; hash grid: levels
     table: int = Field(4096, ge=1, le=1 << 24)  # hash grid: most entries a level
     resolution: int = Field(256, ge=1, le=1 << 30)  # hash grid: cells along the finest level
+    like: str = "siren"  # a plug-in: the model whose initialisation and tuning it takes
+    fingerprint: tuple[float, ...] = ()  # a plug-in: some of its values, kept in its model files
 
 
 class ModelSettings(Architecture):
     start: Literal["tuned", "published"] = "tuned"  # the initialisation
     omega: Positive | None = None  # top first-layer frequency in ±1; None: from the signal
     input_scale: Positive = 1.0  # published: the coordinates run over ± this
+    first_gain: Positive = 1.0  # published: multiplies the first layer's weights,
+    hidden_gain: Positive = 1.0  # the later layers',
+    readout_gain: Positive = 1.0  # and the read-out's. Their rates stay as they are.
     bandwidth: Positive = 1.0  # multiplies the frequency that comes from the signal
     skew: Positive = 1.0  # above 1, the first layer has more of its frequencies low
     hidden_scale: Positive = 0.5  # hidden weights start in ±hidden_scale·√(6/inputs)

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from inr_cli.errors import InputError
-from inr_cli.fields.models import check_name, find_model
+from inr_cli.fields.models import check_name, find_model, plugin_file
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.settings import Count, NonNegative, Positive, RunSettings
 from inr_cli.solvers.settings import SolverSettings
@@ -32,7 +32,10 @@ class FieldSettings(RunSettings):
         return model | {f"solver.{key}": why for key, why in self.solver.unread().items()}
 
     def steadier(self) -> str:
-        return "Raise solver.damping." if self.solver.name == "lm" else "Lower solver.rate."
+        advice = "Raise solver.damping." if self.solver.name == "lm" else "Lower solver.rate."
+        if plugin_file(self.model.name):
+            return f"Check that the plug-in {self.model.name} is finite for any input. {advice}"
+        return advice
 
 
 class TiledSettings(FieldSettings):

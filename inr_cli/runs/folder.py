@@ -31,6 +31,7 @@ def identity(task: str, content: str, variants: list[RunSettings]) -> list[str]:
 
 def default_name(path: Path, model: str, run_id: str) -> str:
     stem = re.sub(r"[^\w.+-]+", "_", path.stem or path.resolve().name).strip("._-") or "input"
+    model = re.sub(r"\W+", "_", model.rpartition(":")[2])[:40]  # of a plug-in, its class
     return f"{stem.encode()[:100].decode(errors='ignore')}-{model}-{run_id[:8]}"
 
 

@@ -3,16 +3,20 @@
 from pathlib import Path
 from typing import Any
 
+from inr_cli.fields.models import plugin_file
 from inr_cli.formats.models import model_file, read_header, rebuilding
 from inr_cli.runs.setup import load
 
 
-def describe_model(path: Path) -> dict[str, Any]:
-    """From the header alone, except that format 1 does not name its coordinates."""
+def describe_model(path: Path, plugin: Path | None = None) -> dict[str, Any]:
+    """From the header alone, except that format 1 does not name its coordinates, and that a
+    plug-in is checked against the model."""
     stored, size = read_header(path), model_file(path).stat().st_size
     description = {"task": stored.task, "model": stored.meta.get("model"), "bytes": size}
     if "field" in stored.meta:
         with rebuilding(path):
+            if plugin_file(stored.meta.get("model", {}).get("name")):
+                load(path, "cpu", plugin=plugin)
             field, signal = stored.meta["field"], stored.meta["signal"]
             description["signal"] = {
                 "shape": [axis["length"] for axis in field["axes"]],

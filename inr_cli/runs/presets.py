@@ -2,7 +2,8 @@
 then its section in the model's file under `models/`.
 
 Besides settings, a preset may have a `description`, a built-in preset as its `base`, and `cases`:
-a list of `{when: {model: ..., single: ...}, set: {...}}`, applied in order where they match.
+a list of `{when: {model: ..., single: ..., target: ...}, set: {...}}`, applied in order where they
+match.
 """
 
 from dataclasses import dataclass
@@ -17,7 +18,14 @@ _PACKAGE = Path(__file__).parent.parent
 # A wheel ships the folder inside the package; a checkout has it at the top level.
 FOLDER = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
 _NOT_TASKS = {"common", "models", "released"}
-_LAYOUTS = {"always": {}, "tiles": {"single": ["false"]}, "single": {"single": ["true"]}}
+_CONDITIONS = ("model", "single", "target")
+_LAYOUTS = {
+    "always": {},
+    "tiles": {"single": ["false"]},
+    "single": {"single": ["true"]},
+    "high_target": {"single": ["true"], "target": ["high"]},
+}
+HIGH_TARGET = 55.0  # dB; about what a single network's usual 30 passes are sure to reach
 RELEASED = FOLDER / "released" / "1"  # the presets of version 1, by which its runs are recognised
 Tree = dict[str, Any]
 
@@ -98,6 +106,6 @@ def _case(case: Any, source: str) -> tuple[Tree, dict[str, list[str]]]:
     shaped = isinstance(case, dict) and case.keys() == {"when", "set"}
     if not shaped or not all(isinstance(part, dict) for part in case.values()):
         raise InputError(f"In {source}, each of the cases must be {{when: {{...}}, set: {{...}}}}.")
-    if others := case["when"].keys() - {"model", "single"}:
-        raise unknown("condition", min(others), ["model", "single"])
+    if others := case["when"].keys() - set(_CONDITIONS):
+        raise unknown("condition", min(others), _CONDITIONS)
     return case["set"], {k: v if isinstance(v, list) else [v] for k, v in case["when"].items()}

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from inr_cli.errors import InputError, unknown
+from inr_cli.fields.models import plugin_file
 from inr_cli.formats import yamlfile
 from inr_cli.runs import presets
 from inr_cli.runs.presets import Override, Tree
@@ -103,9 +104,21 @@ def _facts(trees: list[Tree], layers: list[Override]) -> dict[str, str]:
         return _merge_all(t for t, layer in zip(trees, layers, strict=True) if layer.applies(facts))
 
     model = merged({}).get("model")
-    facts = {"model": model.get("name", "lrnn") if isinstance(model, dict) else "lrnn"}
+    model = model if isinstance(model, dict) else {}
+    name = model.get("name", "lrnn")
+    facts = {"model": model.get("like", "siren") if plugin_file(name) else name}
     single = str(merged(facts).get("single")).lower() in ("true", "yes", "on", "1", "y", "t")
-    return facts | {"single": str(single).lower()}
+    return facts | {"single": str(single).lower(), "target": _target(trees, layers)}
+
+
+def _target(trees: list[Tree], layers: list[Override]) -> str:
+    """Only a target that the user gave can be high: the preset's own is merely a place to stop."""
+    given = (t for t, layer in zip(trees, layers, strict=True) if layer.given and not layer.when)
+    try:
+        level = float(_merge_all([{}, *given]).get("target_psnr") or 0)
+    except (TypeError, ValueError):  # the schema will say what is wrong
+        level = 0
+    return "high" if level > presets.HIGH_TARGET else "low"
 
 
 def _has(tree: Any, location: tuple[Any, ...]) -> bool:

@@ -1,5 +1,6 @@
 """One run, from its request to its report. A finished one is found without loading torch."""
 
+from inr_cli.fields.models import allowing_plugin
 from inr_cli.runs.listener import Listener
 from inr_cli.runs.setup import Request, Run, Setup
 
@@ -13,7 +14,12 @@ class Interrupted(KeyboardInterrupt):
 
 
 def execute(request: Request, listener: Listener | None = None) -> Run:
-    setup, listener = Setup(request), listener or Listener()
+    with allowing_plugin(request.plugin):
+        return _execute(request, listener or Listener())
+
+
+def _execute(request: Request, listener: Listener) -> Run:
+    setup = Setup(request)
     if run := setup.finished(listener):
         return run
     if not request.wait:  # fail early; the check that counts is the one under the lock

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from inr_cli.errors import InputError
+from inr_cli.fields.models import allowing_plugin, plugin_file
 from inr_cli.formats import limits, ownership
 from inr_cli.formats.files import first_bytes
 from inr_cli.formats.folders import digest
@@ -47,7 +48,20 @@ class Request:
     ) -> tuple[RunSettings, set[str]]:
         targets, given = find_task(self.task).targets, {**self.settings, **self.flags}
         replaced = dict.fromkeys(targets) if given.keys() & set(targets) else {}
-        return resolve_given(self.task, preset, (replaced, self.settings, self.flags), folder)
+        overrides = (replaced, self.settings, self.flags)
+        settings, keys = resolve_given(self.task, preset, overrides, folder)
+        name = getattr(getattr(settings, "model", None), "name", None)
+        if plugin_file(name) != self.plugin:
+            raise InputError(
+                f"The plug-in {name} is code, and a setting never runs code. "
+                f"If you trust that file, name it with --model {name}."
+            )
+        return settings, keys
+
+    @property
+    def plugin(self) -> Path | None:
+        """The one file that may be imported. Only the flag can name it."""
+        return plugin_file(self.flags.get("model"))
 
     def resolved(self) -> RunSettings:
         return self.resolve(self.preset)[0]
@@ -64,18 +78,23 @@ class Run:
         """None where there is no target. Version 1 recorded only why a fit stopped."""
         return self.report.get("reached_target", self.report["stop_reason"] == "target" or None)
 
-    def load(self, device: str = "auto") -> Any:
-        return load(self.folder, device)
+    def load(self, device: str = "auto", plugin: str | Path | None = None) -> Any:
+        return load(self.folder, device, plugin=plugin)
 
 
 def load(
-    path: str | Path, device: str = "auto", backend: str = "auto", threads: int | None = None
+    path: str | Path,
+    device: str = "auto",
+    backend: str = "auto",
+    threads: int | None = None,
+    plugin: str | Path | None = None,
 ) -> Any:
     task = find_task(read_header(Path(path)).task)
     from inr_cli.kernels.compute import select
 
     stored, compute = read_model(Path(path)), select(device, backend, threads)
-    with rebuilding(Path(path)):
+    file = plugin_file(str(plugin)) or Path(plugin) if plugin else None  # :NAME may follow
+    with rebuilding(Path(path)), allowing_plugin(file):
         return task.open(stored, compute)
 
 
@@ -93,6 +112,8 @@ class Setup:
             self.settings, self.given = request.resolve(self.preset)
         self._refuse_before_hashing()
         linked = self.task.linked_files(request.input)
+        if request.plugin:
+            linked = [*linked, request.plugin]
         self.digest = digest(request.input)
         self.guard = Guard([request.input, *linked, *self.settings.other_inputs()], request.force)
         if self.preset and Path(self.preset).name != ownership.CONFIG:  # a run's own may go

@@ -1,6 +1,7 @@
 description: Each model's published single network, optimiser and schedule. It takes hours on a CPU.
 # Guessed: LRNN's audio network is unknown, so it is the one for pictures, as are the baselines'.
-base: image/paper
+base: common/paper
+target_psnr: null
 model: {input_scale: 100}  # time runs over ±100
 cases:
   - when: {model: [spder, lrnn]}

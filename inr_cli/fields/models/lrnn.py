@@ -125,6 +125,7 @@ class Lrnn(PlainModel):
     """Its ω is inside its components."""
 
     reads = ("wave", "factors", "units", "shared", "layer_norm", "affine", "amplitude")
+    elementwise = False
 
     def activation(self, layer: int) -> Product:
         return Product(self.settings)
