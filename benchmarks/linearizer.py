@@ -2,6 +2,8 @@
 
     python benchmarks/linearizer.py digits MNIST_FOLDER [--preset paper] [--steps N]
     python benchmarks/linearizer.py projector MNIST_FOLDER
+    python benchmarks/linearizer.py faces
+    python benchmarks/linearizer.py ranges --steps 1500
     python benchmarks/linearizer.py colour
     python benchmarks/linearizer.py styles
 
@@ -17,11 +19,13 @@ import numpy as np
 import scenes
 import torch
 import torch.nn.functional as F
+from scipy.ndimage import gaussian_filter
+from skimage.data import lfw_subset
 from torch import nn
 
 import inr_cli
 from inr_cli import metrics
-from inr_cli.apps.linearizer import assess, augment, scores
+from inr_cli.apps.linearizer import assess, augment, commands, scores
 from inr_cli.apps.linearizer.fitted import to_array, to_tensor
 from inr_cli.apps.split import split
 from inr_cli.formats.datasets import read_idx, read_pictures
@@ -83,6 +87,7 @@ def fit(data, options, name, preset=None, **flags):
     )
     report = done.report
     print(f"{folder}: {report['steps']:,} steps in {report['seconds']['fit']:.0f} s")
+    print(f"early stops: {report['early_stops']}; warnings: {report['warnings']}")
     for scored, values in {"model": report["metrics"], **report["baselines"]}.items():
         print(f"report, {scored}: {values}")
     return done.load()
@@ -142,6 +147,42 @@ def projector(options):
         judge.show(f"{name}, projected", to_tensor(model.project(to_array(pictures))))
 
 
+def check_range(path, model):
+    """Through the commands: the samples' extremes, and the inversion of the fitted file."""
+    commands.sample(model, out := path.with_name("samples.npy"), 500, 0, None, "euler")
+    data, samples = np.load(path), np.load(out)
+    print(
+        f"data {data.min():.3g} to {data.max():.3g}, mean {data.mean():.3g}; samples "
+        f"{samples.min():.3g} to {samples.max():.3g}, mean {samples.mean():.3g}; "
+        f"invert {commands.invert(model, path, None, None)['psnr']:.2f} dB"
+    )
+
+
+def faces(options):
+    """scikit-image's 100 faces; and what the score says of real faces, spoilt in known ways."""
+    pictures = lfw_subset()[:100, ..., None].astype(np.float32)
+    np.save(path := options.out / "faces.npy", pictures)
+    check_range(path, fit(path, options, "faces"))
+    train, held_out = (pictures[part] for part in split(100, options.seed))
+    noise = np.random.default_rng(0).normal(size=train.shape)
+    controls = {
+        "slightly blurred": gaussian_filter(train, (0, 0.7, 0.7, 0)),
+        "blurred": gaussian_filter(train, (0, 2, 2, 0)),
+        "noise of 0.15": (train + 0.15 * noise).clip(0, 1),
+        "upside down": train[:, ::-1],
+        "the mean face": np.broadcast_to(train.mean(0), train.shape),
+    }
+    for name, control in controls.items():
+        print(f"{name}: {scores.sample_distance(to_tensor(control), to_tensor(held_out)):.3f}")
+
+
+def ranges(options):
+    pictures = scenes.scenes(500)[0].astype(np.float32)
+    for name, values in {"0-255": pictures, "signed": pictures / 127.5 - 1}.items():
+        np.save(path := options.out / f"{name}.npy", values)
+        check_range(path, fit(path, options, name))
+
+
 def colour(options):
     pictures, shapes = scenes.scenes(10_000)
     np.save(options.out / "scenes.npy", pictures)
@@ -168,7 +209,7 @@ def styles(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (digits, projector, colour, styles)}
+    parts = {part.__name__: part for part in (digits, projector, faces, ranges, colour, styles)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=parts)
     parser.add_argument("data", type=Path, nargs="?")

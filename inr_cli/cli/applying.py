@@ -4,13 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from typer import Option
-
 from inr_cli.errors import InputError
-
-
-def option(metavar: str, text: str, **more: Any) -> Any:
-    return Option(metavar=metavar, help=text, **more)
 
 
 def open_model(path: Path, task: str, flags: dict[str, Any]) -> Any:

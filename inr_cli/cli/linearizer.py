@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 
-from inr_cli.cli.applying import check_outputs, open_model, option, print_summary
+from inr_cli.cli.applying import check_outputs, open_model, print_summary
 from inr_cli.cli.fitting import fit_one
-from inr_cli.cli.flags import RUN, ModelPath, with_flags
+from inr_cli.cli.flags import RUN, Flag, ModelPath, with_flags
 from inr_cli.errors import InputError
 
 app = typer.Typer(
@@ -23,8 +23,8 @@ _DATA_HELP = "A folder of pictures, a .npy or .npz file, or an IDX file."
 _OUT_HELP = "A .png grid, or floats in a .npy file."
 
 Data = Annotated[Path, Argument(metavar="DATA", help=_DATA_HELP)]
-Out = Annotated[Path, option("FILE", _OUT_HELP)]
-Seed = Annotated[int, option("N", "Chooses the noise.", min=0)]
+Out = Annotated[Path, Option(metavar="FILE", help=_OUT_HELP)]
+Seed = Annotated[int, Option(metavar="N", help="Chooses the noise.", min=0)]
 
 
 class Method(StrEnum):
@@ -33,20 +33,16 @@ class Method(StrEnum):
 
 
 @app.command()
-@with_flags(*RUN)
-def fit(
-    data: Data,
-    size: Annotated[str | None, option("N|WxH", "Crop and resize the pictures to this.")] = None,
-    rank: Annotated[int | None, option("N", "The rank of the matrix. Default: 24.")] = None,
-    style: Annotated[
-        list[Path] | None,
-        option("DIR", "Learn a style from these restyled copies of DATA. Repeatable."),
-    ] = None,
-    **flags: Any,
-) -> None:
+@with_flags(
+    *RUN,
+    size=Flag(str, "N|WxH", "Crop and resize the pictures to this."),
+    rank=Flag(int, "N", "The rank of the matrix. Default: 24."),
+    style=Flag(list[Path], "DIR", "Learn a style from these restyled copies of DATA. Repeatable."),
+)
+def fit(data: Data, **flags: Any) -> None:
     """Fit a generator; with --preset projector a projector; with --style a stylizer."""
-    flags |= {"size": size, "network.rank": rank}
-    if style:
+    flags["network.rank"] = flags.pop("rank")
+    if style := flags.pop("style"):
         flags |= {"styles": [str(path) for path in style], "preset": flags["preset"] or "style"}
     fit_one("linearizer", data, flags)
 
@@ -56,18 +52,23 @@ def fit(
 def sample(
     model: ModelPath,
     out: Out,
-    count: Annotated[int, option("N", "How many pictures.", min=1)] = 64,
+    count: Annotated[int, Option(metavar="N", help="How many pictures.", min=1)] = 64,
     seed: Seed = 0,
     steps: Annotated[
-        int | None, option("N", "Run the stepwise sampler, for comparison.", min=1, max=100_000)
+        int | None,
+        Option(metavar="N", help="Run the stepwise sampler, for comparison.", min=1, max=100_000),
     ] = None,
     collapse: Annotated[
-        int | None, option("N", "Collapse the matrix anew from N steps.", min=1, max=100_000)
+        int | None,
+        Option(metavar="N", help="Collapse the matrix anew from N steps.", min=1, max=100_000),
     ] = None,
     method: Annotated[
-        Method | None, option("euler|rk4", "For --steps and --collapse. Default: the model's.")
+        Method | None,
+        Option(metavar="euler|rk4", help="For --steps and --collapse. Default: the model's."),
     ] = None,
-    noise: Annotated[Path | None, option("FILE", "Start from the noise that invert saved.")] = None,
+    noise: Annotated[
+        Path | None, Option(metavar="FILE", help="Start from the noise that invert saved.")
+    ] = None,
     **flags: Any,
 ) -> None:
     """Generate pictures in one step."""
@@ -93,8 +94,10 @@ def sample(
 def invert(
     model: ModelPath,
     data: Data,
-    out: Annotated[Path | None, option("FILE", _OUT_HELP)] = None,
-    noise: Annotated[Path | None, option("FILE", "Save each picture's noise, as .npy.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help=_OUT_HELP)] = None,
+    noise: Annotated[
+        Path | None, Option(metavar="FILE", help="Save each picture's noise, as .npy.")
+    ] = None,
     **flags: Any,
 ) -> None:
     """Find each picture's noise through the pseudo-inverse, and score the picture it gives."""
@@ -116,8 +119,8 @@ def interpolate(
         list[Path] | None,
         Argument(metavar="[PICTURES]...", help="Files or sets of pictures. Default: samples."),
     ] = None,
-    frames: Annotated[int, option("N", "Pictures in a row.", min=2, max=1000)] = 9,
-    rows: Annotated[int, option("N", "The most rows.", min=1, max=1000)] = 8,
+    frames: Annotated[int, Option(metavar="N", help="Pictures in a row.", min=2, max=1000)] = 9,
+    rows: Annotated[int, Option(metavar="N", help="The most rows.", min=1, max=1000)] = 8,
     seed: Seed = 0,
     **flags: Any,
 ) -> None:
@@ -146,13 +149,19 @@ def project(model: ModelPath, data: Data, out: Out, **flags: Any) -> None:
 def stylize(
     model: ModelPath,
     data: Annotated[Path, Argument(metavar="DATA", help="A picture, a folder or an array.")],
-    out: Annotated[Path, option("FILE|DIR", "A picture or .npy file; for a folder, a folder.")],
+    out: Annotated[
+        Path, Option(metavar="FILE|DIR", help="A picture or .npy file; for a folder, a folder.")
+    ],
     mix: Annotated[
         list[str] | None,
-        option("NAME[=WEIGHT]", "A style to apply. Repeatable. Default: all, in equal parts."),
+        Option(
+            metavar="NAME[=WEIGHT]",
+            help="A style to apply. Repeatable. Default: all, in equal parts.",
+        ),
     ] = None,
     sweep: Annotated[
-        int | None, option("N", "N mixtures in a row, first style to last.", min=2, max=100)
+        int | None,
+        Option(metavar="N", help="N mixtures in a row, first style to last.", min=2, max=100),
     ] = None,
     **flags: Any,
 ) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from inr_cli.cli.applying import check_outputs, open_model, option, print_summary
+from inr_cli.cli.applying import check_outputs, open_model, print_summary
 from inr_cli.cli.fitting import fit_one
 from inr_cli.cli.flags import RUN, with_flags
 from inr_cli.cli.tools import ModelPath
@@ -26,93 +26,95 @@ class Decimal(StrEnum):
     comma = "comma"
 
 
-_PANEL: dict[str, Any] = {"rich_help_panel": "CSV and TSV"}
 Data = Annotated[
     Path,
     Argument(
         metavar="DATA", help="A row for each sample: CSV, TSV, .npy, .npz, or a picture folder."
     ),
 ]
-Header = Annotated[
-    bool, Option("--header", help="The first row is a header, even if numbers.", **_PANEL)
-]
-DecimalMark = Annotated[
-    Decimal | None, option("point|comma", "Where the file leaves it open.", **_PANEL)
-]
-Skipped = Annotated[list[str] | None, option("NAME|N", "Leave out a column. Repeatable.", **_PANEL)]
+_PANEL = "CSV and TSV"
+_TABLE = {
+    "header": switch("The first row is a header, even if numbers.", _PANEL),
+    "decimal": Flag(Decimal, "point|comma", "Where the file leaves it open.", _PANEL),
+    "skip_column": Flag(list[str], "NAME|N", "Leave out a column. Repeatable.", _PANEL),
+}
+_FIT_SETTINGS = {
+    "atoms": "network.atoms",
+    "k": "network.k",
+    "layers": "network.layers",
+    "standardize": "training.standardize",
+}
 
 
-def _table_options(header: bool, decimal: Decimal | None, skip: list[str] | None) -> dict[str, Any]:
+def _table_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """Takes them out of `flags`."""
+    header, decimal, skip = (flags.pop(name) for name in _TABLE)
     given = {"header": header, "decimal": decimal and decimal.value, "skip_columns": skip}
     return {name: value for name, value in given.items() if value}
 
 
 @app.command()
-@with_flags(*RUN)
-def fit(
-    data: Data,
-    targets: Annotated[Path | None, option("FILE", "Learn to predict these, row for row.")] = None,
-    atoms: Annotated[int | None, option("N", "Atoms in the first layer. Default: chosen.")] = None,
-    k: Annotated[
-        int | None, Option("--k", metavar="K", help="Atoms in a row. Default: chosen.")
-    ] = None,
-    layers: Annotated[int | None, option("L", "Default: 1.")] = None,
-    standardize: Annotated[
-        bool, Option("--standardize", help="Centre and scale each column. Default: chosen.")
-    ] = False,
-    header: Header = False,
-    decimal: DecimalMark = None,
-    skip_column: Skipped = None,
-    **flags: Any,
-) -> None:
+@with_flags(
+    *RUN,
+    targets=Flag(Path, "FILE", "Learn to predict these, row for row."),
+    atoms=Flag(int, "N", "Atoms in the first layer. Default: chosen."),
+    k=Flag(int, "K", "Atoms in a row. Default: chosen."),
+    layers=Flag(int, "L", "Default: 1."),
+    standardize=switch("Centre and scale each column. Default: if their units seem to differ."),
+    **_TABLE,
+)
+def fit(data: Data, **flags: Any) -> None:
     """Fit a Vector Network to a table of signals."""
-    flags |= {"network.atoms": atoms, "network.k": k, "network.layers": layers}
-    flags |= {"targets": targets, "training.standardize": standardize}
-    fit_one("vn", data, flags | {"table": _table_options(header, decimal, skip_column) or None})
+    flags["table"] = _table_options(flags) or None
+    fit_one("vn", data, {_FIT_SETTINGS.get(name, name): value for name, value in flags.items()})
 
 
 @app.command()
-@with_flags("json", "device", "threads")
+@with_flags(
+    "json",
+    "device",
+    "threads",
+    forecast=Flag(int, "N", "Predict the model's last N columns.", default=0, more={"min": 0}),
+    codes=Flag(Path, "FILE", "Save each row's weight on each atom."),
+    k=Flag(int, "K", "Atoms in a row. Default: chosen.", more={"min": 1}),
+    keep_known=switch("Fill the gaps, and copy the other cells unchanged."),
+    **_TABLE,
+)
 def infer(
     model: ModelPath,
     data: Data,
-    out: Annotated[Path, option("FILE", "The rows, or the predicted targets: .csv, .tsv or .npy.")],
-    forecast: Annotated[int, option("N", "Predict the model's last N columns.", min=0)] = 0,
-    codes: Annotated[Path | None, option("FILE", "Save each row's weight on each atom.")] = None,
-    k: Annotated[
-        int | None, Option("--k", metavar="K", min=1, help="Atoms in a row. Default: chosen.")
-    ] = None,
-    keep_known: Annotated[
-        bool, Option("--keep-known", help="Fill the gaps, and copy the other cells unchanged.")
-    ] = False,
-    header: Header = False,
-    decimal: DecimalMark = None,
-    skip_column: Skipped = None,
+    out: Annotated[
+        Path, Option(metavar="FILE", help="The rows, or the predicted targets: .csv, .tsv or .npy.")
+    ],
     **flags: Any,
 ) -> None:
     """Reconstruct rows with their gaps filled in, forecast them, or predict their targets."""
     from inr_cli.apps.vn import commands
     from inr_cli.formats.tables import SUFFIXES, TableOptions
 
-    check_outputs([out, codes], SUFFIXES, [data, model])
+    check_outputs([out, flags["codes"]], SUFFIXES, [data, model])
     fitted = open_model(model, "vn", flags)
-    options = TableOptions(**_table_options(header, decimal, skip_column))
-    table = commands.read_rows(fitted, data, options, forecast)
-    print_summary(commands.infer(fitted, table, out, codes, forecast, k, keep_known), flags["json"])
+    options = TableOptions(**_table_options(flags))
+    table = commands.read_rows(fitted, data, options, flags["forecast"])
+    own = {name: flags[name] for name in ("codes", "forecast", "k", "keep_known")}
+    print_summary(commands.infer(fitted, table, out, **own), flags["json"])
 
 
 @app.command()
 @with_flags("json", "quiet", "device", "threads")
 def bench(
     problem: Annotated[
-        str, Argument(metavar="PROBLEM", help="bumps, functions, nbody, digits or hierarchy.")
+        str,
+        Argument(metavar="PROBLEM", help="bumps, functions, nbody, rollouts, digits or hierarchy."),
     ],
     layers: Annotated[
         list[int] | None,
-        option("L", "A depth to try. Repeatable. Default: 1, 2 and 3.", min=1, max=8),
+        Option(metavar="L", help="A depth to try. Repeatable. Default: 1, 2 and 3.", min=1, max=8),
     ] = None,
-    steps: Annotated[int, option("N", "Batches to learn from.", min=1)] = 300,
-    seed: Annotated[int, option("N", "For the data and the models.", min=0, max=2**32 - 1)] = 0,
+    steps: Annotated[int, Option(metavar="N", help="Batches to learn from.", min=1)] = 300,
+    seed: Annotated[
+        int, Option(metavar="N", help="For the data and the models.", min=0, max=2**32 - 1)
+    ] = 0,
     **flags: Any,
 ) -> None:
     """Train on single parts and test on their combinations, beside an MLP and a linear model."""

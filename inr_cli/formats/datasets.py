@@ -33,6 +33,8 @@ class PictureSet:
     pixels: np.ndarray  # (N, H, W, 1 or 3), float32, black at 0 and white at 1
     names: list[str]  # a file's path within its folder, or a position in an array
     notes: list[str] = field(default_factory=list)  # what was skipped or converted
+    # The number in the file that became 1. None for 8 and 16 bits, whose type says where white is.
+    white: float | None = None
 
 
 def _is_idx(start: bytes) -> bool:
@@ -93,9 +95,9 @@ def read_pictures(
     elif path.is_dir():
         pictures = _from_folder(path, files, size, largest)
     else:
-        picture = _read_one(path)
+        picture, white = _read_one(path)
         pixels = _resized(picture, size or _shrunk(picture.shape[:2], largest))
-        pictures = PictureSet(pixels[None], [path.name])
+        pictures = PictureSet(pixels[None], [path.name], white=white)
     pictures.notes += unreadable
     pictures.pixels = with_channels(pictures.pixels, channels or pictures.pixels.shape[3])
     return pictures
@@ -118,10 +120,11 @@ def _from_folder(
     sizes = _header_sizes(files)
     size = size or _shrunk(sizes.most_common(1)[0][0] if sizes else (1, 1), largest)
     limits.check(folder, 3 * len(files) * math.prod(size), limits.VALUES, "values", "Lower --size.")
-    pictures, skipped = {}, []
+    pictures, skipped, white = {}, [], None
     for file in files:
         try:
-            pictures[file.relative_to(folder).as_posix()] = _resized(_read_one(file), size)
+            picture, white = _read_one(file)
+            pictures[file.relative_to(folder).as_posix()] = _resized(picture, size)
         except InputError as error:
             skipped.append((file, error))
     if not pictures:
@@ -133,7 +136,7 @@ def _from_folder(
         notes.append(f"{resized:,} picture(s) were cropped and resized to {size[1]}x{size[0]}.")
     channels = max(picture.shape[2] for picture in pictures.values())
     pixels = np.stack([with_channels(picture, channels) for picture in pictures.values()])
-    return PictureSet(pixels, list(pictures), notes)
+    return PictureSet(pixels, list(pictures), notes, white)
 
 
 def _header_sizes(files: list[Path]) -> Counter[Size]:
@@ -145,8 +148,10 @@ def _header_sizes(files: list[Path]) -> Counter[Size]:
     return sizes
 
 
-def _read_one(path: Path) -> np.ndarray:
-    return _opaque(read_image(path).floats().astype(np.float32), path)
+def _read_one(path: Path) -> tuple[np.ndarray, float | None]:
+    picture = read_image(path)
+    white = 1.0 if picture.pixels.dtype.kind == "f" else None
+    return _opaque(picture.floats().astype(np.float32), path), white
 
 
 def _from_arrays(files: list[Path], size: Size | None, largest: int | None) -> PictureSet:
@@ -155,7 +160,8 @@ def _from_arrays(files: list[Path], size: Size | None, largest: int | None) -> P
     for file in files:
         array = _as_stack(read_array(file), file, size)
         arrays.require_finite(array, file)
-        pixels = _opaque(_levels(array, notes), file)
+        levels, white = _levels(array, notes)
+        pixels = _opaque(levels, file)
         size = size or _shrunk(pixels.shape[1:3], largest)
         if pixels.shape[1:3] != size:
             values = 3 * len(pixels) * math.prod(size)
@@ -164,7 +170,7 @@ def _from_arrays(files: list[Path], size: Size | None, largest: int | None) -> P
             pixels = np.stack([_resized(picture, size) for picture in pixels])
         parts.append(pixels)
     pixels = np.concatenate(parts)
-    return PictureSet(pixels, [str(index) for index in range(len(pixels))], notes)
+    return PictureSet(pixels, [str(index) for index in range(len(pixels))], notes, white)
 
 
 def _as_stack(array: np.ndarray, path: Path, size: Size | None) -> np.ndarray:
@@ -183,13 +189,13 @@ def _as_stack(array: np.ndarray, path: Path, size: Size | None) -> np.ndarray:
     return array
 
 
-def _levels(array: np.ndarray, notes: list[str]) -> np.ndarray:
+def _levels(array: np.ndarray, notes: list[str]) -> tuple[np.ndarray, float | None]:
     """An array's type seldom says where white is, unless it is uint8 or uint16."""
     if array.dtype not in (np.uint8, np.uint16) and array.min() >= 0 and 8 < array.max() <= 255:
         notes.append("The values were taken to run from 0 to 255.")
-        return array.astype(np.float32) / 255
+        return array.astype(np.float32) / 255, 255.0
     deep = array.dtype in (np.uint8, np.uint16) and array.max() > 1
-    return (to_floats(array) if deep else array).astype(np.float32)
+    return (to_floats(array) if deep else array).astype(np.float32), None if deep else 1.0
 
 
 def _opaque(pixels: np.ndarray, path: Path) -> np.ndarray:

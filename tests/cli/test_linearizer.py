@@ -64,6 +64,39 @@ def test_a_huge_learning_rate_is_exit_1(inrfit, no_figures, preset):
     assert (done.code, "diverged" in done.err) == (1, True), done.err
 
 
+@pytest.mark.parametrize(("low", "high"), [(-1, 1), (0, 255), (-0.05, 0.05), (300, 4000)])
+def test_the_datas_range_is_kept(inrfit, no_figures, tmp_path, low, high):
+    colour = np.stack([PICTURES, PICTURES[::-1], PICTURES], axis=-1)
+    np.save("own.npy", (low + (high - low) * (colour / 255)).astype(np.float32))
+    report = inrfit(
+        "linearizer", "fit", "own.npy", "--steps=4", "--out=run", "--json", *FLAGS
+    ).report
+    assert report["model"]["value_range"] == pytest.approx([low, high])
+
+    inrfit("linearizer", "sample", "run", "--out=s.npy")
+    samples = (np.load("s.npy") - low) / (high - low)
+    assert samples.min() > -1e-6 and samples.max() < 1 + 1e-6
+    assert samples.mean() == pytest.approx(0.5, abs=0.1)
+    assert inr_cli.load("run").sample(64).mean() == pytest.approx(np.load("s.npy").mean(), rel=0.1)
+
+    write_folder(tmp_path / "files", colour)
+    for source in ("own.npy", "files"):
+        inverted = inrfit("linearizer", "invert", "run", source, "--json").report
+        assert inverted["psnr"] == pytest.approx(report["metrics"]["whole_set_psnr"], abs=0.01)
+        assert inverted["psnr"] == pytest.approx(report["metrics"]["psnr"], abs=0.5)
+
+
+def test_a_fit_that_only_memorises_stops_early(inrfit, no_figures, monkeypatch):
+    monkeypatch.setattr("inr_cli.solvers.adamw.CHECK_STEPS", 5)
+    monkeypatch.setattr("inr_cli.solvers.adamw.PATIENCE", 10)
+    flags = ["--steps=1000", "--set=training.rate=0.03", "--threads=1", "--json", *FLAGS]
+    report = inrfit("linearizer", "fit", "data.npy", *flags).report
+    assert list(report["early_stops"]) == ["autoencoder", "flow"]
+    assert (report["stop_reason"], report["steps"] < 600) == ("converged", True)
+    assert report["split"] == {"train": 42, "validation": 6, "held_out": 12}
+    assert "--time" not in " ".join(report["warnings"])
+
+
 def test_styles_are_learnt_from_pairs(inrfit, no_figures, tmp_path):
     for name, pictures in {
         "in": PICTURES,

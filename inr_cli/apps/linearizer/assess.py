@@ -16,6 +16,8 @@ SAMPLES = 2000
 NOISE = 0.3  # on the pictures that a projector is asked to clean
 SHOWN = 12  # pictures in a row of a figure
 COPYING = 0.8  # a nearest-picture ratio below this is warned of
+MOST_COPIES = 0.05  # and so is a larger share of copies
+COMPARED_PICTURES = 10_000  # of the training set, in the search for copies
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Assessment:
     metrics: dict[str, Any]
     baselines: dict[str, dict[str, Any]]
     panels: dict[str, np.ndarray]  # by title, (rows, columns, H, W, C)
+    lost: str | None  # the score in which the linear baseline is better
     warnings: list[str] = field(default_factory=list)
 
 
@@ -39,10 +42,8 @@ def likeness(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float]:
     }
 
 
-def _lost(own: dict[str, Any], linear: dict[str, Any], key: str) -> list[str]:
-    if own[key] < linear[key]:
-        return []
-    return [f"The linear baseline has the lower {key}. Give the fit more --time."]
+def _lost(own: dict[str, Any], linear: dict[str, Any], key: str) -> str | None:
+    return None if own[key] < linear[key] else key
 
 
 def _rows(*sets: np.ndarray) -> np.ndarray:
@@ -57,12 +58,16 @@ def assess_generator(model: FittedLinearizer, data: Data) -> Assessment:
     train, held_out = to_tensor(data.train), to_tensor(data.held_out)
     truth = scores.random_features(held_out)
 
-    def distance(pictures: torch.Tensor) -> float:
-        return scores.frechet_distance(scores.random_features(pictures), truth)
+    def distances(pictures: torch.Tensor) -> dict[str, float]:
+        return {
+            "sample_distance": scores.sample_distance(pictures, held_out),
+            "frechet_distance": scores.frechet_distance(scores.random_features(pictures), truth),
+        }
 
     def quality(samples: torch.Tensor, inverted: np.ndarray) -> dict[str, Any]:
         return {
-            "frechet_distance": distance(samples),
+            **distances(samples),
+            "copy_share": scores.copy_share(samples, train[:COMPARED_PICTURES], held_out),
             "nearest_ratio": scores.nearest_ratio(samples, train, held_out),
             **likeness(data.held_out, inverted),
         }
@@ -71,6 +76,7 @@ def assess_generator(model: FittedLinearizer, data: Data) -> Assessment:
     inverted, collapse = model.generate(noise), model.description.collapse
     stepwise = model.sample(16, 0, collapse.steps, collapse.method)
     own: dict[str, Any] = quality(to_tensor(np.nan_to_num(samples).clip(0, 1)), inverted) | {
+        "whole_set_psnr": _whole_set_psnr(model, data),
         "collapse_mse": metrics.mse(stepwise, samples[:16]),
         "noise_length": noise_length(noise, model.description.network.rank),
         "feature_space": scores.FEATURE_SPACE,
@@ -78,16 +84,23 @@ def assess_generator(model: FittedLinearizer, data: Data) -> Assessment:
     pca = scores.PrincipalComponents(train, scores.BASELINE_RANK)
     gaussian = pca.sample(SAMPLES, torch.Generator().manual_seed(0))
     linear = quality(gaussian, to_array(pca.project(held_out)))
-    warnings = _lost(own, linear, "frechet_distance")
-    if own["nearest_ratio"] < COPYING:
+    warnings = []
+    if own["nearest_ratio"] < COPYING or own["copy_share"] > MOST_COPIES:
         warnings.append("The samples lie close to training pictures. Add pictures, or fit less.")
     beside = [_rows(data.held_out, inverted), _block(to_array(gaussian), 6)]
     panels = {
         "Samples, in one step": _block(samples, 8),
         "A held-out row; its inversion; PCA-Gaussian samples": np.concatenate(beside),
     }
-    real = {"frechet_distance": distance(train[:SAMPLES])}
-    return Assessment(own, {"pca_gaussian": linear, "training_pictures": real}, panels, warnings)
+    baselines = {"pca_gaussian": linear, "training_pictures": distances(train[:SAMPLES])}
+    return Assessment(own, baselines, panels, _lost(own, linear, "sample_distance"), warnings)
+
+
+def _whole_set_psnr(model: FittedLinearizer, data: Data) -> float:
+    """What `invert` prints for the file that was fitted, most of which the model has seen."""
+    parts = (data.train, data.validation, data.held_out)
+    errors = [metrics.mse(part, model.generate(model.invert(part)).clip(0, 1)) for part in parts]
+    return metrics.decibels(1, float(np.average(errors, weights=[len(part) for part in parts])))
 
 
 def noise_length(noise: np.ndarray, rank: int) -> float:

@@ -11,8 +11,9 @@ import numpy as np
 from inr_cli import metrics
 from inr_cli.apps.grids import write_grid
 from inr_cli.apps.linearizer import assess
+from inr_cli.apps.linearizer.data import OVERSHOOT
 from inr_cli.apps.linearizer.fitted import FittedLinearizer
-from inr_cli.apps.linearizer.models import Generator, Projector, Stylizer
+from inr_cli.apps.linearizer.models import Generator, IdempotentProjector, Stylizer
 from inr_cli.apps.linearizer.settings import Method
 from inr_cli.errors import InputError
 from inr_cli.formats.arrays import read_npy, require_finite, write_npy
@@ -26,45 +27,70 @@ MOST_PAIRS, PAIRS_IN_A_ROW = 256, 16  # in a grid of inputs above their outputs
 
 def _read(model: FittedLinearizer, path: Path) -> PictureSet:
     channels, height, width = model.description.shape
-    pictures = read_pictures(path, (height, width), channels)
-    if pictures.pixels.min() < -0.1 or pictures.pixels.max() > 1.1:
-        pictures.notes.append("Some values lie outside 0..1, where the model's pictures lie.")
+    return _in_model_range(model, read_pictures(path, (height, width), channels))
+
+
+def _in_model_range(model: FittedLinearizer, pictures: PictureSet) -> PictureSet:
+    """An array's numbers are taken as they are. In a picture file, black and white are the ends."""
+    low, high = model.description.value_range
+    if low < 0 or high > 1:
+        white = pictures.white
+        pictures.pixels = white * pictures.pixels if white else model.from_unit(pictures.pixels)
+    unit = model.to_unit(pictures.pixels)
+    span = f"{low:.4g} to {high:.4g}"
+    if unit.min() < -OVERSHOOT or unit.max() > 1 + OVERSHOOT:
+        pictures.notes.append(f"Some values lie outside the model's range, {span}.")
+    elif high - low > 1 and 0 < np.ptp(unit) < 0.01:
+        pictures.notes.append(f"The values span next to nothing of the model's range, {span}.")
     return pictures
 
 
-def _write(out: Path, pictures: np.ndarray, columns: int | None = None, clip: bool = True) -> None:
+def _write(
+    model: FittedLinearizer,
+    out: Path,
+    pictures: np.ndarray,
+    columns: int | None = None,
+    clip: bool = True,
+) -> None:
     """.npy keeps the floats, with no channel axis for grey. Any other file is a grid."""
     if out.suffix.lower() != ".npy":
-        write_grid(out, pictures.reshape(-1, *pictures.shape[-3:]), columns)
+        write_grid(out, model.to_unit(pictures).reshape(-1, *pictures.shape[-3:]), columns)
         return
-    pictures = pictures.clip(0, 1) if clip else pictures
+    pictures = pictures.clip(*model.description.value_range) if clip else pictures
     write_npy(out, pictures[..., 0] if pictures.shape[-1] == 1 else pictures)
 
 
-def _write_beside_inputs(out: Path, given: PictureSet, outputs: np.ndarray, clip: bool) -> None:
+def _write_beside_inputs(
+    model: FittedLinearizer, out: Path, given: PictureSet, outputs: np.ndarray, clip: bool
+) -> None:
     """In a grid, each row of outputs goes under its inputs."""
     if out.suffix.lower() == ".npy" or len(outputs) == 1:
-        _write(out, outputs, clip=clip)
+        _write(model, out, outputs, clip=clip)
         return
     count = min(len(outputs), MOST_PAIRS)
     if count < len(outputs):
         given.notes.append(f"The grid shows the first {count}. A .npy file would hold them all.")
     columns = min(count, PAIRS_IN_A_ROW)
-    cells = np.full((2, math.ceil(count / columns) * columns, *outputs.shape[1:]), 0.5)
+    grey = np.mean(model.description.value_range)
+    cells = np.full((2, math.ceil(count / columns) * columns, *outputs.shape[1:]), grey)
     cells[:, :count] = given.pixels[:count], outputs[:count]
-    _write(out, cells.reshape(2, -1, columns, *outputs.shape[1:]).swapaxes(0, 1), columns)
+    _write(model, out, cells.reshape(2, -1, columns, *outputs.shape[1:]).swapaxes(0, 1), columns)
 
 
 def sample(
     model: FittedLinearizer, out: Path, count: int, seed: int, steps: int | None, method: Method
 ) -> Summary:
-    start = time.perf_counter()
+    started = time.perf_counter()
     samples = model.sample(count, seed, steps, method)
-    summary: Summary = {"count": count, "steps": steps or 1, "seconds": time.perf_counter() - start}
+    summary: Summary = {
+        "count": count,
+        "steps": steps or 1,
+        "seconds": time.perf_counter() - started,
+    }
     summary["collapsed_from"] = model.description.collapse.steps
     if steps:
         summary["mse_to_one_step"] = metrics.mse(samples, model.sample(count, seed))
-    _write(out, samples)
+    _write(model, out, samples)
     return summary
 
 
@@ -74,7 +100,7 @@ def sample_noise(model: FittedLinearizer, out: Path, path: Path) -> Summary:
     if noise.shape[1:] != (size,) or not len(noise):
         raise InputError(f"{path} has shape {noise.shape}; this model's noise is (N, {size}).")
     require_finite(noise, path)
-    _write(out, model.generate(noise))
+    _write(model, out, model.generate(noise))
     return {"count": len(noise)}
 
 
@@ -86,13 +112,14 @@ def invert(
     noise = model.invert(given.pixels)
     inverted = model.generate(noise)
     if out:
-        _write_beside_inputs(out, given, inverted, clip=True)
+        _write_beside_inputs(model, out, given, inverted, clip=True)
     if noise_out:
         write_npy(noise_out, noise)
     return {
         "count": len(noise),
         "rank": rank,
-        **assess.likeness(given.pixels, inverted),
+        **assess.likeness(model.to_unit(given.pixels), model.to_unit(inverted)),
+        "value_range": model.description.value_range,
         "noise_length": assess.noise_length(noise, rank),
         "warnings": given.notes,
     }
@@ -108,16 +135,16 @@ def interpolate(
     if len(pictures) < 2:
         raise InputError("Interpolation needs two pictures. Give another, or none for samples.")
     ends = pictures[: rows + 1]
-    _write(out, model.interpolate(ends[:-1], ends[1:], frames), frames)
+    _write(model, out, model.interpolate(ends[:-1], ends[1:], frames), frames)
     notes = [note for each in sets for note in each.notes]
     return {"rows": len(ends) - 1, "frames": frames, "warnings": notes}
 
 
 def project(model: FittedLinearizer, path: Path, out: Path) -> Summary:
-    model.require(Projector)
+    model.require(IdempotentProjector)
     given = _read(model, path)
     projected = model.project(given.pixels)
-    _write_beside_inputs(out, given, projected, clip=False)
+    _write_beside_inputs(model, out, given, projected, clip=False)
     return {
         "count": len(projected),
         "moved_mse": metrics.mse(given.pixels, projected),
@@ -153,7 +180,7 @@ def stylize(
     count = 0
     for source, target in targets.items():
         try:
-            given = read_pictures(source, channels=stylizer.channels)
+            given = _in_model_range(model, read_pictures(source, channels=stylizer.channels))
         except InputError as error:
             if source == path:
                 raise
@@ -162,7 +189,7 @@ def stylize(
         pixels = given.pixels
         styled = assess.sweep(model, pixels, sweep) if sweep else model.stylize(pixels, mix)
         single = len(pixels) == 1 and not holds_array(source)
-        _write(target, styled[0] if single else styled, sweep)
+        _write(model, target, styled[0] if single else styled, sweep)
         count, notes = count + len(pixels), notes + given.notes
     if not count:
         raise InputError(f"{path} holds no picture that can be read. Give PNG or JPEG files.")

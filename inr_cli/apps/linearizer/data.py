@@ -12,6 +12,9 @@ from inr_cli.formats.datasets import PictureSet, read_pictures, with_channels
 
 FEWEST_PICTURES, FEWEST_PAIRS = 50, 2
 LARGEST_SIDE, LARGEST_STYLE_SIDE = 64, 256  # unless --size says otherwise
+MOST_VALIDATION = 200
+OVERSHOOT = 0.1  # of their span: values this far beyond 0..1 are clipped to it
+NARROW = 1 / 8  # values that span less of 0..1 are stretched
 
 
 @dataclass
@@ -19,9 +22,14 @@ class Data:
     """Pictures (N, H, W, C) in 0..1; for styles (N, 1 + styles, H, W, C), content first."""
 
     train: np.ndarray
-    held_out: np.ndarray
+    validation: np.ndarray  # tells when to stop
+    held_out: np.ndarray  # is scored
+    value_range: tuple[float, float]  # what 0 and 1 stand for
     styles: list[str]
     notes: list[str]
+
+    def sizes(self) -> dict[str, int]:
+        return {name: len(getattr(self, name)) for name in ("train", "validation", "held_out")}
 
 
 def read_data(path: Path, settings: LinearizerSettings) -> Data:
@@ -38,9 +46,24 @@ def read_data(path: Path, settings: LinearizerSettings) -> Data:
             f"{path} holds {len(pixels)} readable picture(s), and a fit needs at least "
             f"{FEWEST_PICTURES}; a few thousand give good results. Add more."
         )
-    pixels = _within_0_and_1(path, pixels, pictures.notes)
-    train, held_out = split(len(pixels), settings.seed)
-    return Data(pixels[train], pixels[held_out], styles, pictures.notes)
+    if (pixels == pixels[0]).all():
+        raise InputError(f"The pictures of {path} are all the same. Give pictures that differ.")
+    low, high = _black_and_white(pixels)
+    pixels -= low
+    pixels /= high - low
+    pixels.clip(0, 1, out=pixels)
+    train, validation, held_out = (pixels[part] for part in _split(len(pixels), settings.seed))
+    white = pictures.white or 1.0
+    return Data(train, validation, held_out, (white * low, white * high), styles, pictures.notes)
+
+
+def _split(count: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The validation pictures come out of the held-out ones, if those are many enough."""
+    train, held_out = split(count, seed)
+    if len(held_out) >= 5 * MOST_VALIDATION:
+        return train, held_out[-MOST_VALIDATION:], held_out[:-MOST_VALIDATION]
+    kept = len(train) - min(MOST_VALIDATION, len(train) // 8)
+    return train[:kept], train[kept:], held_out
 
 
 def _check_shape(path: Path, shape: tuple[int, ...], settings: LinearizerSettings) -> None:
@@ -79,11 +102,9 @@ def _paired(content: PictureSet, folders: list[Path]) -> np.ndarray:
     return np.stack(columns, axis=1)
 
 
-def _within_0_and_1(path: Path, pixels: np.ndarray, notes: list[str]) -> np.ndarray:
+def _black_and_white(pixels: np.ndarray) -> tuple[float, float]:
+    """0 and 1 if the values run about so; or else their own extremes."""
     low, high = float(pixels.min()), float(pixels.max())
-    if (pixels == pixels[0]).all():
-        raise InputError(f"The pictures of {path} are all the same. Give pictures that differ.")
-    if low < -0.1 or high > 1.1:
-        notes.append(f"The values, {low:.4g} to {high:.4g}, were mapped to 0..1.")
-        return (pixels - low) / (high - low)
-    return pixels.clip(0, 1, out=pixels)
+    margin = OVERSHOOT * (high - low)
+    ordinary = low >= -margin and high <= 1 + margin and high - low >= NARROW
+    return (0.0, 1.0) if ordinary else (low, high)

@@ -1,4 +1,4 @@
-"""A fitted Linearizer, as `inr_cli.load` returns it. Pictures are NumPy, (N, H, W, C) in 0..1."""
+"""A fitted Linearizer, as `inr_cli.load` returns it. Pictures are NumPy, (N, H, W, C)."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -40,6 +40,7 @@ class Description(Settings):
     network: NetworkSettings
     collapse: CollapseSettings = CollapseSettings()
     styles: tuple[str, ...] = ()
+    value_range: tuple[float, float] = (0.0, 1.0)  # of the data; the network sees it as 0..1
 
     def build(self, seed: int = 0) -> Model:
         with torch.random.fork_rng(devices=[]):
@@ -60,7 +61,10 @@ def to_array(pictures: Tensor) -> np.ndarray:
 
 
 class FittedLinearizer:
-    """Outputs are not clipped to 0..1, since clipping would break the identities that they obey."""
+    """Pictures go in and come out in the data's `value_range`.
+
+    Outputs are not clipped to it, since clipping would break the identities that they obey.
+    """
 
     def __init__(self, description: Description, module: Model, device: torch.device) -> None:
         self.description, self.module, self.device = description, module.to(device), device
@@ -72,6 +76,8 @@ class FittedLinearizer:
             factors = stored.tensors["collapsed" if "collapsed" in stored.tensors else "g.carriers"]
             if factors.shape[-2:] != (math.prod(description.shape), description.network.rank):
                 raise ValueError("the matrix has another size")
+        if not description.value_range[0] < description.value_range[1]:
+            raise ValueError("the range of values is empty")
         if not all(tensor.isfinite().all() for tensor in stored.tensors.values()):
             raise ValueError("some weights are not finite")
         module = description.build()
@@ -81,6 +87,15 @@ class FittedLinearizer:
     def stored(self) -> StoredModel:
         meta = {"linearizer": self.description.model_dump(mode="json")}
         return StoredModel("linearizer", meta, self.module.state_dict())
+
+    def to_unit(self, pictures: np.ndarray) -> np.ndarray:
+        """From the data's range to 0..1."""
+        low, high = self.description.value_range
+        return (pictures - low) / (high - low)
+
+    def from_unit(self, pictures: np.ndarray) -> np.ndarray:
+        low, high = self.description.value_range
+        return low + (high - low) * pictures
 
     def require(self, kind: type[Kind]) -> Kind:
         if not isinstance(self.module, kind):
@@ -92,7 +107,7 @@ class FittedLinearizer:
         return self.module
 
     def linearizer(self) -> Linearizer:
-        """A generator or a projector as f = g^-1 A g on torch tensors, with all its algebra."""
+        """A generator or a projector as f = g^-1 A g on torch tensors in 0..1, with its algebra."""
         module = (
             self.module if isinstance(self.module, IdempotentProjector) else self.require(Generator)
         )
@@ -114,8 +129,10 @@ class FittedLinearizer:
         )
         normal = torch.from_numpy(np.random.default_rng(seed).standard_normal((count, size), "f"))
         if steps is None:
-            return to_array(self._in_chunks(model, normal))
-        return to_array(self._in_chunks(lambda part: model.stepwise(part, steps, method), normal))
+            return self._pictures(self._in_chunks(model, normal))
+        return self._pictures(
+            self._in_chunks(lambda part: model.stepwise(part, steps, method), normal)
+        )
 
     def invert(self, pictures: np.ndarray) -> np.ndarray:
         """The noise z_0, (N, CHW), whose sample is nearest to each picture."""
@@ -124,7 +141,7 @@ class FittedLinearizer:
     def generate(self, noise: np.ndarray) -> np.ndarray:
         """The sample of each z_0."""
         z_0 = torch.as_tensor(noise, dtype=torch.float32)
-        return to_array(self._in_chunks(self.require(Generator).regenerate, z_0))
+        return self._pictures(self._in_chunks(self.require(Generator).regenerate, z_0))
 
     def interpolate(self, first: np.ndarray, last: np.ndarray, frames: int) -> np.ndarray:
         """Samples along the line between the noises of each pair: (pairs, frames, H, W, C)."""
@@ -132,7 +149,9 @@ class FittedLinearizer:
         return self.generate(path.reshape(-1, path.shape[2])).reshape(-1, frames, *first.shape[1:])
 
     def project(self, pictures: np.ndarray) -> np.ndarray:
-        return to_array(self._in_chunks(self.require(IdempotentProjector), self._checked(pictures)))
+        return self._pictures(
+            self._in_chunks(self.require(IdempotentProjector), self._checked(pictures))
+        )
 
     def stylize(self, pictures: np.ndarray, mix: Mapping[str, float]) -> np.ndarray:
         """`mix` gives styles their weights. What is left of 1 stays the plain picture."""
@@ -141,7 +160,9 @@ class FittedLinearizer:
         if strangers:
             raise unknown("style", strangers[0], model.styles)
         weights = torch.tensor([float(mix.get(name, 0)) for name in model.styles]).to(self.device)
-        return to_array(self._in_chunks(lambda part: model(part, weights), self._checked(pictures)))
+        return self._pictures(
+            self._in_chunks(lambda part: model(part, weights), self._checked(pictures))
+        )
 
     def _checked(self, pictures: np.ndarray) -> Tensor:
         channels, *size = self.description.shape
@@ -150,7 +171,10 @@ class FittedLinearizer:
         if pictures.shape[1:] != (*size, channels):
             wanted = ", ".join(map(str, ("N", *size, channels)))
             raise InputError(f"The pictures have shape {pictures.shape}, not ({wanted}).")
-        return to_tensor(pictures)
+        return to_tensor(self.to_unit(pictures))
+
+    def _pictures(self, outputs: Tensor) -> np.ndarray:
+        return self.from_unit(to_array(outputs))
 
     @torch.no_grad()
     def _in_chunks(self, function: Callable[[Tensor], Tensor], items: Tensor) -> Tensor:

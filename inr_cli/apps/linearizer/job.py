@@ -18,7 +18,7 @@ from inr_cli.errors import FitError
 from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.kernels.compute import Compute
-from inr_cli.solvers.adamw import AdamWLearner
+from inr_cli.solvers.adamw import EarlyStopping
 from inr_cli.solvers.loop import Limits, Outcome, Stage, Trainer
 from inr_cli.tasks import plots
 from inr_cli.tasks.base import Result
@@ -51,25 +51,35 @@ class LinearizerJob:
             collapse=settings.collapse,
             styles=tuple(self.data.styles),
         )
+        self.early_stops: dict[str, int] = {}  # by stage, the step that it went back to
+        # It works in 0..1, as the pictures here are. Only the stored model has the range.
         self.model = FittedLinearizer(description, description.build(settings.seed), compute.device)
 
     def fit(self, trainer: Trainer) -> None:
         settings, module, started = self.settings, self.model.module, time.monotonic()
         pictures = to_tensor(self.data.train).to(self.model.device)
+        validation = to_tensor(self.data.validation).to(self.model.device)
         recipes.prepare(module, pictures)
         training = settings.training
         if settings.backend == "reference":
             training = training.model_copy(update={"bfloat16": False})
         done = trained = 0.0
-        for name, share, setup in recipes.stages(module, pictures, training):
-            learner = AdamWLearner(setup, settings.seed)
+        for name, share, setup in recipes.stages(module, pictures, validation, training):
+            learner = EarlyStopping(setup, settings.seed)
             # The clock includes setting up; `trained` includes the time before a resume.
             limits = _stage_limits(settings, done, share, max(trained, time.monotonic() - started))
             previews = _Previews(self, trainer.folder / "previews", done, share)
             outcome = trainer.run(learner, limits, name, watch=previews.watch)
             if outcome.reason == "diverged":
                 break
-            done, trained = done + share, trained + outcome.seconds
+            if learner.last_step:
+                self.early_stops[name] = learner.best_step
+            elif (
+                name == "matrix" and len(self.early_stops) == 2 and outcome.reason != "interrupted"
+            ):
+                outcome.reason = "converged"  # the last stage's reason stands for the whole fit
+            done += share
+            trained += outcome.seconds
         self._collapse()
         if not all(tensor.isfinite().all() for tensor in module.state_dict().values()):
             raise FitError(
@@ -87,12 +97,15 @@ class LinearizerJob:
         return self.model.sample(64), 8
 
     def stored(self) -> StoredModel:
-        return self.model.stored()
+        description = self.model.description.model_copy(
+            update={"value_range": self.data.value_range}
+        )
+        return FittedLinearizer(description, self.model.module, self.model.device).stored()
 
     def result(self) -> Result:
         found = _ASSESS[self.settings.recipe](self.model, self.data)
-        stored = self.model.stored()
-        shape = [len(self.data.train) + len(self.data.held_out), *self.data.train.shape[-3:]]
+        stored = self.stored()
+        shape = [sum(self.data.sizes().values()), *self.data.train.shape[-3:]]
         parameters = sum(tensor.numel() for tensor in stored.tensors.values())
 
         def write(folder: Path) -> dict[str, Any]:
@@ -110,15 +123,24 @@ class LinearizerJob:
                 "recipe": self.settings.recipe,
                 **({"styles": self.data.styles} if self.data.styles else {}),
                 "picture": shape[1:],
+                "value_range": self.data.value_range,
             },
             shape,
             found.metrics,
             write,
-            lambda figure, stages: _draw(figure, stages, found.panels),
+            lambda figure, stages: _draw(figure, stages, found.panels, self.early_stops),
             found.baselines,
-            self.data.notes + found.warnings,
-            extra={"split": {"train": len(self.data.train), "held_out": len(self.data.held_out)}},
+            self.data.notes + self._advice(found.lost) + found.warnings,
+            extra={"split": self.data.sizes(), "early_stops": self.early_stops},
         )
+
+    def _advice(self, lost: str | None) -> list[str]:
+        if lost is None:
+            return []
+        remedy = "Give the fit more --time."
+        if self.early_stops:
+            remedy = "More time would overfit, so add pictures."
+        return [f"The linear baseline has the lower {lost}. {remedy}"]
 
     def _collapse(self) -> None:
         if isinstance(self.model.module, Generator):
@@ -153,7 +175,12 @@ class _Previews:
         self.written = reached
 
 
-def _draw(figure: "Figure", stages: list[Stage], panels: dict[str, np.ndarray]) -> None:
+def _draw(
+    figure: "Figure",
+    stages: list[Stage],
+    panels: dict[str, np.ndarray],
+    early_stops: dict[str, int],
+) -> None:
     figure.set_size_inches(11, 6.6)
     above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=(2, 1))[:, 0]
     for axes, (title, cells) in zip(above.subplots(1, 2), panels.items(), strict=True):
@@ -161,6 +188,8 @@ def _draw(figure: "Figure", stages: list[Stage], panels: dict[str, np.ndarray]) 
         plots.show(axes, sheet.squeeze(), title, vmin=0, vmax=1)
     for axes, stage in zip(below.subplots(1, len(stages), squeeze=False)[0], stages, strict=True):
         _draw_loss(axes, stage)
+        if stage.name in early_stops:
+            axes.set_title(f"Loss: {stage.name}; best held out at step {early_stops[stage.name]:,}")
 
 
 def _draw_loss(axes: "Axes", stage: Stage) -> None:

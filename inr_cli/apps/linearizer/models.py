@@ -128,5 +128,4 @@ class Stylizer(nn.Module):
         return self.g.inverse(styled + (1 - weights.sum()) * z)[..., :rows, :columns]
 
 
-Projector = IdempotentProjector  # the name that commands.py imports
 Model = Generator | IdempotentProjector | Stylizer

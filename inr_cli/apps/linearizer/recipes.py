@@ -3,12 +3,13 @@
 A recipe yields its stages one at a time, so each is set up from what the last one learnt.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from inr_cli.apps.linearizer import augment
 from inr_cli.apps.linearizer.augment import draw, normal_like, uniform_like
@@ -45,19 +46,31 @@ def prepare(model: Model, pictures: Tensor) -> None:
             factor.detach().copy_(model.g.carriers)
 
 
-def stages(model: Model, pictures: Tensor, training: TrainingSettings) -> Iterator[TrainingStage]:
+def stages(
+    model: Model, pictures: Tensor, validation: Tensor, training: TrainingSettings
+) -> Iterator[TrainingStage]:
+    """`validation` holds pictures that are never trained on, and tell when to stop."""
+
+    def watched(make: Callable[..., AdamWSetup], part: nn.Module, *sets: Tensor) -> AdamWSetup:
+        train, held_out = sets or (pictures, validation)
+        stops = training.early_stopping and len(held_out)
+        loss = make(part, held_out, training).loss if stops else None
+        return replace(make(part, train, training), held_out_loss=loss)
+
     if isinstance(model, Stylizer):
-        yield TrainingStage("styles", 1, _styling(model, pictures, training))
+        yield TrainingStage("styles", 1, watched(_styling, model))
     elif isinstance(model, IdempotentProjector):
-        yield TrainingStage("projector", 1, _projecting(model, pictures, training))
+        yield TrainingStage("projector", 1, watched(_projecting, model))
     elif isinstance(g := model.g, AutoencoderCouplings):
         # A linear flow can only move a Gaussian to a Gaussian, so g has to do the work.
-        yield TrainingStage("autoencoder", 0.48, _autoencoding(g, pictures, training))
-        codes = _codes(g, pictures, training.jitter / 2)
-        yield TrainingStage("flow", 0.49, _normalising(g.flow, codes, training))
+        yield TrainingStage("autoencoder", 0.48, watched(_autoencoding, g))
+        codes, held_out = (_codes(g, each, training.jitter / 2) for each in (pictures, validation))
+        g.flow.mean.copy_(codes.mean(0))
+        g.flow.deviation.copy_((codes.var(0) + FLOW_NOISE**2).sqrt())
+        yield TrainingStage("flow", 0.49, watched(_normalising, g.flow, codes, held_out))
         yield TrainingStage("matrix", 0.03, _flow_matching(model.matrix, g.flow, codes, training))
     else:
-        yield TrainingStage("joint", 1, _joint(model, pictures, training))
+        yield TrainingStage("joint", 1, watched(_joint, model))
 
 
 def _half_precision(pictures: Tensor, training: TrainingSettings) -> torch.autocast:
@@ -108,8 +121,6 @@ def _codes(g: AutoencoderCouplings, pictures: Tensor, jitter: float) -> Tensor:
 
 def _normalising(flow: CodeFlow, codes: Tensor, training: TrainingSettings) -> AdamWSetup:
     """Maximum likelihood, which makes the codes standard normal."""
-    flow.mean.copy_(codes.mean(0))
-    flow.deviation.copy_((codes.var(0) + FLOW_NOISE**2).sqrt())
 
     def loss(random: Random) -> Tensor:
         batch = draw(codes, 4 * training.batch, random)

@@ -8,6 +8,8 @@ from torch import Tensor
 
 FEATURE_SPACE = "random-conv-v1"
 BASELINE_RANK = 32
+FLAT = 0.01  # of a picture's mean local variance: where the eye stops telling smooth from smoother
+COPY_DISTANCE = 1 / 3  # of a held-out picture's distance to the training set
 
 
 def random_features(pictures: Tensor) -> Tensor:
@@ -47,6 +49,45 @@ def frechet_distance(first: Tensor, second: Tensor) -> float:
     )
     spread = r1.square().sum() + r2.square().sum() - 2 * torch.linalg.svdvals(r1 @ r2.T).sum()
     return float((first.mean(0) - second.mean(0)).square().sum() + spread)
+
+
+def detail_maps(pictures: Tensor) -> Tensor:
+    """Where a picture is smooth and where it has detail: (N, C, H, W) -> (N, windows).
+
+    The log variance of 3 x 3 windows, over the picture's mean one. Mottled skin or a halo shows
+    here, and an even softness hardly does.
+    """
+    windows = pictures.unfold(2, 3, 2).unfold(3, 3, 2)
+    variance = windows.var(dim=(4, 5), correction=0).mean(1).flatten(1)
+    return (variance / (variance.mean(1, keepdim=True) + 1e-6) + FLAT).log()
+
+
+def energy_distance(samples: Tensor, real: Tensor) -> float:
+    """2 E|x - y| - E|x - x'| - E|y - y'|, over E|y - y'|, between two sets of rows.
+
+    It is 0 on average if they come from one distribution, however few the rows.
+    """
+
+    def within(rows: Tensor) -> Tensor:
+        return torch.cdist(rows, rows).sum() / (len(rows) * (len(rows) - 1))
+
+    spread = within(real)
+    return float((2 * torch.cdist(samples, real).mean() - within(samples) - spread) / spread)
+
+
+def sample_distance(samples: Tensor, real: Tensor) -> float:
+    """The energy distance in pixels, for shape and colour, plus that in detail maps."""
+    in_pixels = energy_distance(samples.flatten(1), real.flatten(1))
+    return in_pixels + energy_distance(detail_maps(samples), detail_maps(real))
+
+
+def copy_share(samples: Tensor, trained_on: Tensor, held_out: Tensor) -> float:
+    """The share of samples that lie far nearer to a training picture than new pictures do."""
+    own, usual = (
+        torch.cdist(pictures.flatten(1), trained_on.flatten(1)).amin(1)
+        for pictures in (samples, held_out)
+    )
+    return float((own < COPY_DISTANCE * usual.median()).float().mean())
 
 
 def nearest_ratio(samples: Tensor, trained_on: Tensor, held_out: Tensor) -> float:

@@ -36,6 +36,7 @@ class TrainingSettings(Settings):
     rate: Positive = 3e-3
     batch: int = Field(64, ge=1, le=65536)
     jitter: NonNegative = 0.06  # random shifts, turns and zooms, as a share of the picture
+    early_stopping: bool = True  # end a stage once its held-out loss stops falling
     bfloat16: bool = True  # for the autoencoder, on CPUs that have instructions for it
 
 

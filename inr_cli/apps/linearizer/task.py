@@ -8,5 +8,6 @@ TASK = Task(
     job="inr_cli.apps.linearizer.job:LinearizerJob",
     model="inr_cli.apps.linearizer.fitted:FittedLinearizer",
     outputs=lambda _: ["samples.png", "previews/[01][0-9]0.png"],
+    checkpoint=2,
     headline=("psnr", "ssim"),
 )

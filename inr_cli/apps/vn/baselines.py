@@ -1,6 +1,7 @@
 """What a Vector Network has to beat: a linear model, and an MLP with as many parameters."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -54,11 +55,15 @@ class LinearBaseline:
         centred = np.nan_to_num(rows - self.mean) / self._scale
         return self.mean + self._scale * self._expected(centred, known, self._tuned(known))
 
-    def _tuned(self, known: np.ndarray) -> float:
-        """The best ridge for spare training rows, each hidden in the ways that these rows are."""
+    @cached_property
+    def _without_spare_rows(self) -> tuple["LinearBaseline", np.ma.MaskedArray]:
         spare = min(VALIDATION_ROWS, math.ceil(len(self._train) / 5))
         rest = LinearBaseline(self._train[spare:].filled(np.nan), self._standardize)
-        truth = (self._train[:spare] - rest.mean) / rest._scale
+        return rest, (self._train[:spare] - rest.mean) / rest._scale
+
+    def _tuned(self, known: np.ndarray) -> float:
+        """The best ridge for spare training rows, each hidden in the ways that these rows are."""
+        rest, truth = self._without_spare_rows
         masks = np.unique(known[~known.all(axis=1)][:REHEARSED_MASKS], axis=0)
         errors = np.zeros(len(NOISE_LEVELS))
         for mask in masks:

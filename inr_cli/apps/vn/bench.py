@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 
 from inr_cli.apps.vn.baselines import LinearBaseline, MlpBaseline
-from inr_cli.apps.vn.model import TableModel
+from inr_cli.apps.vn.inference import Sparsity
+from inr_cli.apps.vn.model import Array, TableModel
 from inr_cli.apps.vn.problems import BenchProblem
 from inr_cli.apps.vn.settings import TrainingSettings
 from inr_cli.apps.vn.sparsity import calibrate, choose_sparsity
@@ -41,14 +43,18 @@ def _network_entry(
     for label, case in problem.cases.items():
         sparsity = choose_sparsity(model, case.given, calibration)
         entry.k[label] = sparsity.k
-        entry.mse[label] = case.mse(model.complete(case.given, sparsity).rows)
+        entry.mse[label] = case.score(partial(_completed, model, sparsity))
     return entry
+
+
+def _completed(model: TableModel, sparsity: Sparsity, rows: Array) -> Array:
+    return model.complete(rows, sparsity).rows
 
 
 def _linear_entries(problem: BenchProblem, hides: bool) -> Iterator[Entry]:
     linear, cases = LinearBaseline(problem.train), problem.cases
     if hides:
-        errors = {label: case.mse(linear.fill(case.given)) for label, case in cases.items()}
+        errors = {label: case.score(linear.fill) for label, case in cases.items()}
         yield Entry("ridge regression", linear.components.size, errors)
         return
     for rank in (4 * problem.network.k, problem.network.atoms):
@@ -74,7 +80,7 @@ def compare(
 
     example = next(iter(problem.cases.values())).given
     mlp = MlpBaseline(problem.train, example, sizes[0], MLP_STEPS_PER_STEP * steps, seed, device)
-    errors = {label: case.mse(mlp(case.given)) for label, case in problem.cases.items()}
+    errors = {label: case.score(mlp) for label, case in problem.cases.items()}
     yield Entry("MLP", mlp.parameters, errors)
     yield from _linear_entries(problem, hides=bool(np.isnan(example).any()))
 

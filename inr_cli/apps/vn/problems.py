@@ -4,7 +4,7 @@ The paper's generators are not public. These follow its four kinds, with our own
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -14,7 +14,10 @@ from skimage.transform import AffineTransform, warp
 from inr_cli.apps.vn.settings import NetworkSettings
 
 Array = NDArray[np.floating]
+Predictor = Callable[[Array], Array]  # rows with NaN in them -> the whole rows
 TEST_ROWS = 500
+ROLLOUT_SYSTEMS, ROLLOUT_STEPS, ROLLOUT_SECONDS = 32, 50, 5.0
+ESCAPED = 1e3  # positions and velocities are held within this, so that an error stays finite
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,9 @@ class Case:
         hidden = np.isnan(self.given)
         errors = np.square(estimate - self.truth)
         return float(errors[hidden].mean() if hidden.any() else errors.mean())
+
+    def score(self, predict: Predictor) -> float:
+        return self.mse(predict(self.given))
 
 
 @dataclass(frozen=True)
@@ -113,18 +119,63 @@ def functions(rng: Generator) -> BenchProblem:
     return BenchProblem(function_sums(rng, 8000, 1), cases, NetworkSettings(atoms=256, k=4))
 
 
-def _bodies(rng: Generator, count: int, forces: int) -> Array:
-    """Five bodies in a plane under some of four forces: (state x force flags, accelerations)."""
-    position, velocity = rng.normal(size=(2, count, 5, 2))
-    towards = position[:, None] - position[:, :, None]  # (count, body, other, 2)
+def _accelerations(state: Array, flags: Array) -> Array:
+    """`state` (N, 20) holds five bodies' positions, then their velocities; `flags` is (N, 4)."""
+    position, velocity = state.reshape(-1, 2, 5, 2).swapaxes(0, 1)
+    towards = position[:, None] - position[:, :, None]  # (N, body, other, 2)
     softened = (np.square(towards).sum(-1, keepdims=True) + 0.5) ** 1.5
-    gravity, springs = (towards / softened).sum(2), 0.1 * towards.sum(2)
+    gravity = (towards / softened).sum(2)
+    springs = 0.1 * towards.sum(2)
     drag = -0.3 * velocity * np.linalg.norm(velocity, axis=-1, keepdims=True)
     magnetic = 0.5 * velocity[..., ::-1] * [1, -1]
-    flags = (rng.random((count, 4)).argsort(axis=1) < forces).astype(float)
-    state = np.concatenate([position, velocity], axis=1).reshape(count, 1, -1)
-    acceleration = np.einsum("nf,fnbx->nbx", flags, np.stack([gravity, springs, drag, magnetic]))
-    return np.hstack([(flags[:, :, None] * state).reshape(count, -1), acceleration.reshape(-1, 10)])
+    forces = np.stack([gravity, springs, drag, magnetic])
+    return np.einsum("nf,fnbx->nbx", flags, forces).reshape(-1, 10)
+
+
+def _systems(rng: Generator, count: int, forces: int) -> tuple[Array, Array]:
+    """Random states, each under `forces` of the four forces."""
+    state = rng.normal(size=(2, count, 10)).swapaxes(0, 1).reshape(count, 20)
+    return state, (rng.random((count, 4)).argsort(axis=1) < forces).astype(float)
+
+
+def _body_rows(state: Array, flags: Array) -> Array:
+    """The state times each flag, then the accelerations."""
+    inputs = (flags[:, :, None] * state[:, None]).reshape(len(state), -1)
+    return np.hstack([inputs, _accelerations(state, flags)])
+
+
+def _bodies(rng: Generator, count: int, forces: int) -> Array:
+    return _body_rows(*_systems(rng, count, forces))
+
+
+@dataclass(frozen=True)
+class Rollout(Case):
+    """The model's accelerations are integrated, and the error is that of the last positions."""
+
+    state: Array
+    flags: Array
+
+    def score(self, predict: Predictor) -> float:
+        def predicted(state: Array) -> Array:
+            return predict(_hide_last(_body_rows(state, self.flags), 10).given)[:, -10:]
+
+        truth = self._integrate(lambda state: _accelerations(state, self.flags))
+        return float(np.square(self._integrate(predicted) - truth)[:, :10].mean())
+
+    def _integrate(self, accelerations: Callable[[Array], Array]) -> Array:
+        """Classical Runge-Kutta."""
+
+        def rate(state: Array) -> Array:
+            return np.hstack([state[:, 10:], accelerations(state)])
+
+        state, step = self.state, ROLLOUT_SECONDS / ROLLOUT_STEPS
+        for _ in range(ROLLOUT_STEPS):
+            k1 = rate(state)
+            k2 = rate(state + step / 2 * k1)
+            k3 = rate(state + step / 2 * k2)
+            k4 = rate(state + step * k3)
+            state = (state + step / 6 * (k1 + 2 * k2 + 2 * k3 + k4)).clip(-ESCAPED, ESCAPED)
+        return state
 
 
 def nbody(rng: Generator) -> BenchProblem:
@@ -134,6 +185,15 @@ def nbody(rng: Generator) -> BenchProblem:
         for forces, name in enumerate(["one force", "two forces", "three forces"], start=1)
     }
     return BenchProblem(_bodies(rng, 8000, 1), cases, NetworkSettings(atoms=256, k=16), targets=10)
+
+
+def rollouts(rng: Generator) -> BenchProblem:
+    """Follow the bodies of `nbody` for five seconds, on predicted accelerations alone."""
+    problem = nbody(rng)
+    cases: dict[str, Case] = {}
+    for forces, (name, case) in enumerate(problem.cases.items(), start=1):
+        cases[name] = Rollout(case.given, case.truth, *_systems(rng, ROLLOUT_SYSTEMS, forces))
+    return replace(problem, cases=cases)
 
 
 # Each digit is one pen stroke through points of a 5 x 9 lattice, written "xy xy ...".
@@ -213,6 +273,7 @@ PROBLEMS: dict[str, Callable[[Generator], BenchProblem]] = {
     "bumps": bumps,
     "functions": functions,
     "nbody": nbody,
+    "rollouts": rollouts,
     "digits": digits,
     "hierarchy": hierarchy,
 }

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import torch
+from scipy.spatial.distance import cdist, pdist
 
 from inr_cli.apps.linearizer import recipes, scores
 from inr_cli.apps.linearizer.carriers import LARGEST_GAIN, place_carriers
@@ -16,7 +17,7 @@ TRAINING = TrainingSettings(batch=4)
 def test_a_step_stays_on_its_device(build, recipe):
     model = build(recipe).float().requires_grad_().to("meta")
     pictures = torch.empty((6, 3, 1, 8, 10) if recipe == "style" else (6, 1, 8, 10), device="meta")
-    for stage in recipes.stages(model, pictures, TRAINING):
+    for stage in recipes.stages(model, pictures, pictures, TRAINING):
         assert AdamWLearner(stage.setup, 0).step(0.5).is_meta
 
 
@@ -57,3 +58,33 @@ def test_the_nearest_ratio_exposes_copies():
     trained_on, held_out, fresh = torch.rand(3, 200, 1, 8, 8)
     assert scores.nearest_ratio(trained_on + 0.01, trained_on, held_out) < 0.1
     assert scores.nearest_ratio(fresh, trained_on, held_out) == pytest.approx(1, abs=0.05)
+
+
+def test_the_copy_share_counts_copies():
+    trained_on, held_out, fresh = torch.rand(3, 40, 1, 8, 8)
+    samples = torch.cat([trained_on[:10] + 0.01, fresh[:30]])
+    assert scores.copy_share(samples, trained_on, held_out) == 0.25
+
+
+def test_the_energy_distance_matches_its_formula():
+    a, b = np.random.default_rng(0).normal([[[0]], [[1]]], size=(2, 30, 3))
+    expected = (2 * cdist(a, b).mean() - pdist(a).mean() - pdist(b).mean()) / pdist(b).mean()
+    assert scores.energy_distance(torch.tensor(a), torch.tensor(b)) == pytest.approx(expected)
+
+
+def test_on_a_small_set_real_and_soft_samples_beat_mottled_and_collapsed_ones():
+    random = torch.Generator().manual_seed(0)
+
+    def discs(count, edge):
+        y, x, radius = torch.rand(3, count, 1, 1, 1, generator=random) * 6 + 5
+        axis = torch.arange(20.0)
+        distance = torch.hypot(axis[:, None] - y - 2, axis - x - 2)
+        return 0.2 + 0.6 * ((radius - 2 - distance) / edge).sigmoid()
+
+    held_out = discs(20, 0.5)
+    mottled = scores.PrincipalComponents(discs(70, 0.5), 32).sample(200, random)
+    real, soft, linear, collapsed = (
+        scores.sample_distance(samples, held_out)
+        for samples in (discs(200, 0.5), discs(200, 0.8), mottled, discs(1, 0.5).repeat(9, 1, 1, 1))
+    )
+    assert 2 * max(abs(real), soft) < linear < collapsed

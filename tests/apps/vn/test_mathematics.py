@@ -185,3 +185,15 @@ def test_a_problems_test_rows_are_new(name):
         assert case.truth.shape == (problems.TEST_ROWS, problem.train.shape[1])
         assert not any(row.tobytes() in seen for row in case.truth)
         assert case.mse(case.truth + 2) == pytest.approx(4)
+
+
+def test_a_rollout_is_exact_for_the_true_forces_and_ballistic_for_none():
+    case = problems.rollouts(np.random.default_rng(0)).cases["two forces"]
+
+    def exact(rows):
+        state = rows[:, :80].reshape(-1, 4, 20).sum(1) / 2
+        return problems._body_rows(state, case.flags)
+
+    assert case.score(exact) < 1e-20 < 1 < case.score(np.nan_to_num)
+    coasting = case._integrate(lambda state: 0 * state[:, :10])
+    np.testing.assert_allclose(coasting[:, :10], case.state[:, :10] + 5 * case.state[:, 10:])
