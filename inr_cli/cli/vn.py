@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from inr_cli.cli.applying import check_outputs, open_model, print_summary
 from inr_cli.cli.fitting import fit_one
-from inr_cli.cli.flags import RUN, with_flags
+from inr_cli.cli.flags import RUN, Flag, switch, with_flags
 from inr_cli.cli.tools import ModelPath
 from inr_cli.errors import unknown
 

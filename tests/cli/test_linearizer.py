@@ -148,6 +148,11 @@ def test_models_of_format_1_keep_their_output(saved, fixtures, kind):
     np.testing.assert_allclose(output, expected[kind], atol=1e-4)
 
 
+def test_a_model_with_a_range_keeps_its_output(fixtures):
+    samples = inr_cli.load(fixtures / "v2" / "linearizer.safetensors").sample(2)
+    np.testing.assert_allclose(samples, np.load(fixtures / "v2" / "linearizer.npy"), atol=1e-3)
+
+
 def test_sample_invert_and_interpolate_agree(inrfit, saved, tmp_path):
     model = saved("staged")
     done = inrfit(

@@ -144,3 +144,21 @@ def test_bad_input_is_exit_2(inrfit, model, command, message):
     write("wide.csv", np.ones((2, 13)), [])
     done = inrfit("vn", *(word.format(model=model.folder) for word in command.split()))
     assert (done.code, message in done.err) == (2, True), done.err
+
+
+def test_a_model_with_a_background_and_components_keeps_its_output(fixtures):
+    expected = np.load(fixtures / "v2" / "vn.npz")
+    found = inr_cli.load(fixtures / "v2" / "vn.safetensors").infer(expected["given"])
+    assert found.sparsity.atom_weight is not None
+    np.testing.assert_allclose(found.rows, expected["rows"], atol=1e-3)
+
+
+def test_a_released_config_is_a_preset_and_its_sizes_are_obeyed(inrfit, no_figures):
+    write("rows.csv", ROWS + 100)
+    Path("config.yaml").write_text(
+        "task: vn\nsteps: 3\nnetwork: {atoms: 5, k: 2, layers: 1, upper_atoms: 128}\n"
+        "training: {batch: 128, revive: true, standardize: false}\n"
+    )
+    report = inrfit("vn", "fit", "rows.csv", "--preset=config.yaml", "--threads=1", "--json").report
+    assert (report["model"]["atoms"], report["model"]["k"]) == ([5], 2)
+    assert (report["steps"], report["backend"]) == (3, "reference")

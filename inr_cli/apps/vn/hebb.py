@@ -16,9 +16,10 @@ REVIVE_EVERY = 20  # steps
 REVIVE_UNTIL = 0.75  # of the fit, so that the last new atoms have time to settle
 RARE = 0.05  # of the mean use
 DUPLICATE = 0.98  # cosine
-# Of a typical row's length. A smaller residual is no missing part, and as an atom it would put
-# spikes into gaps.
+# Of a typical row's length. A smaller residual is no missing part, and as an atom of the first
+# layer it would put spikes into gaps.
 LEAST_RESIDUAL = 0.05
+ROUNDING = 1e-6
 INIT_NOISE = 0.01
 
 
@@ -47,14 +48,14 @@ def hebb_update(coder: Coder, codes: Sequence[Tensor], rate: float, message_rate
             rows.copy_(torch.where(use > 0, F.normalize(rows + step * move), rows))
 
 
-def revive(atoms: Tensor, use: Tensor, residuals: Tensor) -> None:
+def revive(atoms: Tensor, use: Tensor, residuals: Tensor, least: float = ROUNDING) -> None:
     """Replace atoms that are rarely used, or copy a busier one, by the largest residuals."""
     copies = ((atoms @ atoms.T).abs() > DUPLICATE) & (use[None, :] > use[:, None])
     dead = (use < RARE * use.mean()) | copies.any(dim=1)
     lengths, worst = residuals.norm(dim=1).topk(max(1, len(residuals) // 4))
     turn = dead.cumsum(0) - 1  # the nth dead atom takes the nth worst row
     place = turn.clamp(0, len(worst) - 1)
-    replaced = dead & (turn < len(worst)) & (lengths[place] > LEAST_RESIDUAL)
+    replaced = dead & (turn < len(worst)) & (lengths[place] > least)
     atoms.copy_(torch.where(replaced[:, None], F.normalize(residuals[worst[place]]), atoms))
 
 
@@ -99,7 +100,8 @@ class HebbLearner:
             use += code.square().sum(0)
             if self.steps % REVIVE_EVERY == 0:
                 if self.training.revive and spent < REVIVE_UNTIL:
-                    revive(layer.atoms, use, residual)
+                    least = LEAST_RESIDUAL if layer is self.network[0] else ROUNDING
+                    revive(layer.atoms, use, residual, least)
                 use.zero_()
         return energy
 
