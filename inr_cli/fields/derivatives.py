@@ -14,6 +14,8 @@ def carry(
 ) -> Jet:
     """The output [networks, outputs, samples] at x [networks, inputs, samples], as a jet."""
     h = Jet.of_coordinates(x, streams)
+    if network.encoding and network.encoding.activation:
+        h = network.encoding.activation.carry(h, network.encoding.parameters(weights))
     for layer in network.layers:
         weight = weights[layer.name]
         before, h = h, h.linear(weight[:, :-1].mT.bmm, weight[:, -1, :, None])

@@ -26,7 +26,8 @@ class Architecture(Settings):
     shared: bool = False  # LRNN: the neurons of a layer share their components
     layer_norm: bool = True  # LRNN: after each layer of a deep network
     affine: bool = False  # LRNN: keep the parameters that only repeat a neighbouring linear map
-    degree: int = Field(3, ge=1, le=16)  # Hermite, Fourier and tropical
+    degree: int = Field(3, ge=1, le=16)  # Hermite, Fourier and tropical; KAN's splines
+    grid: int = Field(5, ge=1, le=4096)  # KAN: the intervals of its splines
     rational: bool = False  # tropical: a difference of two polynomials
     spread: Positive = 0.3  # WIRE and Gauss: the envelope is exp(-(spread·u)²)
     complex: bool = False  # WIRE: complex weights

@@ -38,6 +38,10 @@ cases:
     set:
       model: {omega: 10, spread: 1}
       solver: {rate: 1e-3, scales: {first: 10, second: 10, hidden: 10}}
+  - when: {model: kan}
+    set:
+      model: {start: tuned, depth: 2, width: 64, grid: 32}
+      solver: {rate: 1e-3, scales: {first: 1, second: 1, hidden: 1}}
   - when: {model: [relu, hashgrid]}
     set: {solver: {rate: 1e-3, scales: {first: 1, second: 1, hidden: 1}}}
   - when: {model: hashgrid}

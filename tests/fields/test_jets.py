@@ -24,6 +24,7 @@ MODELS = {
     "wire": {},
     "gauss": {},
     "hosc": {},
+    "kan": {},
 }
 
 

@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.polynomial.hermite_e import hermeval
+from scipy.interpolate import BSpline
 
 from inr_cli.fields.budget import largest, smallest
 from inr_cli.fields.draws import Draws
@@ -119,6 +120,20 @@ def test_relu_is_its_formula():
     angles = (points[:, :, None] * np.pi * np.array([0.5, 1, 2])).reshape(5, 6)
     h = linear(weights["layer0"], np.hstack([points, np.sin(angles), np.cos(angles)])).clip(0)
     np.testing.assert_allclose(network(theta, x, REFERENCE)[1].T, linear(weights["out"], h))
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3, 4])
+def test_kan_is_its_formula(degree):
+    network, theta, weights, x = random_bank(name="kan", depth=1, grid=4, degree=degree)
+    knots = np.arange(-2 - degree, 3 + degree) / 2
+    splines = [BSpline.basis_element(knots[i : i + degree + 2], False) for i in range(4 + degree)]
+
+    def expand(z):
+        edges = [z / (1 + np.exp(-z)), *(np.nan_to_num(spline(z)) for spline in splines)]
+        return np.stack(edges, 2).reshape(len(z), -1)
+
+    wanted = linear(weights["out"], expand(linear(weights["layer0"], expand(x[0].T.numpy()))))
+    np.testing.assert_allclose(network(theta, x, REFERENCE)[1].T, wanted, atol=1e-9)
 
 
 def test_a_hash_grid_level_that_fits_its_table_is_bilinear_interpolation():
