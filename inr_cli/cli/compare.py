@@ -6,40 +6,47 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from inr_cli.cli.flags import RUN, fit_options, with_flags
+from inr_cli.cli.flags import RUN, Inputs, fit_options, with_flags
+
+_MODELS = "Built-in names, or your own FILE.py:CLASS."
 
 
-@with_flags("params", "tile", "single", *RUN)
+@with_flags("params", "tile", "single", "target_psnr", "holdout", "jobs", *RUN)
 def compare(
     task: Annotated[str, Argument(metavar="TASK", help="image, audio, ct or pde.")],
-    input: Annotated[Path, Argument(metavar="INPUT", help="One file.")],
-    models: Annotated[
-        str, Option(metavar="A,B,C", help="The models.")
-    ] = "lrnn,siren,spder,hermite",
+    inputs: Inputs,
+    models: Annotated[str, Option(metavar="A,B,C", help=_MODELS)] = "lrnn,siren,spder,hermite",
     seeds: Annotated[int, Option(metavar="N", min=1, max=100, help="Runs of each.")] = 3,
     truth: Annotated[Path | None, Option(metavar="FILE", help="CT: the true slice.")] = None,
     **flags: Any,
 ) -> None:
     """Compare models at equal parameters, and equal --steps or --time."""
     from inr_cli.cli import display
-    from inr_cli.runs import compare as comparison
+    from inr_cli.runs import compare_table
+    from inr_cli.runs.compare import Comparison
     from inr_cli.runs.run import Interrupted
     from inr_cli.runs.setup import Request
 
-    request = Request(task, input, out=flags["out"], **fit_options(flags | {"truth": truth}))
+    request = Request(task, inputs[0], out=flags["out"], **fit_options(flags | {"truth": truth}))
     names = [name.strip() for name in models.split(",") if name.strip()]
+    comparison = Comparison(request, inputs, names, seeds)
+    for note in comparison.notes:
+        display.tell(f"Warning: {note}", "yellow")
     try:
-        with display.Bar(flags["quiet"]) as bar:
-            folder, table = comparison.compare(request, names, seeds, bar)
+        with display.Bar(flags["quiet"], len(comparison.requests)) as bar:
+            table = comparison.run(flags["jobs"], bar, bar.count)
     except Interrupted as stop:
         if flags["json"]:
-            display.print_failure(task, input, "Interrupted.")
+            display.print_failure(task, inputs[0], "Interrupted.")
         display.tell("Interrupted. The same command goes on from here.")
         raise typer.Exit(128 + stop.signal) from None
+    for failure in table["failures"]:
+        display.tell("Failed: {input}, {model}, seed {seed}: {failure}".format(**failure), "red")
     if flags["json"]:
-        display.print_json(table | {"folder": str(folder)})
+        display.print_json(table | {"folder": str(comparison.folder)})
     else:
-        display.print_table(*comparison.as_text(table))
+        display.print_table(*compare_table.as_text(table))
         display.console().print()
-        display.print_facts([("folder", folder)])
-    raise typer.Exit(int(any(row["failed"] for row in table["models"])))
+        notes = [("note", note) for note in compare_table.notes(table)]
+        display.print_facts([*notes, ("folder", comparison.folder)])
+    raise typer.Exit(1 if table["failures"] else 0)

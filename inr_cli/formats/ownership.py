@@ -11,7 +11,8 @@ FIGURES = ("summary.png", "report.html")
 RUN_FILES = (MODEL, CONFIG, HISTORY, *FIGURES, REPORT)  # of every task
 UNFINISHED = ".unfinished"  # a run under way: its id, then the files that it may write, a line each
 LEDGER, BATCH_FILES = ".results.json", ("results.csv", "index.html")
-COMPARISON_FILES = ("compare.csv", "compare.png", "compare.json")
+COMPARISON_FILES = ("compare.csv", "compare.md", "compare.tex", "compare.png", "compare.json")
+_COMPARISON_IN_VERSION_1 = ("compare.csv", "compare.png", "compare.json")
 
 # A report of version 1 names only its main result.
 _MORE_IN_VERSION_1 = {
@@ -63,6 +64,6 @@ def own_files(folder: Path) -> set[Path]:
     with suppress(OSError):  # a folder that cannot be entered
         if (folder / LEDGER).exists():
             names += [*BATCH_FILES, "slurm-logs/*"]
-    if read_summary(folder / COMPARISON_FILES[-1]):
-        names += COMPARISON_FILES
+    if summary := read_summary(folder / COMPARISON_FILES[-1]):
+        names += COMPARISON_FILES if "files" in summary else _COMPARISON_IN_VERSION_1
     return run_files(folder) | matching(folder, names)

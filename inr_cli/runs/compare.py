@@ -1,117 +1,160 @@
-"""Several models on one input, on equal terms: the same budget, limits and seeds."""
+"""Several models on the same inputs, on equal terms: the same budget, limits and seeds."""
 
 import json
-import statistics
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from inr_cli.errors import InputError, unknown
+from inr_cli.fields.models import allowing_plugin
 from inr_cli.formats.files import write_text
 from inr_cli.formats.folders import digest
 from inr_cli.formats.guard import Guard
 from inr_cli.formats.ownership import COMPARISON_FILES, own_files
 from inr_cli.formats.sheets import write_csv
 from inr_cli.kernels.compute import select
-from inr_cli.runs import pages, scores
+from inr_cli.runs import compare_table, pages
+from inr_cli.runs.batch.item import Item
+from inr_cli.runs.batch.local import run_here
+from inr_cli.runs.batch.results import Results, check_root
 from inr_cli.runs.compare_figure import draw
+from inr_cli.runs.compare_summary import Items, Row, summarize
 from inr_cli.runs.folder import default_name, identity
+from inr_cli.runs.inputs import expand
 from inr_cli.runs.listener import Listener
-from inr_cli.runs.run import execute
-from inr_cli.runs.setup import Request, Run
+from inr_cli.runs.run import Interrupted
+from inr_cli.runs.setup import Request
+from inr_cli.runs.stop import Stop
 from inr_cli.tasks.registry import TASKS, find_task
 
-Row = dict[str, Any]
+# Told after each run: how many have ended, were reused and failed, and the seconds so far.
+Count = Callable[[int, int, int, float], None]
 
 
-def _on_equal_terms(base: Request, models: list[str], seeds: int) -> dict[str, list[Request]]:
-    comparison = find_task(base.task).comparison
-    if comparison is None:
-        raise unknown(
-            "task to compare on", base.task, [t for t in TASKS if find_task(t).comparison]
-        )
+def _on_equal_terms(base: Request, models: list[str]) -> list[Request]:
+    """A request for each model. Its tuning may choose its solver's settings, but not its budget."""
+    rules = find_task(base.task).comparison
+    if rules is None:
+        comparable = [name for name in TASKS if find_task(name).comparison]
+        raise unknown("task to compare on", base.task, comparable)
     shared = dict(base.settings)
-    if base.preset is None or comparison.budget_with_presets:
-        shared = {**comparison.budget, **shared}
+    if base.preset is None or rules.budget_with_presets:
+        shared = {**rules.budget, **shared}
 
-    def request(model: str, **flags: Any) -> Request:
-        return replace(base, settings=shared, flags={**base.flags, "model": model, **flags})
+    def requests() -> list[Request]:
+        return [replace(base, settings=shared, flags={**base.flags, "model": m}) for m in models]
 
-    resolved = [request(model).resolved() for model in models]
-    if any(getattr(settings, "single", False) for settings in resolved):
+    def values(key: str) -> set[Any]:
+        return {getattr(request.resolved(), key, None) for request in requests()}
+
+    if True in values("single"):
         shared["single"] = True  # one model that has no tiles decides for all
-    first = resolved[0].seed
-    return {model: [request(model, seed=first + k) for k in range(seeds)] for model in models}
+    if len(budgets := values("params_per_value")) > 1:
+        shared["params_per_value"] = min(budgets)
+    return requests()
 
 
-def _summary(name: str, runs: list[Run], headline: tuple[str, ...]) -> Row:
-    reports = [run.report for run in runs]
-    row: Row = {"model": name, "parameters": reports[0]["model"]["parameters"], "seeds": len(runs)}
-    row["steps"] = round(statistics.mean(report["steps"] for report in reports))
-    row["seconds"] = statistics.mean(report["seconds"]["fit"] for report in reports)
-    for key in headline:
-        values = [report["metrics"].get(key) for report in reports]
-        if all(isinstance(value, float) for value in values):
-            row[key] = statistics.mean(values)
-            row[f"{key}_sd"] = statistics.stdev(values) if len(values) > 1 else None
-    return row | {"failed": sum(bool(report.get("failure")) for report in reports)}
+class Comparison:
+    """It checks everything that it can before the first fit."""
+
+    def __init__(self, base: Request, inputs: Sequence[Path], models: list[str], seeds: int):
+        if not models or len(set(models)) < len(models):
+            raise InputError("--models takes different names with commas, such as lrnn,siren.")
+        by_model = _on_equal_terms(base, models)
+        self.base, self.task, self.models = base, find_task(base.task), models
+        self.notes: list[str] = []
+        self.paths = expand(base.task, inputs, base.out or base.out_root, self.notes)
+        first = by_model[0].resolved().seed
+        variants = [
+            replace(request, flags={**request.flags, "seed": seed})
+            for request in by_model
+            for seed in range(first, first + seeds)
+        ]
+        self.folder = base.out or base.out_root / self._name(inputs, variants)
+        self._check_folder(by_model)
+        self._check_models(by_model)
+        self.requests = [
+            replace(variant, input=path, out=None, out_root=self.folder, wait=True)
+            for path in self.paths
+            for variant in variants
+        ]
+
+    def _name(self, inputs: Sequence[Path], variants: list[Request]) -> str:
+        """A folder counts by its name, so that its comparison goes on after a file is added."""
+        task, every = self.base.task, [variant.resolved() for variant in variants]
+        content = "".join(digest(p) if p.is_file() else str(p.absolute()) for p in inputs)
+        content += "".join(identity(task, "", every))
+        run_id = identity(task, content, [self.base.resolved()])[0]
+        return default_name(inputs[0], "compare", run_id)
+
+    def _check_folder(self, by_model: list[Request]) -> None:
+        plugins = [request.plugin for request in by_model]
+        others = by_model[0].resolved().other_inputs()
+        guard = Guard([*self.paths, *plugins, *others], self.base.force)
+        guard.chosen([self.folder / name for name in COMPARISON_FILES], own_files(self.folder))
+        check_root(self.folder, guard)
+
+    def _check_models(self, by_model: list[Request]) -> None:
+        """A model that is refused should not come up after an hour. An input that every model
+        refuses is at fault itself, and will fail alone."""
+        errors: list[InputError] = []
+        for path in self.paths:
+            refusals = [error for each in by_model if (error := self._refusal(each, path))]
+            if not refusals:
+                return
+            if len(refusals) < len(by_model):
+                raise refusals[0]
+            errors += refusals
+        raise errors[0]
+
+    def _refusal(self, request: Request, path: Path) -> InputError | None:
+        try:
+            with allowing_plugin(request.plugin):
+                self.task.prepare(path, request.resolved(), select(request.device))
+        except InputError as error:
+            return error
+        return None
+
+    def run(self, jobs: int, listener: Listener, count: Count) -> Row:
+        """Fit what is not finished yet, write the tables and the figure, and return the summary."""
+        items = self._fit(jobs, listener, count)
+        table = summarize(self.base.task, self.base.input, items)
+        if jobs > 1:
+            table["notes"].append(f"{jobs} fits ran at once, which affects their seconds.")
+        table["files"] = list(COMPARISON_FILES)
+        sheet, markdown, latex, picture, summary = (self.folder / n for n in COMPARISON_FILES)
+        # The summary goes first, since it marks the others as inrfit's own.
+        write_text(summary, json.dumps(table, indent=2, allow_nan=False) + "\n")
+        write_csv(sheet, [*table["models"], *table["baselines"]])
+        write_text(markdown, compare_table.as_markdown(table))
+        write_text(latex, compare_table.as_latex(table))
+        title = self.paths[0].name if len(self.paths) == 1 else f"{len(self.paths):,} inputs"
+        pages.write_figure(picture, lambda figure: draw(figure, self.task, items), title)
+        return table
+
+    def _fit(self, jobs: int, listener: Listener, count: Count) -> Items:
+        results, stop, start = Results(self.folder), Stop(), time.monotonic()
+        ended: dict[tuple[Path, str, int], Item] = {}
+        reused = failed = 0
+        with stop.listening():
+            try:
+                for item in run_here(self.requests, jobs, stop, listener):
+                    results.add(item)
+                    ended[_key(item.request)] = item
+                    reused += bool(item.run and item.run.reused)
+                    failed += bool(item.problem)
+                    count(len(ended), reused, failed, time.monotonic() - start)
+            finally:
+                results.save()
+        if stop.signal:
+            raise Interrupted(None, stop.signal)
+        items: Items = {model: [] for model in self.models}
+        for request in self.requests:
+            items[request.flags["model"]].append(ended[_key(request)])
+        return items
 
 
-def compare(base: Request, models: list[str], seeds: int, listener: Listener) -> tuple[Path, Row]:
-    """Runs one at a time, so that the timings are comparable. Returns the folder and the table."""
-    if not models or len(set(models)) < len(models):
-        raise InputError("--models takes different names with commas, such as lrnn,siren.")
-    task, requests = find_task(base.task), _on_equal_terms(base, models, seeds)
-    every = [request.resolved() for each in requests.values() for request in each]
-    content = digest(base.input) + "".join(identity(base.task, "", every))
-    name = default_name(base.input, "compare", identity(base.task, content, [base.resolved()])[0])
-    folder = base.out or base.out_root / name
-    sheet, picture, summary = paths = [folder / name for name in COMPARISON_FILES]
-    Guard([base.input, *every[0].other_inputs()], base.force).chosen(paths, own_files(folder))
-    for each in requests.values():  # a model that is refused should not come up after an hour
-        task.prepare(base.input, each[0].resolved(), select(base.device))
-    runs: dict[str, list[Run]] = {model: [] for model in models}
-    for model, each in requests.items():
-        for request in each:
-            listener.say(f"{model}, seed {request.flags['seed']}")
-            runs[model].append(execute(replace(request, out=None, out_root=folder), listener))
-    baselines = runs[models[0]][0].report["baselines"]
-    table: Row = {
-        "schema": 1,
-        "task": base.task,
-        "input": str(base.input),
-        "models": [_summary(model, each, task.headline) for model, each in runs.items()],
-        "baselines": [
-            {"model": key} | {k: v[k] for k in task.headline if k in v}
-            for key, v in baselines.items()
-        ],
-        "runs": {model: [run.folder.name for run in each] for model, each in runs.items()},
-    }
-    # The summary goes first, since it marks the others as inrfit's own.
-    write_text(summary, json.dumps(table, indent=2, allow_nan=False) + "\n")
-    write_csv(sheet, [*table["models"], *table["baselines"]])
-    pages.write_figure(
-        picture, lambda f: draw(f, task, base.input, every[0], runs), base.input.name
-    )
-    return folder, table
-
-
-def as_text(table: Row) -> tuple[list[str], list[list[str]]]:
-    rows = [*table["models"], *table["baselines"]]
-    headline = find_task(table["task"]).headline
-    keys = ["parameters", "steps", "seconds", *(key for key in headline if key in rows[0])]
-
-    def cell(row: Row, key: str) -> str:
-        text, spread = scores.number(key, row.get(key)), row.get(f"{key}_sd")
-        text = f"{row[key]:.1f}" if key == "seconds" and key in row else text
-        if spread is None:
-            return text
-        return f"{text} ± {scores.number(key, spread).removesuffix(' dB')}"
-
-    names = [
-        f"{row['model']} (failed)" if row["failed"] else row["model"] for row in table["models"]
-    ]
-    names += [scores.label(row["model"]) for row in table["baselines"]]
-    return ["model", *map(scores.label, keys)], [
-        [name, *(cell(row, key) for key in keys)] for name, row in zip(names, rows, strict=True)
-    ]
+def _key(request: Request) -> tuple[Path, str, int]:
+    return request.input, request.flags["model"], request.flags["seed"]

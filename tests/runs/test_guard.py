@@ -59,7 +59,7 @@ FOLDER_COMMANDS = {
     "vn fit spectra.csv --out d": "atoms.npy",
     "linearizer fit digits.npz --out d": "samples.png previews/010.png",
     "linearizer stylize linearizer-style.safetensors content --out d": "1.png",
-    "compare image a.png --out d": "compare.csv compare.png compare.json",
+    "compare image a.png --out d": "compare.csv compare.png compare.json compare.md compare.tex",
     "image content --out-root d": "results.csv index.html",
     "batch m.yaml --out-root d": "results.csv index.html",
 }
