@@ -3,7 +3,9 @@ an error; the tests marked `gpu` do the same on real hardware. The PDE, Lineariz
 Network tests check their own steps."""
 
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -12,13 +14,16 @@ from torch.utils._pytree import tree_leaves
 import inr_cli
 from inr_cli.fields.models import MODELS
 from inr_cli.fitting import fit
-from inr_cli.fitting.init import from_samples
+from inr_cli.fitting.init import from_samples, init_tiles
 from inr_cli.fitting.plan import plan
 from inr_cli.kernels.compute import select
 from inr_cli.runs.resolve import resolve
+from inr_cli.solvers.scheduler import Goal, Ladder, TileScheduler
+from inr_cli.solvers.tiles import TileLearner
 from inr_cli.tasks.ct.job import CtJob
 from inr_cli.tasks.ct.misfit import Misfit
 from inr_cli.tasks.ct.projector import Projector, back_projection
+from inr_cli.terms.patches import Patches
 from inr_cli.terms.samples import GridSamples
 
 SHAPES = {"image": (40, 30), "audio": (500,)}
@@ -53,10 +58,15 @@ def check_steps(on, step):
 
 
 def tile_learner(on, task, preset="default", planes=None, **options):
+    """With equal tiles: sizing them needs values, which `meta` has not."""
     settings = resolve(task, preset, options)
     chosen = plan(SHAPES[task], 1, False, settings)
     planes = torch.rand(1, *SHAPES[task], device=on.device) if planes is None else planes
-    return fit.tile_learner(chosen, GridSamples(planes), fit.Solver(settings, on))
+    patches, count = Patches(planes, chosen.layout), chosen.layout.networks
+    ladder = Ladder(np.ones(1), np.ones(1, bool), np.zeros((count, 1)), 0)
+    scheduler = TileScheduler(np.ones(count), np.ones(count), ladder, Goal())
+    init = partial(init_tiles, patches, 0)
+    return TileLearner(chosen.networks, patches, init, scheduler, settings.solver, on)
 
 
 @pytest.mark.parametrize("preset", ["default", "compact"])
@@ -64,7 +74,7 @@ def tile_learner(on, task, preset="default", planes=None, **options):
 @pytest.mark.parametrize("task", SHAPES)
 def test_a_tile_step(on, task, model, preset):
     learner, tiles = tile_learner(on, task, preset, model=model), torch.arange(2, device=on.device)
-    check_steps(on, lambda: learner.step(0, 0, tiles, 0 * tiles) + learner.step(0, 9, tiles, tiles))
+    check_steps(on, lambda: sum(learner.step(0, phase, tiles, tiles, tiles) for phase in (0, 9)))
 
 
 @pytest.mark.parametrize(("task", "model"), [("audio", "lrnn"), *(("image", m) for m in MODELS)])
@@ -91,19 +101,23 @@ def test_a_ct_step(on, samples, single):
 
 def test_a_tile_step_that_runs_out_of_memory_gives_the_same_weights(cpu, monkeypatch):
     planes, tiles = torch.rand(1, *SHAPES["image"]), torch.arange(6)
-    whole, short = (tile_learner(cpu, "image", planes=planes) for _ in range(2))
-    whole.step(0, 0, tiles, 0 * tiles)
+    whole, short = (tile_learner(cpu, "image", planes=planes, model="hermite") for _ in range(2))
+    whole.step(0, 0, tiles, tiles, 0 * tiles)
     solve = cpu.kernels.damped_step
 
-    def small_memory(factors, residual, damping):
-        if len(residual) > 2:
+    def small_memory(factors, damping):
+        if len(damping) > 2:
             raise torch.OutOfMemoryError
-        return solve(factors, residual, damping)
+        return solve(factors, damping)
 
     monkeypatch.setattr(cpu.kernels, "damped_step", small_memory)
     gpu_like = replace(cpu, device=torch.device("meta"))  # takes the path that retries
-    gpu_like.chunked(lambda part: short.step(0, 0, tiles[part], 0 * tiles[part]), 6, 1 << 20)
-    assert torch.allclose(short.thetas[0], whole.thetas[0], atol=1e-5) and gpu_like.notices
+    gpu_like.chunked(
+        lambda part: short.step(0, 0, tiles[part], tiles[part], 0 * tiles[part]), 6, 1 << 20
+    )
+    assert (
+        torch.allclose(short.pools[0].theta, whole.pools[0].theta, atol=1e-5) and gpu_like.notices
+    )
 
 
 @pytest.mark.gpu

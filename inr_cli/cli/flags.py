@@ -77,6 +77,7 @@ _SHARED = {
     "target_psnr": Flag(float, "DB", "Stop at this PSNR.", STOPPING),
     "single": switch("One network for the whole signal.", TUNING),
     "tile": Flag(int, "N", "Tile side, or window length.", TUNING),
+    "holdout": Flag(float, "F", "Never train on this share of the samples, and score it.", TUNING),
     "seed": Flag(int, "N", "Default: 0.", TUNING),
     "set": Flag(list[str], "KEY=VALUE", "Change any setting of config.yaml. Repeatable.", TUNING),
     "out_root": Flag(Path, "DIR", "The parent of the run folders. Default: runs.", OUTPUT),

@@ -1,5 +1,6 @@
 """A function from points to values: banks of networks on a layout, in the user's units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,6 +16,18 @@ from inr_cli.kernels.backend import REFERENCE
 class Bank:
     network: Network
     theta: Tensor  # [networks, parameters]
+    tiles: Tensor | None = None  # ascending, if it covers only some of the layout's
+
+    def find(self, tile: Tensor) -> tuple[Tensor, Tensor]:
+        """Which entries of `tile` are this bank's, and their rows in θ."""
+        assert self.tiles is not None
+        row = torch.searchsorted(self.tiles, tile).clamp(max=len(self.tiles) - 1)
+        which = (self.tiles[row] == tile).nonzero()[:, 0]
+        return which, row[which]
+
+    def to(self, device: torch.device) -> "Bank":
+        tiles = None if self.tiles is None else self.tiles.to(device)
+        return Bank(self.network, self.theta.to(device), tiles)
 
 
 class Coordinate(NamedTuple):
@@ -34,7 +47,8 @@ def opponent_matrix() -> Tensor:
 
 @dataclass
 class Field:
-    """The banks' outputs, side by side, are the channels. A value is offset + scale·output."""
+    """The outputs of the banks' `groups`, side by side, are the channels. A value is
+    offset + scale·output."""
 
     layout: Layout
     banks: list[Bank]
@@ -50,11 +64,23 @@ class Field:
         return own + (self.coarse.parameters if self.coarse else 0)
 
     @property
+    def groups(self) -> list[list[Bank]]:
+        """Consecutive banks that together cover the layout once."""
+        groups: list[list[Bank]] = []
+        covered = 0
+        for bank in self.banks:
+            if covered % self.layout.networks == 0:
+                groups.append([])
+            groups[-1].append(bank)
+            covered += len(bank.theta)
+        return groups
+
+    @property
     def channels(self) -> int:
-        return sum(bank.network.outputs for bank in self.banks)
+        return sum(group[0].network.outputs for group in self.groups)
 
     def to(self, device: torch.device) -> "Field":
-        banks = [replace(bank, theta=bank.theta.to(device)) for bank in self.banks]
+        banks = [bank.to(device) for bank in self.banks]
         return replace(self, banks=banks, coarse=self.coarse and self.coarse.to(device))
 
     def positions(self, points: Tensor) -> Tensor:
@@ -69,7 +95,7 @@ class Field:
         positions, parts = self.positions(points), []
         for tile, new in self.layout.corners(positions):
             x, weight = self.layout.seen_from(tile, positions)
-            outputs = torch.cat([_at_points(bank, tile, x) for bank in self.banks], 1)
+            outputs = torch.cat([by_bank(group, tile, x, _at_points) for group in self.groups], 1)
             parts.append(outputs * (weight * new).to(outputs.dtype)[:, None])
         values = torch.stack(parts).sum(0)
         if self.opponent:
@@ -80,9 +106,21 @@ class Field:
         return self.offset + self.scale * values
 
 
-def _at_points(bank: Bank, tile: Tensor, x: Tensor) -> Tensor:
-    """[points, outputs], for each point x [points, axes] by the network of its own tile."""
+def by_bank(
+    group: list[Bank], tile: Tensor, x: Tensor, evaluate: Callable[[Bank, Tensor, Tensor], Tensor]
+) -> Tensor:
+    """`evaluate(bank, rows, x)`, with each entry of x going to the bank that has its tile."""
+    if group[0].tiles is None:
+        return evaluate(group[0], tile, x)
+    found = [(bank, *bank.find(tile)) for bank in group]
+    parts = [(which, evaluate(bank, rows, x[which])) for bank, which, rows in found if len(which)]
+    order, values = (torch.cat(each) for each in zip(*parts, strict=True))
+    return torch.empty_like(values).index_copy(0, order, values)
+
+
+def _at_points(bank: Bank, rows: Tensor, x: Tensor) -> Tensor:
+    """[points, outputs], for each point x [points, axes] by its own network."""
     x = x.to(bank.theta.dtype)
     if len(bank.theta) == 1:
         return bank.network(bank.theta, x.T[None], REFERENCE)[0].T
-    return bank.network(bank.theta[tile], x[..., None], REFERENCE)[..., 0]
+    return bank.network(bank.theta[rows], x[..., None], REFERENCE)[..., 0]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from inr_cli.fields.model import Weights
 from inr_cli.fields.models import find_model
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import Backend
+from inr_cli.kernels.reference import Chain
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,14 @@ class Network:
         """Whether `linearize` applies."""
         layers = filter(None, (self.encoding, *self.layers))
         return all(layer.activation.factorable for layer in layers if layer.activation)
+
+    @cached_property
+    def chain(self) -> Chain | None:
+        """What all its hidden layers are to the fused tile step, if they are the same."""
+        chains = {layer.activation.chain for layer in self.layers if layer.activation}
+        if self.encoding or self.outputs > 1 or len(chains) > 1:
+            return None
+        return chains.pop() if chains else Chain("sine")
 
     def unpack(self, theta: Tensor) -> Weights:
         """Views of θ by block. An activation's parameters get a last axis for the samples."""
@@ -177,3 +187,8 @@ def _as_real_map(weight: Tensor) -> Tensor:
     """A complex map, stored as [real | imaginary] columns, as a real map of twice the size."""
     real, imaginary = weight[:, :-1].chunk(2, 2)
     return torch.cat([weight[:, :-1], torch.cat([-imaginary, real], 2), weight[:, -1:]], 1)
+
+
+def linear_network(inputs: int) -> Network:
+    """No hidden layer: a plane, for a tile with next to no detail."""
+    return Network(ModelSettings(name="siren", width=1).model_copy(update={"depth": 0}), inputs, 1)

@@ -5,12 +5,13 @@ Positions are those of the layout, and values are the banks' own, before the fie
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from inr_cli.fields.field import Bank, Field, opponent_matrix
+from inr_cli.fields.field import Bank, Field, by_bank, opponent_matrix
 from inr_cli.fields.layout import Axis, Layout, mesh, ravel, unravel
 from inr_cli.kernels.compute import Compute
 
@@ -72,11 +73,15 @@ def _blend(
     rows: int,
     compute: Compute,
 ) -> Tensor:
-    result = torch.zeros(rows, field.channels, dtype=field.banks[0].theta.dtype)
+    theta, evaluate = field.banks[0].theta, partial(_evaluate, compute=compute)
+    result = torch.zeros(rows, field.channels, dtype=theta.dtype)
     batch = max(1, _BATCH_SAMPLES // samples // field.channels)
     for first in range(0, count, batch):
         part = pieces(first, min(count, first + batch))
-        values = torch.cat([_evaluate(bank, part, compute) for bank in field.banks], 1).mT
+        x, tile = part.x.to(theta.dtype).to(theta.device), part.tile.to(theta.device)
+        values = (
+            torch.cat([by_bank(group, tile, x, evaluate) for group in field.groups], 1).cpu().mT
+        )
         if field.opponent:
             values[..., :3] = values[..., :3] @ opponent_matrix()
         weighted = values * part.weight.to(values.dtype)[..., None]
@@ -84,20 +89,19 @@ def _blend(
     return result
 
 
-def _evaluate(bank: Bank, pieces: Pieces, compute: Compute) -> Tensor:
-    """[pieces, outputs, samples], on the host."""
+def _evaluate(bank: Bank, rows: Tensor, x: Tensor, compute: Compute) -> Tensor:
+    """[pieces, outputs, samples]."""
     network, theta = bank.network, bank.theta
-    x, tile = pieces.x.to(theta.dtype).to(theta.device), pieces.tile.to(theta.device)
     alone = network.prepare(theta) if len(theta) == 1 else None
 
     def work(part: slice) -> Tensor:
         if alone is None:
-            return network(theta[tile[part]], x[part], compute.kernels)
+            return network(theta[rows[part]], x[part], compute.kernels)
         joined = network.forward(alone, x[part].transpose(0, 1).flatten(1)[None], compute.kernels)
         return joined[0].unflatten(1, (-1, x.shape[2])).transpose(0, 1)
 
     piece_bytes = 4 * (x.shape[2] * network.values_per_sample + (0 if alone else network.size))
-    return torch.cat(compute.chunked(work, len(x), piece_bytes)).cpu()
+    return torch.cat(compute.chunked(work, len(x), piece_bytes))
 
 
 def _split_ranges(first: Tensor, last: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:

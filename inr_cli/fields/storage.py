@@ -1,5 +1,6 @@
 """A field as named tensors and JSON, and back."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from inr_cli.fields.field import Bank, Field
 from inr_cli.fields.layout import Axis, Layout
-from inr_cli.fields.network import Network
+from inr_cli.fields.network import Network, linear_network
 from inr_cli.fields.settings import COMMON, Architecture, ModelSettings
 from inr_cli.settings import NonNegative, Settings
 
@@ -23,7 +24,7 @@ class _Axis(Settings):
 
 
 class _Bank(Settings):
-    model: ModelSettings  # format 1 also holds the settings of the initialisation
+    model: ModelSettings | None  # None: a plane. Format 1 also has the initialisation here.
     outputs: int = Bounded(ge=1, le=2**16)
 
 
@@ -31,6 +32,8 @@ class _Description(Settings):
     axes: list[_Axis] = Bounded(min_length=1, max_length=8)
     banks: list[_Bank] = Bounded(min_length=1, max_length=2**16)
     opponent: bool
+    # For each channel, a letter for each tile, which counts that channel's banks from 'A'.
+    assignment: list[str] | None = None
     coarse: dict[str, Any] | None = None
 
 
@@ -40,15 +43,37 @@ def describe(field: Field) -> tuple[dict[str, Any], dict[str, Tensor]]:
         network, parts = bank.network, bank.network.unpack(bank.theta)
         stored = {*COMMON, *network.model.reads} & Architecture.model_fields.keys()
         architecture = network.settings.model_dump(mode="json", include=stored)
-        banks.append({"model": architecture, "outputs": network.outputs})
+        banks.append(
+            {"model": architecture if network.settings.depth else None, "outputs": network.outputs}
+        )
         for block in network.blocks:
             tensors[f"bank{k}.{block.name}"] = parts[block.name].reshape(-1, *block.shape).clone()
     axes = [asdict(axis) for axis in field.layout.axes]
     description = {"axes": axes, "banks": banks, "opponent": field.opponent}
+    if any(bank.tiles is not None for bank in field.banks):
+        description["assignment"] = [_letters(group, field.layout) for group in field.groups]
     if field.coarse:
         description["coarse"], below = describe(field.coarse)
         tensors |= {f"{_COARSE}{name}": tensor for name, tensor in below.items()}
     return description, tensors
+
+
+def _letters(group: list[Bank], layout: Layout) -> str:
+    codes = torch.zeros(layout.networks, dtype=torch.uint8)
+    for k, bank in enumerate(group):
+        if bank.tiles is not None:
+            codes[bank.tiles.cpu()] = k
+    return (codes + ord("A")).numpy().tobytes().decode()
+
+
+def _tiles(assignment: list[str], layout: Layout) -> Iterator[Tensor | None]:
+    """Each bank's."""
+    for letters in assignment:
+        codes = torch.frombuffer(bytearray(letters.encode()), dtype=torch.uint8)
+        if len(codes) != layout.networks:
+            raise ValueError(f"{len(codes)} tiles are assigned, not {layout.networks}")
+        used = codes.unique()
+        yield from ((codes == code).nonzero()[:, 0] if len(used) > 1 else None for code in used)
 
 
 def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> Field:
@@ -56,14 +81,20 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> Field:
     checked = _Description.model_validate(description)
     layout = Layout(tuple(Axis(**axis.model_dump()) for axis in checked.axes))
     banks = []
-    for k, bank in enumerate(checked.banks):
-        network = Network(bank.model, len(layout.axes), bank.outputs)
+    every = (
+        _tiles(checked.assignment, layout) if checked.assignment else [None] * len(checked.banks)
+    )
+    for k, (bank, tiles) in enumerate(zip(checked.banks, every, strict=True)):
+        inputs, count = len(layout.axes), layout.networks if tiles is None else len(tiles)
+        network = (
+            Network(bank.model, inputs, bank.outputs) if bank.model else linear_network(inputs)
+        )
         parts = {block.name: tensors[f"bank{k}.{block.name}"] for block in network.blocks}
         for block in network.blocks:
-            part, wanted = parts[block.name], (layout.networks, *block.shape)
+            part, wanted = parts[block.name], (count, *block.shape)
             if part.shape != wanted or part.dtype not in (torch.float32, torch.float64):
                 raise ValueError(f"{block.name} has shape {tuple(part.shape)}, not {wanted}")
-        banks.append(Bank(network, network.pack(parts)))
+        banks.append(Bank(network, network.pack(parts), tiles))
     field = Field(layout, banks, checked.opponent)
     if checked.coarse:
         below = {k.removeprefix(_COARSE): v for k, v in tensors.items() if k.startswith(_COARSE)}

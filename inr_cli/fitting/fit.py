@@ -5,19 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
 import torch
 
 from inr_cli.errors import InputError
 from inr_cli.fields.field import Bank, Field
 from inr_cli.fitting.init import from_samples, init_tiles
-from inr_cli.fitting.plan import Plan
+from inr_cli.fitting.plan import EXACT, Plan
 from inr_cli.fitting.settings import FieldSettings
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers import loop
+from inr_cli.solvers.allocation import expected_errors
 from inr_cli.solvers.dense import DenseLearner, Stacked
 from inr_cli.solvers.descent import DescentLearner, Mean
 from inr_cli.solvers.loop import Learner, Limits, LossDisplay, Outcome, Trainer
-from inr_cli.solvers.scheduler import Goal
+from inr_cli.solvers.scheduler import Goal, Ladder, TileScheduler
 from inr_cli.solvers.tiles import TileLearner
 from inr_cli.terms.base import Standardized, Term
 from inr_cli.terms.patches import Patches
@@ -79,20 +81,37 @@ def fit(
 
 def _values(init: Standardized, terms: Sequence[Term]) -> int:
     if isinstance(terms[0], Samples):
-        return terms[0].values.numel()
+        values, weights = terms[0].values, terms[0].weights
+        return values.numel() if weights is None else len(values) * int(weights.count_nonzero())
     return math.prod(init.field.layout.shape) * init.field.channels
 
 
 def tile_learner(plan: Plan, samples: Samples, solver: Solver) -> TileLearner:
-    patches, settings = Patches(samples.values, plan.layout), solver.settings
+    patches, settings = Patches(samples.values, plan.layout, samples.weights), solver.settings
+    variance, mass = torch.stack([patches.spread.square(), patches.mass]).flatten(1).cpu().numpy()
+    ladder = _ladder(plan, patches, solver.compute)
+    scheduler = TileScheduler(variance * mass, mass.astype(float), ladder, solver.goal)
     init = partial(init_tiles, patches, settings.seed)
-    return TileLearner(plan.networks, patches, init, solver.goal, settings.solver, solver.compute)
+    return TileLearner(plan.ladder, patches, init, scheduler, settings.solver, solver.compute)
+
+
+def _ladder(plan: Plan, patches: Patches, compute: Compute) -> Ladder:
+    sizes, exact = [network.size for network in plan.ladder], int(EXACT * patches.size) + 1
+
+    def curves(tiles: torch.Tensor) -> np.ndarray:
+        if len(sizes) == 1:
+            return np.zeros((len(tiles), 1), np.float32)
+        power = patches.cosine_power(tiles).cpu().numpy()
+        return expected_errors(power, patches.shape, sizes, exact).astype(np.float32)
+
+    every = np.concatenate(compute.each(curves, patches.chunks))
+    return Ladder(np.array(sizes), np.array(sizes) >= exact, every, plan.budget)
 
 
 def _by_tiles(plan: Plan, samples: Samples, solver: Solver) -> Fitted:
     learner = tile_learner(plan, samples, solver)
     outcome = solver.run(learner, _MOST_MARQUARDT_STEPS)
-    return Fitted(Field(plan.layout, learner.banks, plan.opponent), outcome, {})
+    return Fitted(Field(plan.layout, learner.banks(), plan.opponent), outcome, {})
 
 
 def descent_learner(init: Standardized, terms: Sequence[Term], solver: Solver) -> DescentLearner:

@@ -24,22 +24,22 @@ _TILES_AT_ONCE = 1024
 
 
 def init_tiles(
-    patches: Patches, seed: int, network: Network, bank: int, tiles: Tensor, attempt: Tensor
+    patches: Patches, seed: int, network: Network, tiles: Tensor, attempt: Tensor
 ) -> Tensor:
     """θ for some standardised tiles. A later attempt draws other weights, at higher frequencies."""
     settings, layout = network.settings, patches.layout
-    _, y, root_weight = patches.samples(bank, tiles)
-    draws = Draws(seed, tiles + (bank + len(patches.mean) * attempt) * layout.networks)
+    _, y, root_weight = patches.samples(tiles)
+    draws = Draws(seed, tiles + attempt * patches.mean.numel())
     half = [axis.tile / 2 for axis in layout.axes]  # samples in a unit of ±1
     if len(half) == 1 and settings.omega is None and network.model.periodic:
-        units, wide = network.blocks[0].shape[1], patches.surroundings(bank, tiles)
+        units, wide = network.blocks[0].shape[1], patches.surroundings(tiles)
         frequency, phase, amplitude = sinusoids(wide, root_weight[:, 0].square(), units)
         frequency = frequency * half[0] + attempt[:, None] * draws.uniform(units)
         return initialize_from_sinusoids(network, draws, (frequency, phase, amplitude))
     relative = roughness(y.view(-1, *patches.shape)) / _TYPICAL_ROUGHNESS
     pitch = _PITCH * settings.bandwidth * relative.clamp(min=_LEAST_ROUGHNESS) ** _POWER
-    # P parameters can only fill the share P/N of a tile's spectrum: a disc of radius √(P/N).
-    pitch *= math.sqrt(min(1, network.size / patches.size))
+    # P parameters can only fill the share P/N of a tile's spectrum: in 2-D, out to √(P/N).
+    pitch *= min(1, network.size / patches.size) ** (1 / max(2, len(half)))
     omega = torch.stack([pitch * h for h in half], 1)
     if settings.omega:
         omega = torch.full_like(omega, settings.omega)
@@ -54,10 +54,10 @@ def from_samples(plan: Plan, samples: Samples, seed: int) -> Standardized:
     if plan.layout.networks == 1 and len(plan.networks) == 1:
         return _single(plan, samples, seed)
     patches = Patches(samples.values, plan.layout)
-    chunks = torch.arange(plan.layout.networks, device=patches.device).split(_TILES_AT_ONCE)
+    every = torch.cat(patches.chunks).view(len(plan.networks), -1)
     banks = []
-    for k, network in enumerate(plan.networks):
-        parts = [init_tiles(patches, seed, network, k, tiles, 0 * tiles) for tiles in chunks]
+    for network, own in zip(plan.networks, every, strict=True):
+        parts = [init_tiles(patches, seed, network, t, 0 * t) for t in own.split(_TILES_AT_ONCE)]
         banks.append(Bank(network, torch.cat(parts)))
     field = Field(plan.layout, banks, plan.opponent)
     return Standardized(field, patches.mean.T, patches.spread.T)

@@ -1,7 +1,7 @@
 """From a signal's shape and a parameter budget to a layout and its networks."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -12,15 +12,20 @@ from inr_cli.fields.budget import largest, smallest
 from inr_cli.fields.field import opponent_matrix
 from inr_cli.fields.layout import Layout
 from inr_cli.fields.models import find_model
-from inr_cli.fields.network import Network
+from inr_cli.fields.network import Network, linear_network
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.fitting.settings import SampledSettings, over_budget
 
 SINGLE_BUDGET = 200_000  # the papers' size, and the most that --single takes unasked
 _OVERPARAMETERIZED = 2.0  # parameters a value; from here up, every value can be matched
+EXACT = 1.5  # parameters for each of a tile's samples, above which it can be matched exactly
+_QUICKLY_EXACT = 2.25  # and with these, in a few steps
+_AMPLE = 4  # more only add rounding errors
+_RUNG_RATIO = 1.18  # in parameters, at least
+_MOST_UNEQUAL = 8  # the largest tile's parameters, over the mean
 _FEWEST_VALUES = 256  # a smaller signal still gets the network of one whole tile
 _USEFUL_SIZE = 96  # parameters; tiles grow until each network has this many
-_LARGEST_SYSTEM = 4096
+_LARGEST_SYSTEM, _LARGEST_JACOBIAN = 4096, 1 << 27  # of one tile: in rows, and in entries
 _LARGEST_TILE = 1 << 16
 
 
@@ -29,6 +34,9 @@ class Plan:
     layout: Layout
     networks: list[Network]  # one for each channel, or one for all of them
     opponent: bool = False
+    # Levenberg-Marquardt gives each tile one of these in place of `networks`, within the budget.
+    ladder: list[Network] = field(default_factory=list)
+    budget: int = 0
 
     def planes(self, values: np.ndarray, device: torch.device) -> Tensor:
         """A signal [*shape, channels] as the banks' outputs [channels, *shape]."""
@@ -50,15 +58,37 @@ def plan(shape: tuple[int, ...], channels: int, colour: bool, settings: SampledS
         network = largest(model, len(shape), channels, budget)
         if network.size > (settings.params or math.inf):
             raise over_budget(network.size, budget, model)
-        return _checked(Plan(Layout.cut(shape, None), [network]), settings)
+        whole = Plan(Layout.cut(shape, None), [network], ladder=[network])
+        return _checked(whole, settings)
     budget = settings.params or int(allowance)
-    shares = _shares(channels, colour, budget / values)
+    marquardt = settings.solver.name == "lm"
+    shares = _shares(channels, colour and not marquardt, budget / values)
     layout = _layout(shape, model, settings, min(shares) * budget, budget / values)
     networks = _networks(model, len(shape), shares, budget // layout.networks)
     needed = layout.networks * sum(network.size for network in networks)
     if needed > (settings.params or math.inf):
         raise over_budget(needed, budget, model, ", or --tile" if settings.tile else "")
-    return _checked(Plan(layout, networks, colour), settings)
+    chosen = _checked(Plan(layout, networks, colour, budget=max(budget, needed)), settings)
+    return replace(chosen, ladder=_ladder(model, chosen)) if marquardt else chosen
+
+
+def _ladder(model: ModelSettings, chosen: Plan) -> list[Network]:
+    """A plane, and then ever wider networks up to one that fits a tile exactly. A width that the
+    user gave is every tile's."""
+    equal, axes = chosen.networks[0], len(chosen.layout.axes)
+    if model.width:
+        return [equal]
+    samples = math.prod(axis.tile + 2 * axis.overlap for axis in chosen.layout.axes)
+    size = min(equal.size, max(_AMPLE * samples, _USEFUL_SIZE))
+    if equal.size <= EXACT * samples:
+        affordable = min(_MOST_UNEQUAL * equal.size, _LARGEST_SYSTEM, _LARGEST_JACOBIAN // samples)
+        size = max(size, min(int(_QUICKLY_EXACT * samples), affordable, chosen.budget))
+    top = largest(model, axes, 1, size)
+    rungs, least = [top], smallest(model, axes, 1)
+    while rungs[0].width > least.width:
+        size = min(int(rungs[0].size / _RUNG_RATIO), int(EXACT * samples))
+        rungs.insert(0, largest(model, axes, 1, size))
+    return [linear_network(axes), *rungs]
 
 
 def _shares(channels: int, colour: bool, per_value: float) -> list[float]:
@@ -119,7 +149,7 @@ def _checked(chosen: Plan, settings: SampledSettings) -> Plan:
             f"Levenberg-Marquardt cannot train this {network.settings.name} network. "
             "Use --single with its default solver, or --set solver.name=soap."
         )
-    if min(samples, network.size) > _LARGEST_SYSTEM or samples * network.size > 1 << 27:
+    if min(samples, network.size) > _LARGEST_SYSTEM or samples * network.size > _LARGEST_JACOBIAN:
         raise InputError(
             f"A tile of {samples:,} samples with {network.size:,} parameters is too large for "
             "Levenberg-Marquardt. Lower --tile or --params, or use --single."

@@ -54,6 +54,7 @@ class SampledSettings(TiledSettings):
     params_per_value: Positive = 3.0  # the budget where `params` is not given
     margin: NonNegative = 0.5  # half the width of the cross-fade between tiles, in samples
     target_psnr: float | None = Field(120.0, gt=0, le=400)
+    holdout: float = Field(0.0, ge=0, lt=1)  # the share of the samples that is only scored
     passes: Positive = 30  # SOAP and Adam: the length of a run without `steps` or `time`
 
     def unread(self) -> dict[str, str]:

@@ -17,6 +17,7 @@ from inr_cli.kernels.reference import WAVES, Factors, Wave
 from inr_cli.kernels.selfcheck import disagreement
 
 _MODULES = {"numba": "inr_cli.kernels.cpu.ops", "triton": "inr_cli.kernels.gpu.ops"}
+Check = Callable[[Any, str, Wave | None, torch.device], str | None]  # see `disagreement`
 
 
 class _Fused(torch.autograd.Function):
@@ -85,7 +86,7 @@ class Backend:
         self.compile_seconds = 0.0
         self._usable: dict[tuple[str, Wave | None, torch.device], bool] = {}
         self._lock = threading.Lock()
-        self._ops: Any = None
+        self.ops: Any = None
         self._launched: set[tuple[Any, ...]] = set()
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
@@ -93,7 +94,7 @@ class Backend:
 
     def affine(self, weight: Tensor, h: Tensor) -> Tensor:
         if len(weight) == len(h) and weight.dtype == h.dtype and self.usable("matmul", None, h):
-            return _Affine.apply(self._ops.matmul, weight, h)
+            return _Affine.apply(self.ops.matmul, weight, h)
         return reference.affine(weight, h)
 
     def wave(self, u: Tensor, kind: Wave) -> Tensor:
@@ -113,8 +114,9 @@ class Backend:
     def normalize(self, h: Tensor) -> Tensor:
         return self._call("normalize", None, h.contiguous())
 
-    def damped_step(self, factors: Factors, residual: Tensor, damping: Tensor) -> Tensor:
-        return self._function("damped_step", residual)(factors, residual, damping)
+    def damped_step(self, factors: Factors, damping: Tensor) -> Callable[[Tensor], Tensor]:
+        kernels = self.ops if self.usable("damped_step", None, damping) else reference
+        return kernels.damped_step(factors, damping)
 
     def ray_sums(self, planes: Tensor, rays: Tensor) -> Tensor:
         return self._function("ray_sums", planes)(planes, rays)
@@ -137,7 +139,7 @@ class Backend:
 
     def _function(self, name: str, like: Tensor) -> Callable[..., Tensor]:
         """A kernel that has no gradient."""
-        return getattr(self._ops if self.usable(name, None, like) else reference, name)
+        return getattr(self.ops if self.usable(name, None, like) else reference, name)
 
     def _call(self, name: str, kind: Wave | None, *tensors: Tensor) -> Tensor:
         if self.usable(name, kind, tensors[0]):
@@ -147,7 +149,7 @@ class Backend:
     def launch(self, name: str, part: str, kind: Wave | None, tensors: tuple[Tensor, ...]) -> Any:
         """Run a kernel's forward or backward part. Triton compiles again for new shapes, which is
         timed as compiling and may fail: the result is then None, and the twin takes over."""
-        kernel = getattr(self._ops, f"{name}_{part}")
+        kernel = getattr(self.ops, f"{name}_{part}")
         arguments = tensors if kind is None else (*tensors, WAVES.index(kind))
         if self.name != "triton":
             return kernel(*arguments)
@@ -165,7 +167,9 @@ class Backend:
                 self._launched.add(signature)
                 self.compile_seconds += time.perf_counter() - start
 
-    def usable(self, name: str, kind: Wave | None, like: Tensor) -> bool:
+    def usable(
+        self, name: str, kind: Wave | None, like: Tensor, check: Check = disagreement
+    ) -> bool:
         """Whether a fused kernel serves this tensor. The first use compiles and checks it."""
         if self.name == "reference" or like.dtype != torch.float32 or like.numel() == 0:
             return False
@@ -176,20 +180,20 @@ class Backend:
             with self._lock:
                 if key not in self._usable:
                     start = time.perf_counter()
-                    self._usable[key] = self._check(*key)
+                    self._usable[key] = self._check(*key, check)
                     self.compile_seconds += time.perf_counter() - start
         return self._usable[key]
 
     def has(self, name: str) -> bool:
         """A back end leaves some operations to torch by design."""
-        return hasattr(self._ops, name) or hasattr(self._ops, f"{name}_forward")
+        return hasattr(self.ops, name) or hasattr(self.ops, f"{name}_forward")
 
-    def _check(self, name: str, kind: Wave | None, device: torch.device) -> bool:
+    def _check(self, name: str, kind: Wave | None, device: torch.device, check: Check) -> bool:
         try:
-            self._ops = importlib.import_module(_MODULES[self.name])
+            self.ops = importlib.import_module(_MODULES[self.name])
             if not self.has(name):
                 return False
-            problem = disagreement(self._ops, name, kind, device)
+            problem = check(self.ops, name, kind, device)
         except Exception as error:  # a compiler can raise anything
             problem = _brief(error)
         if problem:

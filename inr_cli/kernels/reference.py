@@ -4,8 +4,8 @@ Activations are [networks, features, samples]. A learnable parameter has a last 
 or is expanded along the samples, in which case autograd returns its gradient for each sample.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +18,14 @@ ROOT_EPSILON = 1e-20  # keeps the derivative of sin(u)·√|u| finite at 0
 NORM_EPSILON = 1e-5
 VARIATION_SMOOTHING = 3e-3  # √(g² + this²) is differentiable at 0
 VARIATION_REACH = 3  # samples: one for a slope, and two for the mean of five around it
+
+
+class Chain(NamedTuple):
+    """A layer that the fused tile step knows: `wave`, or `product` and perhaps `normalize`."""
+
+    wave: Wave
+    factors: int = 0  # of the product, with a learnable v each; 0 for the wave alone
+    normalized: bool = False
 
 
 def wave(u: Tensor, kind: Wave) -> Tensor:
@@ -73,31 +81,43 @@ def normalize(h: Tensor) -> Tensor:
     return centred * (centred.square().mean(1, keepdim=True) + NORM_EPSILON).rsqrt()
 
 
-def damped_step(factors: Factors, residual: Tensor, damping: Tensor) -> Tensor:
-    """The step [networks, parameters] that minimises |J·step - residual|² + shift·|step|².
+def damped_step(factors: Factors, damping: Tensor) -> Callable[[Tensor], Tensor]:
+    """A function from a residual [networks, 1, samples] to the step [networks, parameters] that
+    minimises |J·step - residual|² + shift·|step|².
 
     For each pair H [networks, a, samples] and D [networks, b, samples], a sample's row of J holds
-    the outer product H ⊗ D. The smaller of JJᵀ and JᵀJ is factored, and the shift is `damping`
-    times its mean diagonal. A factorisation that fails gives NaN.
+    the outer product H ⊗ D. The smaller of JJᵀ and JᵀJ is factored, once, and the shift is
+    `damping` times its mean diagonal. A factorisation that fails gives NaN.
     """
-    if sum(h.shape[1] * d.shape[1] for h, d in factors) < residual.shape[-1]:
+    networks, _, samples = factors[0][1].shape
+    if sum(h.shape[1] * d.shape[1] for h, d in factors) < samples:
         columns = torch.cat([(h[:, :, None] * d[:, None]).flatten(1, 2) for h, d in factors], 1)
-        return _shifted_solve(columns @ columns.mT, columns @ residual.mT, damping)[..., 0]
-    gram = residual.new_zeros(len(residual), residual.shape[-1], residual.shape[-1])
+        by_parameters = _shifted_inverse(columns @ columns.mT, damping)
+        return lambda residual: by_parameters(columns @ residual.mT)[..., 0]
+    gram = damping.new_zeros(networks, samples, samples)
     for h, d in factors:
         gram.addcmul_(h.mT @ h, d.mT @ d)
-    dual = _shifted_solve(gram, residual.mT, damping).mT
-    return torch.cat([(h @ (d * dual).mT).flatten(1) for h, d in factors], 1)
+    by_samples = _shifted_inverse(gram, damping)
+
+    def solve(residual: Tensor) -> Tensor:
+        dual = by_samples(residual.mT).mT
+        return torch.cat([(h @ (d * dual).mT).flatten(1) for h, d in factors], 1)
+
+    return solve
 
 
-def _shifted_solve(gram: Tensor, right: Tensor, damping: Tensor) -> Tensor:
+def _shifted_inverse(gram: Tensor, damping: Tensor) -> Callable[[Tensor], Tensor]:
     diagonal = gram.diagonal(dim1=1, dim2=2)
     diagonal += damping[:, None] * diagonal.mean(1, keepdim=True)
     lower, failed = torch.linalg.cholesky_ex(gram)
-    # Two triangular solves, because `cholesky_solve` waits for the device to report errors.
-    halfway = torch.linalg.solve_triangular(lower, right, upper=False)
-    solution = torch.linalg.solve_triangular(lower.mT, halfway, upper=True)
-    return solution.masked_fill(failed[:, None, None] != 0, torch.nan)
+
+    def solve(right: Tensor) -> Tensor:
+        # Two triangular solves, because `cholesky_solve` waits for the device to report errors.
+        halfway = torch.linalg.solve_triangular(lower, right, upper=False)
+        solution = torch.linalg.solve_triangular(lower.mT, halfway, upper=True)
+        return solution.masked_fill(failed[:, None, None] != 0, torch.nan)
+
+    return solve
 
 
 def _crossings(rays: Tensor, size: int) -> Iterator[tuple[slice, Tensor, Tensor]]:

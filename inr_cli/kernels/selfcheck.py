@@ -45,6 +45,11 @@ def disagreement(ops: Any, name: str, kind: Wave | None, device: torch.device) -
         torch.autocast(device.type, enabled=False),
     ):
         pairs = _layers(ops, name, kind, draw) if name in _SHAPES else _plain(ops, name, draw)
+    return mismatch(pairs)
+
+
+def mismatch(pairs: Pairs) -> str | None:
+    """For pairs of what a kernel gave and what was wanted."""
     errors = [(got - wanted).abs().max() / wanted.abs().max() for got, wanted in pairs]
     worst = float(torch.stack(errors).max().detach())
     return None if worst <= TOLERANCE else f"it differs from its twin by {worst:.1e}"
@@ -74,8 +79,12 @@ def _plain(ops: Any, name: str, draw: Any) -> Pairs:
     factors = [
         [(draw(2, 3, 37), draw(2, n, 37)), (draw(2, 1, 37), draw(2, 5, 37))] for n in (3, 19)
     ]
+    if name == "damped_step":  # in both spaces
+        damping, residual = draw(2).abs() + 0.1, draw(2, 1, 37)
+        return [
+            tuple(m.damped_step(f, damping)(residual) for m in (ops, reference)) for f in factors
+        ]
     problems: dict[str, list[tuple[Any, ...]]] = {
-        "damped_step": [(f, draw(2, 1, 37), draw(2).abs() + 0.1) for f in factors],  # both spaces
         "matmul": [
             (draw(2, 300, 7).mT, draw(2, 300, 37), draw(2, 7)),
             (draw(1, 5, 9), draw(1, 37, 9).mT),

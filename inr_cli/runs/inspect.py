@@ -20,7 +20,8 @@ def describe_model(path: Path, plugin: Path | None = None) -> dict[str, Any]:
             field, signal = stored.meta["field"], stored.meta["signal"]
             description["signal"] = {
                 "shape": [axis["length"] for axis in field["axes"]],
-                "channels": sum(bank["outputs"] for bank in field["banks"]),
+                "channels": len(field.get("assignment", ()))
+                or sum(b["outputs"] for b in field["banks"]),
                 "coordinates": stored.meta.get("coordinates") or load(path, "cpu").coordinates,
                 **{key: value for key, value in signal.items() if key != "icc"},
             }

@@ -1,16 +1,26 @@
-"""Which tiles take the next step. This runs on the host, on arrays [banks, tiles]."""
+"""Which tiles take the next step, and in which network. On the host, with arrays [tiles]."""
 
 from dataclasses import dataclass
 
 import numpy as np
+
+from inr_cli.solvers.allocation import allocate
 
 _PATIENCE = 8  # steps between two looks at a tile's progress
 _ATTEMPTS = 4
 # A tile is stuck if _PATIENCE steps leave more than this share of its error. One that could be
 # exact is then restarted, or on its last attempt retired; one on a tight budget is retired.
 _RESTART, _RETIRE_EXACT, _RETIRE_TIGHT = 0.25, 0.7, 0.97
+_PLANE_STEPS = 2  # a plane is a linear problem
 _ROUNDING = 2e-12  # the relative squared error below which float32 leaves nothing to gain
 _SAFETY = 0.97  # the saved model is scored again, with other rounding errors
+_SINKING, _DEEPEST = 0.85, 0.05  # the level's factor for each late step, and its least value
+_NEGLIGIBLE = 0.05  # of the mean error: a tight tile below this cannot move the total
+# Networks are sized for this share of the target's error, so that a few steps reach the target.
+_HEADROOM = 0.3
+_DEEP = 1e-6  # of the variance: tight networks would take too many steps to get so low
+_GROWTH_STEPS = 2 * _PATIENCE  # a target that is not met after each so many gets larger networks
+_MOST_MISJUDGED = 3.0  # a tile that is worse than this many times its curve was unlucky
 
 
 @dataclass(frozen=True)
@@ -21,26 +31,45 @@ class Goal:
     per_tile: float = np.inf
 
 
-class TileScheduler:
-    """Spends steps where the error is, restarts tiles that are stuck, and knows when to stop."""
+@dataclass(frozen=True)
+class Ladder:
+    """The networks that a tile may get. With several, the first is a plane."""
 
-    def __init__(
-        self, error: np.ndarray, mass: np.ndarray, overparameterized: list[bool], goal: Goal
-    ) -> None:
-        self.mass = np.broadcast_to(mass, error.shape)  # each tile's share of the samples
-        self.overparameterized = np.array(overparameterized)[
-            :, None
-        ]  # more parameters than samples: an exact fit exists
-        self.goal = goal
+    sizes: np.ndarray  # [rungs], in parameters
+    exact: np.ndarray  # [rungs]: so many more parameters than samples that an exact fit exists
+    curves: np.ndarray  # [tiles, rungs]; see `allocation`
+    budget: int
+
+
+class TileScheduler:
+    """Spends parameters and steps where the error is, restarts tiles that are stuck, and knows
+    when to stop."""
+
+    ARRAYS = ("error", "current", "earlier", "age", "attempt", "retired", "rung", "best_rung")
+
+    def __init__(self, error: np.ndarray, mass: np.ndarray, ladder: Ladder, goal: Goal) -> None:
+        self.mass, self.ladder, self.goal = mass, ladder, goal  # a mass is a sum of weights
         self.variance = error.astype(np.float64)  # errors are sums of squares
         self.error = self.variance.copy()  # of the best weights so far
         self.current = self.variance.copy()  # of the weights being trained
         self.earlier = self.variance.copy()  # `current` at the last look
-        self.age = np.zeros(error.shape, np.int32)  # steps since the last start
-        self.attempt = np.zeros(error.shape, np.int32)
-        self.retired = np.zeros(error.shape, bool)
+        self.age = np.zeros(len(error), np.int32)  # steps since the last start
+        self.attempt = np.zeros(len(error), np.int32)
+        self.retired = np.zeros(len(error), bool)
+        curves, deep = ladder.curves, goal.overall * mass.sum() < _DEEP * self.variance.sum()
+        affordable = ladder.exact[-1] and len(error) * ladder.sizes[-1] <= ladder.budget
+        if affordable and (deep or goal.per_tile < np.inf):  # flat, or else exact
+            curves = np.full_like(curves, np.inf)
+            flat = error <= _NEGLIGIBLE * min(goal.overall, goal.per_tile) * mass
+            curves[flat, 0], curves[:, -1] = 0, 0
+        self.rung = self._allocate(curves)
+        self.best_rung = self.rung.copy()
 
-    ARRAYS = ("error", "current", "earlier", "age", "attempt", "retired")
+    def _allocate(self, curves: np.ndarray) -> np.ndarray:
+        if len(self.ladder.sizes) == 1:
+            return np.zeros(len(curves), np.int64)
+        allowed = _HEADROOM * self.goal.overall * self.mass.sum()
+        return allocate(curves, self.ladder.sizes, self.ladder.budget, allowed)
 
     @property
     def loss(self) -> float:
@@ -51,32 +80,57 @@ class TileScheduler:
         above = (self.error > self.goal.per_tile * self.mass) & ~self.retired
         return self.loss <= _SAFETY * self.goal.overall and not above.any()
 
-    def record(self, bank: int, tiles: np.ndarray, error: np.ndarray) -> None:
-        at = bank, tiles
-        self.current[at] = error
-        self.error[at] = np.fmin(self.error[at], error)
-        self.age[at] += 1
-        self._review(bank, tiles[self.age[at] % _PATIENCE == 0])
+    def record(self, tiles: np.ndarray, error: np.ndarray) -> None:
+        better = tiles[error < self.error[tiles]]
+        self.best_rung[better] = self.rung[better]
+        self.current[tiles] = error
+        self.error[tiles] = np.fmin(self.error[tiles], error)
+        self.age[tiles] += 1
+        if len(self.ladder.sizes) > 1:
+            self.retired[tiles] |= (self.rung[tiles] == 0) & (self.age[tiles] >= _PLANE_STEPS)
+        self._review(tiles[self.age[tiles] % _PATIENCE == 0])
 
-    def _review(self, bank: int, tiles: np.ndarray) -> None:
-        at, overparameterized = (bank, tiles), self.overparameterized[bank, 0]
-        hopeful = self.error[at] > _ROUNDING * self.variance[at]
-        again = hopeful & (self.attempt[at] + 1 < _ATTEMPTS) & overparameterized
-        last_chance = _RETIRE_EXACT if overparameterized else _RETIRE_TIGHT
-        expected = np.where(again, _RESTART, last_chance)
-        stuck = ~(self.current[at] < self.earlier[at] * expected)
-        self.earlier[at] = self.current[at]
-        self.retired[bank, tiles[stuck & ~again]] = True
-        at = bank, tiles[stuck & again]
-        self.attempt[at] += 1
-        self.age[at], self.earlier[at] = 0, self.variance[at]
+    def _review(self, tiles: np.ndarray) -> None:
+        exact = self.ladder.exact[self.rung[tiles]]
+        hopeful = self.error[tiles] > _ROUNDING * self.variance[tiles]
+        again = exact & hopeful & (self.attempt[tiles] + 1 < _ATTEMPTS)
+        expected = np.where(again, _RESTART, np.where(exact, _RETIRE_EXACT, _RETIRE_TIGHT))
+        stuck = ~(self.current[tiles] < self.earlier[tiles] * expected)
+        self.earlier[tiles] = self.current[tiles]
+        self.retired[tiles[stuck & ~again]] = True
+        self.attempt[tiles[stuck & again]] += 1
+        self._restart(tiles[stuck & again])
+
+    def _restart(self, tiles: np.ndarray) -> None:
+        self.age[tiles], self.earlier[tiles], self.retired[tiles] = 0, self.variance[tiles], False
+
+    def grow(self, steps: int) -> np.ndarray:
+        """Between two steps: give larger networks to tiles that fall short, and return those."""
+        due = (steps > 0 and steps % _GROWTH_STEPS == 0) or not self.active(steps).any()
+        if not due or self.loss <= _SAFETY * self.goal.overall:
+            return np.zeros(0, np.int64)
+        tiles, rungs = np.arange(len(self.rung)), np.arange(len(self.ladder.sizes))
+        misjudged = self.error / np.maximum(self.ladder.curves[tiles, self.rung], 1e-30)
+        curves = self.ladder.curves * misjudged.clip(1, _MOST_MISJUDGED)[:, None]
+        curves[rungs < self.rung[:, None]] = np.inf
+        curves[tiles, self.rung] = np.where(self.ladder.exact[self.rung], 0, self.error)
+        chosen = self._allocate(curves.astype(np.float32))
+        grown = np.flatnonzero(chosen > self.rung)
+        self.rung[grown] = chosen[grown]
+        self._restart(grown)
+        return grown
 
     def active(self, steps: int) -> np.ndarray:
         """The tiles that need another step."""
         # When hard tiles are slow to reach the level, it sinks, and easy ones make up for them.
-        level = self._level() * max(0.05, 0.85 ** max(0, steps - _PATIENCE))
-        # Where no exact fit exists, a tile far below the mean error cannot move the total.
-        levels = np.where(self.overparameterized, level, max(level, 0.05 * self.loss))
+        sunk = max(_DEEPEST, _SINKING ** max(0, steps - _PATIENCE))
+        # A tight tile's quota is its share of the target, by the error that it was sized for.
+        expected = self.ladder.curves[np.arange(len(self.rung)), self.rung].astype(float) + 1e-300
+        quota = (
+            _SAFETY * self.goal.overall * self.mass.sum() * expected / expected.sum() / self.mass
+        )
+        tight = np.maximum(sunk * quota, _NEGLIGIBLE * self.loss)
+        levels = np.where(self.ladder.exact[self.rung], sunk * self._level(), tight)
         return (self.error > np.minimum(levels, self.goal.per_tile) * self.mass) & ~self.retired
 
     def _level(self) -> float:

@@ -1,10 +1,12 @@
-"""Levenberg-Marquardt on many independent tiles.
+"""Levenberg-Marquardt on many independent tiles, each with a network of its own size.
 
 A step of the loop gives one step to every tile that needs it, so the whole signal sharpens
-together and can be saved at any moment. Before its first step a tile is its mean.
+together and can be saved at any moment. Before its first step a tile is its mean. Tiles are
+numbered through all the channels, one channel after another.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -15,165 +17,190 @@ from inr_cli.fields.field import Bank
 from inr_cli.fields.network import Network
 from inr_cli.kernels.compute import Compute, even_slices
 from inr_cli.solvers.loop import Progress, Reason, State
-from inr_cli.solvers.marquardt import TileSamples, marquardt_step
-from inr_cli.solvers.scheduler import Goal, TileScheduler
+from inr_cli.solvers.marquardt import TileSamples, marquardt_step, tile_loss
+from inr_cli.solvers.scheduler import TileScheduler
 from inr_cli.solvers.settings import SolverSettings
 
-_CHUNKS_AT_A_TIME = 24  # for each worker, between two returns to the loop
-Job = tuple[int, int, np.ndarray]  # bank, phase, tiles
+_CHUNKS_AT_A_TIME = 12  # for each worker, between two returns to the loop
+_WORTH_A_THREAD = 8  # tiles
 _RESTART = -1  # a tile's phase is this, or its age up to the point where that stops mattering
+Job = tuple[int, int, np.ndarray]  # rung, phase, tiles
 
 
 class TileData(Protocol):
-    """Standardised samples, a chunk of tiles at a time. Each bank has one output."""
+    """Standardised samples, a chunk of tiles at a time. Each network has one output."""
 
-    mean: Tensor  # [banks, tiles]; the signal is mean + spread·y
+    mean: Tensor  # [channels, tiles]; the signal is mean + spread·y
     spread: Tensor
-    mass: Tensor  # [tiles], the sum of a tile's weights
+    mass: Tensor  # the sum of a tile's weights
     size: int  # samples in a tile
 
-    def samples(self, bank: int, tiles: Tensor, guide: int | None = None) -> TileSamples:
+    def samples(self, tiles: Tensor, guide: int | None = None) -> TileSamples:
         """The measured samples, or the `guide`-th set of interpolated ones between them."""
+
+
+@dataclass
+class _Pool:
+    """The weights of all the tiles that have been on one rung."""
+
+    tiles: np.ndarray  # ascending; a tile's row is its place here
+    theta: Tensor  # being trained, for the standardised samples
+    best: Tensor  # in the signal's units
 
 
 class TileLearner:
     def __init__(
         self,
-        networks: list[Network],
+        networks: list[Network],  # one for each rung of the scheduler's ladder
         data: TileData,
-        init: Callable[[Network, int, Tensor, Tensor], Tensor],  # θ for (bank, tiles, attempt)
-        goal: Goal,
+        init: Callable[[Network, Tensor, Tensor], Tensor],  # θ for (tiles, attempt)
+        scheduler: TileScheduler,
         settings: SolverSettings,
         compute: Compute,
     ) -> None:
-        self.data, self.goal, self.settings, self.compute = data, goal, settings, compute
-        self.init = init
-        self.thetas = [data.mean.new_zeros(len(data.mass), network.size) for network in networks]
-        self.banks = [  # the best weights so far, in the signal's units
-            Bank(network, network.rescaled(theta, spread[:, None], mean[:, None]))
-            for network, theta, spread, mean in zip(
-                networks, self.thetas, data.spread, data.mean, strict=True
-            )
-        ]
-        self.error = data.spread.square() * data.mass
+        self.networks, self.data, self.init = networks, data, init
+        self.scheduler, self.settings, self.compute = scheduler, settings, compute
+        self.mean, self.spread = data.mean.flatten(), data.spread.flatten()
+        self.error = compute.upload(torch.from_numpy(scheduler.error).float())  # the best so far
         self.damping = torch.zeros_like(self.error)
         self.steps = 0
-        self.queue = np.zeros(0, np.int64)  # this step's remaining tiles, as bank·tiles + tile
-        self._queued = 0  # tiles in this step
-        self._scheduler: TileScheduler | None = None
+        self.queue = np.zeros(0, np.int64)  # this step's remaining tiles
+        self._queued = 0  # all of this step's
+        empty = (self.mean.new_zeros(0, network.size) for network in networks)
+        self.pools = [_Pool(self.queue, weights, weights) for weights in empty]
+        self._admit(np.arange(len(self.mean)))
 
-    @property
-    def scheduler(self) -> TileScheduler:
-        if self._scheduler is None:
-            overparameterized = [bank.network.size > 1.5 * self.data.size for bank in self.banks]
-            variance = (self.data.spread.square() * self.data.mass).cpu().numpy()
-            self._scheduler = TileScheduler(
-                variance, self.data.mass.cpu().double().numpy(), overparameterized, self.goal
-            )
-        return self._scheduler
+    def _admit(self, tiles: np.ndarray) -> None:
+        """Give tiles a row in the pool of their rung."""
+        for rung in np.unique(self.scheduler.rung[tiles]):
+            pool, new = self.pools[rung], tiles[self.scheduler.rung[tiles] == rung]
+            flat = self.mean.new_zeros(len(new), pool.theta.shape[1])
+            flat[:, -1] = self.mean[self._upload(new)]  # the read-out's bias
+            members, theta, best = new, torch.zeros_like(flat), flat
+            if len(pool.tiles):
+                members = np.concatenate([pool.tiles, new])
+                order = self._upload(members.argsort())
+                theta, best = (
+                    torch.cat([pool.theta, theta])[order],
+                    torch.cat([pool.best, best])[order],
+                )
+            self.pools[rung] = _Pool(np.sort(members), theta, best)
+
+    def _upload(self, array: np.ndarray) -> Tensor:
+        return self.compute.upload(torch.from_numpy(array))
 
     def advance(self, spent: float) -> Progress:
         scheduler = self.scheduler
         if len(self.queue) == 0:
+            self._admit(scheduler.grow(self.steps))
             active = np.flatnonzero(scheduler.active(self.steps))
-            self.queue = active[np.argsort(-scheduler.error.flat[active], kind="stable")]
+            self.queue = active[np.argsort(-scheduler.error[active], kind="stable")]
             self._queued = len(self.queue)
         if scheduler.reached or len(self.queue) == 0:
-            on_target = scheduler.loss <= self.goal.overall
+            on_target = scheduler.loss <= scheduler.goal.overall
             return Progress(self.steps, scheduler.loss, "target" if on_target else "converged", 1.0)
         jobs = self._take_jobs()
-        errors = torch.cat(self._do(jobs)).cpu().numpy()  # the step's one wait for the device
-        for bank, _, tiles in jobs:
-            scheduler.record(bank, tiles, errors[: len(tiles)])
-            errors = errors[len(tiles) :]
-        self.steps += scheduler.reached or len(self.queue) == 0
+        errors = torch.cat(self.compute.each(self._do, jobs)).cpu().numpy()  # the one wait
+        scheduler.record(np.concatenate([tiles for _, _, tiles in jobs]), errors)
         finished: Reason | None = "target" if scheduler.reached else None
+        self.steps += bool(finished) or len(self.queue) == 0
         partial = 1 - len(self.queue) / max(self._queued, len(self.queue)) if len(self.queue) else 0
         return Progress(self.steps, scheduler.loss, finished, scheduler.fraction(), partial)
 
-    def _tile_bytes(self, bank: int) -> int:
-        """Activations, their gradients, and the stacked copy; a GPU also holds Gram matrices."""
-        size, values = self.data.size, self.banks[bank].network.values_per_sample
-        fused = self.compute.kernels.name == "numba"
-        return 4 * size * (3 * values if fused else 6 * values + 4 * size)
+    def _tile_bytes(self, rung: int) -> int:
+        """Activations, their gradients, their stacked copy and the Gram matrix. The fused step
+        keeps those for one tile only."""
+        size, network = self.data.size, self.networks[rung]
+        if self.compute.kernels.name == "numba" and network.chain:
+            return 4 * size * network.values_per_sample // 2
+        order = min(size, network.size)
+        return 4 * (6 * size * network.values_per_sample + 4 * size * order)
 
     def _take_jobs(self) -> list[Job]:
-        # On a GPU one chunk is thousands of tiles, and Ctrl-C waits for it.
-        chunks = (
-            _CHUNKS_AT_A_TIME * self.compute.threads if self.compute.device.type == "cpu" else 1
-        )
-        count = chunks * self.compute.chunk_size(self._tile_bytes(0))
-        taken, self.queue = self.queue[:count], self.queue[count:]
-        banks, tiles = np.divmod(taken, len(self.data.mass))
-        age, plain = self.scheduler.age[banks, tiles], max(1, self.settings.guide_steps)
+        """On a GPU one chunk is thousands of tiles, and Ctrl-C waits for it."""
+        scheduler, compute, on_cpu = self.scheduler, self.compute, self.compute.device.type == "cpu"
+        chunks = _CHUNKS_AT_A_TIME * compute.threads if on_cpu else 1
+        count = chunks * compute.chunk_size(self._tile_bytes(scheduler.rung[self.queue[0]]))
+        tiles, self.queue = self.queue[:count], self.queue[count:]
+        age, plain = scheduler.age[tiles], max(1, self.settings.guide_steps)
         # A second attempt takes no guides: near the Nyquist frequency they can be what misled it.
         again = np.where(age == 0, _RESTART, plain)
-        phases = np.where(self.scheduler.attempt[banks, tiles] > 0, again, np.minimum(age, plain))
-        jobs = []
-        for bank, phase in np.unique(np.stack([banks, phases], 1), axis=0).tolist():
-            group = tiles[(banks == bank) & (phases == phase)]
-            parts = 1
-            if self.compute.device.type == "cpu":
-                parts = -(-len(group) // self.compute.chunk_size(self._tile_bytes(bank)))
-                parts = max(parts, min(self.compute.threads, len(group) // 4))
-            jobs += [(bank, phase, group[part]) for part in even_slices(len(group), parts)]
+        phases = np.where(scheduler.attempt[tiles] > 0, again, np.minimum(age, plain))
+        rungs, jobs = scheduler.rung[tiles], []
+        for rung, phase in sorted(
+            set(zip(rungs.tolist(), phases.tolist(), strict=True)), reverse=True
+        ):
+            group, parts = tiles[(rungs == rung) & (phases == phase)], 1
+            if on_cpu:  # an equal number for each worker
+                rounds = -(
+                    -len(group) // (compute.threads * compute.chunk_size(self._tile_bytes(rung)))
+                )
+                parts = max(1, min(rounds * compute.threads, len(group) // _WORTH_A_THREAD), rounds)
+            jobs += [(rung, phase, group[part]) for part in even_slices(len(group), parts)]
         return jobs
 
-    def _do(self, jobs: list[Job]) -> list[Tensor]:
-        def work(job: Job) -> Tensor:
-            bank, phase, tiles = job
-            host = torch.from_numpy(np.stack([tiles, self.scheduler.attempt[bank, tiles]]))
-            index, attempt = self.compute.upload(host)
-            if self.compute.device.type == "cpu":
-                return self.step(bank, phase, index, attempt)
-            parts = self.compute.chunked(
-                lambda part: self.step(bank, phase, index[part], attempt[part]),
-                len(tiles),
-                self._tile_bytes(bank),
-            )
-            return torch.cat(parts)
-
-        return self.compute.each(work, jobs)
-
-    def step(self, bank: int, phase: int, tiles: Tensor, attempt: Tensor) -> Tensor:
-        """One step for tiles of one phase, wholly on the device. Returns their squared errors."""
-        network, best, kernels = (
-            self.banks[bank].network,
-            self.banks[bank].theta,
-            self.compute.kernels,
+    def _do(self, job: Job) -> Tensor:
+        rung, phase, tiles = job
+        rows = self.pools[rung].tiles.searchsorted(tiles)
+        indices = self._upload(np.stack([tiles, rows, self.scheduler.attempt[tiles]]))
+        if self.compute.device.type == "cpu":
+            return self.step(rung, phase, *indices)
+        parts = self.compute.chunked(
+            lambda part: self.step(rung, phase, *indices[:, part]),
+            len(tiles),
+            self._tile_bytes(rung),
         )
-        theta, damping = self.thetas[bank][tiles], self.damping[bank, tiles]
+        return torch.cat(parts)
+
+    def step(self, rung: int, phase: int, tiles: Tensor, rows: Tensor, attempt: Tensor) -> Tensor:
+        """One step for tiles of one phase, wholly on the device. Returns their squared errors."""
+        network, pool, kernels = self.networks[rung], self.pools[rung], self.compute.kernels
+        theta, damping = pool.theta.index_select(0, rows), self.damping[tiles]
         if phase in (0, _RESTART):
-            theta = self.init(network, bank, tiles, attempt)
             damping = torch.full_like(damping, self.settings.damping)
+            theta = self.init(network, tiles, attempt) if network.settings.depth else theta
         guided = 0 <= phase < self.settings.guide_steps
-        samples = self.data.samples(bank, tiles, phase if guided else None)
+        samples = self.data.samples(tiles, phase if guided else None)
         theta, damping, loss = marquardt_step(
             network, theta, damping, samples, self.settings.scales, kernels
         )
         if guided:
-            samples = self.data.samples(bank, tiles)
-            loss = samples.loss(network(theta, samples.x, kernels))
-        mean, spread = self.data.mean[bank, tiles], self.data.spread[bank, tiles]
-        error, earlier = loss * spread.square(), self.error[bank, tiles]
-        scaled = network.rescaled(theta, spread[:, None], mean[:, None])
-        best[tiles] = torch.where((error < earlier)[:, None], scaled, best[tiles])
-        self.thetas[bank][tiles], self.damping[bank, tiles] = theta, damping
-        self.error[bank, tiles] = torch.fmin(error, earlier)
+            loss = tile_loss(network, theta, self.data.samples(tiles), kernels)
+        mean, spread = self.mean[tiles, None], self.spread[tiles, None]
+        error, earlier = loss * spread[:, 0].square(), self.error[tiles]
+        scaled, best = network.rescaled(theta, spread, mean), pool.best.index_select(0, rows)
+        pool.best.index_copy_(0, rows, torch.where((error < earlier)[:, None], scaled, best))
+        pool.theta.index_copy_(0, rows, theta)
+        self.damping[tiles], self.error[tiles] = damping, torch.fmin(error, earlier)
         return error
+
+    def banks(self) -> list[Bank]:
+        """The best weights so far: for each channel, a bank for each rung that it uses."""
+        channels, count = self.data.mean.shape
+        banks = []
+        for channel, rungs in enumerate(self.scheduler.best_rung.reshape(channels, count)):
+            for rung in np.unique(rungs)[::-1]:
+                pool, tiles = self.pools[rung], np.flatnonzero(rungs == rung)
+                theta = pool.best[self._upload(pool.tiles.searchsorted(channel * count + tiles))]
+                some = None if len(tiles) == count else self._upload(tiles)
+                banks.append(Bank(self.networks[rung], theta, some))
+        return banks
 
     def state_dict(self) -> State:
         """The live tensors, not copies."""
         state = {"error": self.error, "damping": self.damping}
-        state |= {f"theta{k}": theta for k, theta in enumerate(self.thetas)}
-        state |= {f"best{k}": bank.theta for k, bank in enumerate(self.banks)}
-        state |= {
-            f"agenda.{n}": torch.from_numpy(getattr(self.scheduler, n))
-            for n in TileScheduler.ARRAYS
-        }
+        for k, pool in enumerate(self.pools):
+            tiles = torch.from_numpy(pool.tiles.copy())
+            state |= {f"tiles{k}": tiles, f"theta{k}": pool.theta, f"best{k}": pool.best}
+        for name in TileScheduler.ARRAYS:
+            state[f"scheduler.{name}"] = torch.from_numpy(getattr(self.scheduler, name))
         return state | {"queue": torch.from_numpy(self.queue), "steps": torch.tensor(self.steps)}
 
     def load_state_dict(self, state: State) -> None:
         self.queue, self.steps = state["queue"].numpy().copy(), int(state["steps"])
-        for name, tensor in self.state_dict().items():
-            tensor.copy_(state[name])
+        self.error, self.damping = (self.compute.upload(state[n]) for n in ("error", "damping"))
+        for k in range(len(self.pools)):
+            weights = (self.compute.upload(state[f"{name}{k}"]) for name in ("theta", "best"))
+            self.pools[k] = _Pool(state[f"tiles{k}"].numpy(), *weights)
+        for name in TileScheduler.ARRAYS:
+            setattr(self.scheduler, name, state[f"scheduler.{name}"].numpy())

@@ -51,24 +51,31 @@ class FieldModel:
         meta = {"field": description, "signal": self.signal.model_dump(mode="json")}
         return StoredModel(self.task, meta | {"coordinates": self.coordinates}, tensors)
 
-    def summary(self, values: int | None = None) -> dict[str, Any]:
-        """The report's `model`."""
-        field, model = self.field, self.field.banks[0].network.settings
+    def summary(self, values: int | None = None, name: str | None = None) -> dict[str, Any]:
+        """The report's `model`. A field of planes alone does not know its `name`."""
+        field, model = (
+            self.field,
+            max((b.network for b in self.field.banks), key=lambda n: n.size).settings,
+        )
         values = values or math.prod(field.layout.shape) * field.channels
         return {
-            "name": model.name,
+            "name": name or model.name,
             "parameters": field.parameters,
-            "networks": field.layout.networks * len(field.banks),
+            "networks": sum(len(bank.theta) for bank in field.banks),
             "parameters_per_value": field.parameters / values,
             "depth": model.depth,
-            "widths": [bank.network.width for bank in field.banks],
+            "widths": [max(bank.network.width for bank in group) for group in field.groups],
             "tile": [axis.tile for axis in field.layout.axes],
             "omega": self._frequencies(),
         }
 
     def _frequencies(self) -> dict[str, float] | None:
         """Of the fitted first layers, in radians per unit of ±1. An encoding has its own."""
-        banks = [bank for bank in self.field.banks if bank.network.encoding is None]
+        banks = [
+            bank
+            for bank in self.field.banks
+            if not bank.network.encoding and bank.network.settings.depth
+        ]
         layers = [bank.network.prepare(bank.theta)["layer0"] for bank in banks]
         norms = [layer[:, :-1].norm(dim=1).flatten().cpu() for layer in layers]
         sizes = torch.cat([torch.zeros(0), *norms])

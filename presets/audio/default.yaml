@@ -2,7 +2,7 @@ description: Up to 3 parameters a value, stopping at 120 dB. 16-bit sound comes 
 margin: 4
 model: {depth: 1, readout_scale: 2}
 solver:
-  damping: 1e-3
+  damping: 1e-4
   scales: {first: 5}
 cases:
   # One network for the whole signal.

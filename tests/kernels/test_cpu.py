@@ -37,9 +37,9 @@ def test_damped_step_in_either_space(samples, sizes):
     factors = [(draw(3, a, samples), draw(3, b, samples, seed=1)) for a, b in sizes]
     residual, damping = draw(3, 1, samples, seed=2), torch.tensor([0.01, 0.3, 10])
     exact = [(h.double(), d.double()) for h, d in factors], residual.double(), damping.double()
-    wanted = reference.damped_step(*exact)
+    wanted = reference.damped_step(*exact[::2])(exact[1])
     assert NUMBA.usable("damped_step", None, residual)
-    error = NUMBA.damped_step(factors, residual, damping) - wanted
+    error = NUMBA.damped_step(factors, damping)(residual) - wanted
     assert error.abs().max() <= 2e-3 * wanted.abs().max()
 
 
@@ -48,7 +48,7 @@ def test_a_failed_factorisation_spoils_only_its_own_network(width):
     factors = [(draw(3, 2, 21), draw(3, width, 21))]
     factors[0][1][1] = torch.nan
     problem = (factors, draw(3, 1, 21), torch.full((3,), 0.1))
-    got, wanted = NUMBA.damped_step(*problem), reference.damped_step(*problem)
+    got, wanted = (kernels.damped_step(*problem[::2])(problem[1]) for kernels in (NUMBA, reference))
     assert got[1].isnan().all()
     assert torch.allclose(got[[0, 2]], wanted[[0, 2]], atol=1e-4)
 

@@ -1,11 +1,14 @@
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.init import initialize
-from inr_cli.fields.network import Network
+from inr_cli.fields.network import Network, linear_network
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import REFERENCE, backend
+from inr_cli.solvers import marquardt
 from inr_cli.solvers.marquardt import TileSamples, marquardt_step, scale_vector
 from inr_cli.solvers.settings import Scales
 
@@ -16,7 +19,8 @@ MODELS += [{"affine": True, "wave": "spder"}, {"shared": True}, {"units": 2}, {"
 @pytest.mark.parametrize("kernels", ["reference", "numba"])
 @pytest.mark.parametrize("samples", [13, 200], ids=["sample space", "parameter space"])
 @pytest.mark.parametrize("settings", MODELS, ids=str)
-def test_the_step_is_the_one_from_autograds_jacobian(settings, samples, kernels):
+def test_the_step_is_the_one_from_autograds_jacobian(settings, samples, kernels, monkeypatch):
+    monkeypatch.setattr(marquardt, "_SOLVES", 1)
     torch.manual_seed(0)
     network = Network(ModelSettings(width=3, octaves=2, readout_scale=1, **settings), 2, 1)
     theta = initialize(network, Draws(0, torch.arange(2)), torch.tensor([[4.0]]))
@@ -48,3 +52,39 @@ def test_a_step_that_does_harm_is_not_taken():
     new, more, loss = marquardt_step(network, theta, damping, problem, Scales(), REFERENCE)
     assert torch.equal(new, theta) and more > damping
     assert loss.item() == pytest.approx(problem.loss(network(theta, x, REFERENCE)).item())
+
+
+@given(
+    model=st.sampled_from(
+        [
+            {"name": "siren"},
+            {"name": "spder"},
+            {},
+            {"factors": 3, "wave": "arctan"},
+            {"layer_norm": False},
+            None,
+        ]
+    ),
+    depth=st.integers(1, 3),
+    width=st.integers(3, 7),
+    inputs=st.integers(1, 3),
+    samples=st.integers(5, 150),
+)
+def test_the_fused_step_is_its_twin(model, depth, width, inputs, samples):
+    torch.manual_seed(0)
+    network = linear_network(inputs)
+    if model is not None:
+        network = Network(
+            ModelSettings(depth=depth, width=width, readout_scale=1, **model), inputs, 1
+        )
+    theta = initialize(network, Draws(0, torch.arange(3)), torch.tensor([[3.0]]))
+    x, kernels = torch.rand(1, inputs, samples) * 2 - 1, backend("numba")
+    y = network(theta + 0.02 * torch.randn_like(theta), x, REFERENCE)
+    data, damping = TileSamples(x, y, torch.rand(3, 1, samples)), torch.tensor([0.3, 1, 5])
+    problem = (network, theta, damping, data, Scales(first=2, activation=0.3), 3)
+    plain, plain_losses = marquardt.plain_step(*problem, REFERENCE)
+    assert marquardt._is_fused(network, theta, kernels)
+    fused, losses = marquardt.fused_step(*problem, kernels.ops)
+    assert (fused - plain).abs().max() < 0.01 * (plain - theta).abs().max()
+    assert torch.allclose(losses, plain_losses, rtol=0.02, atol=1e-3 * losses.max())
+    assert losses[:, 1].sum() < marquardt.plain_step(*problem[:-1], 1, REFERENCE)[1][:, 1].sum()

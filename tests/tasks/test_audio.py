@@ -79,7 +79,7 @@ def test_clipping_is_counted(fit):
 
 
 def test_a_fit_no_better_than_silence_is_flagged(fit):
-    report = fit(1e-7 * tone(0.1), "FLOAT").report
+    report = fit(1e-3 * tone(0.1), "FLOAT", target_psnr=40).report
     assert "no better than silence" in report["warnings"][0]
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from inr_cli.fields.layout import Layout
 from inr_cli.fields.models import MODELS
 from inr_cli.fields.network import Network
 from inr_cli.fitting.init import init_tiles
+from inr_cli.fitting.plan import plan
 from inr_cli.formats.images import read_image, write_image
 from inr_cli.runs.resolve import resolve
 from inr_cli.terms.patches import Patches
@@ -178,7 +180,7 @@ def test_a_tight_budget_starts_at_low_frequencies():
             "image", None, {"model.name": "siren", "model.depth": 1, "model.width": width}
         ).model
         network = Network(model, 2, 1)  # 4·width + 1 parameters
-        waves = network.unpack(init_tiles(patches, 0, network, 0, first, first))["layer0"][0, :2]
+        waves = network.unpack(init_tiles(patches, 0, network, first, first))["layer0"][0, :2]
         return float(waves.norm(dim=0).max())
 
     assert top_frequency(16) / top_frequency(64) == pytest.approx(0.5, abs=0.05)
@@ -193,3 +195,50 @@ def test_lone_dots_come_back_exactly(fit, dtype, seed):
     paper[15, 15] = paper[48, 32] = False
     report = fit(paper.astype(dtype) * np.iinfo(dtype).max).report
     assert report["written"]["exact"] and report["stop_reason"] == "target"
+
+
+def sky_and_grass(face):
+    return np.hstack([face, np.full((48, 96, 1), 200, np.uint8)])
+
+
+@pytest.mark.parametrize("model", ["lrnn", "siren", "hermite"])
+def test_parameters_go_where_the_detail_is(fit, face, model):
+    sized = fit(sky_and_grass(face), model=model, params=3000, steps=8)
+    report, field = sized.report, sized.load().field
+    width = (
+        plan((48, 144), 1, False, resolve("image", None, {"model": model, "params": 3000}))
+        .networks[0]
+        .width
+    )
+    equal = fit(
+        sky_and_grass(face), model=model, params=3000, steps=8, settings={"model.width": width}
+    )
+    assert 2900 < report["model"]["parameters"] <= 3000
+    assert report["metrics"]["psnr"] > equal.report["metrics"]["psnr"] + 5
+    points = torch.rand(50, 2).double() * torch.tensor([143, 47])
+    np.testing.assert_allclose(field(points).clamp(0, 1), sized.load().at(points), atol=1e-4)
+
+
+def test_flat_tiles_cost_next_to_nothing(fit, face):
+    report = fit(sky_and_grass(face)).report
+    assert report["written"]["exact"] and report["model"]["parameters_per_value"] < 3 * 4 / 9
+
+
+def test_a_lower_target_takes_fewer_parameters(fit, face):
+    reports = [fit(face, target_psnr=target).report for target in (25, 35, 45)]
+    low, middle, high = (report["model"]["parameters"] for report in reports)
+    assert (
+        all(report["reached_target"] for report in reports) and low < middle < high < 2 * face.size
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"tile": 8}, {"single": True}, {"model": "relu"}], ids=str)
+def test_a_budget_too_small_names_the_least_that_works(fit, options):
+    with pytest.raises(inr_cli.InputError) as refusal:
+        fit(red_corner(), params=5, **options)
+    least = int(re.search(r"at least ([\d,]+)", str(refusal.value))[1].replace(",", ""))
+    assert (
+        fit(red_corner(), params=least, steps=1, **options).report["model"]["parameters"] <= least
+    )
+    with pytest.raises(inr_cli.InputError, match="too small"):
+        fit(red_corner(), params=least - 1, **options)

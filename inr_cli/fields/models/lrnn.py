@@ -18,7 +18,7 @@ from inr_cli.fields.models.siren import wave_derivatives
 from inr_cli.fields.models.spder import NOT_SMOOTH
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import Backend
-from inr_cli.kernels.reference import NORM_EPSILON, multiply_out
+from inr_cli.kernels.reference import NORM_EPSILON, Chain, multiply_out
 
 
 class Product(Activation):
@@ -31,6 +31,8 @@ class Product(Activation):
         self.gamma = model.factors**-0.5
         self.smooth = model.wave != "spder"
         self.normalized = model.layer_norm and model.depth > 1
+        if model.units == 1 and not model.affine and not model.shared:
+            self.chain = Chain(model.wave, model.factors, self.normalized)
 
     def _shape(self, width: int) -> tuple[int, int, int]:
         return 1 if self.model.shared else width, self.model.factors, self.model.units

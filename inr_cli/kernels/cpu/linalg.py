@@ -123,20 +123,15 @@ def _cholesky(u: Array, size: int) -> None:
 
 
 @kernel
-def _solve(gram: Array, size: int, shift: float, right: Array, solution: Array) -> None:
-    """solution[0] = (gram + shift·I)⁻¹ right[0]. Destroys `gram` and `right`."""
-    for i in range(size):
-        gram[i, i] += shift
-    for i in range(size, -(-size // 4) * 4):
-        gram[i, i] = 1
-    _cholesky(gram, size)
+def _substitute(u: Array, size: int, right: Array, solution: Array) -> None:
+    """solution[0] = (UᵀU)⁻¹ right[0]. Destroys `right`."""
     forward = np.empty(size, np.float32)
     for i in range(size):
-        forward[i] = right[0, i] / gram[i, i]
-        _add_row(gram, i, -forward[i], right, i, size)
+        forward[i] = right[0, i] / u[i, i]
+        _add_row(u, i, -forward[i], right, i, size)
     solution[:] = 0  # so the dot products below ignore whatever lies left of the diagonal
     for i in range(size - 1, -1, -1):
-        solution[0, i] = (forward[i] - _dot(gram, i, solution, 0, i, size)) / gram[i, i]
+        solution[0, i] = (forward[i] - _dot(u, i, solution, 0, i, size)) / u[i, i]
 
 
 @kernel
@@ -171,7 +166,7 @@ def _fill_jacobian(x: Array, pairs: Array, jacobian: Array) -> None:
 
 
 @inline
-def _copy_rows(source: Array, target: Array) -> None:
+def copy_rows(source: Array, target: Array) -> None:
     rows, n = source.shape
     for row in range(rows):
         for j in range(0, n, LANES):
@@ -179,34 +174,60 @@ def _copy_rows(source: Array, target: Array) -> None:
 
 
 @kernel
-def damped_step(factors: Array, residual: Array, damping: Array, out: Array, pairs: Array) -> None:
-    """See `reference.damped_step`.
+def factorize(x: Array, pairs: Array, n: int, damping: float, jacobian: Array, u: Array) -> None:
+    """The Cholesky factor of JᵀJ + shift·I if `jacobian` has rows to fill, else of JJᵀ + shift·I.
 
-    factors [networks, rows, n] stacks every H and D. A line (a, b, c) of `pairs` says that
-    H is rows a..b-1 and D is rows b..c-1. residual is [networks, 1, n], out [networks, parameters].
+    x stacks every H and D. A line (a, b, c) of `pairs` says that H is rows a..b-1 and D is rows
+    b..c-1. u has three spare rows.
     """
-    n, parameters = factors.shape[2], out.shape[1]
-    size = min(n, parameters)
-    x, error = scratch(factors.shape[1], n), scratch(1, n)
-    gram, right, solution = scratch(size + 3, size), scratch(1, size), scratch(1, size)
-    jacobian = scratch(n if parameters < n else 0, parameters)
-    for network in range(len(out)):
-        _copy_rows(factors[network], x)
-        _copy_rows(residual[network], error)
-        if parameters < n:
-            _fill_jacobian(x, pairs, jacobian)
-            _parameter_gram(jacobian, size, gram)
-        else:
-            _sample_gram(x, pairs, n, gram)
-        trace = np.float32(0)
+    size = len(u) - 3
+    if len(jacobian):
+        _fill_jacobian(x, pairs, jacobian)
+        _parameter_gram(jacobian, size, u)
+    else:
+        _sample_gram(x, pairs, n, u)
+    trace = np.float32(0)
+    for i in range(size):
+        trace += u[i, i]
+    for i in range(size):
+        u[i, i] += damping * trace / np.float32(size)
+    for i in range(size, -(-size // 4) * 4):
+        u[i, i] = 1
+    _cholesky(u, size)
+
+
+@kernel
+def solve(x: Array, pairs: Array, n: int, u: Array, error: Array, out: Array) -> None:
+    """The step for the residual error[0], which is destroyed."""
+    size = len(u) - 3
+    solution = scratch(1, size)
+    if size < n:
+        right = scratch(1, size)
+        _transpose_apply(x, pairs, n, error, right[0])
+        _substitute(u, size, right, solution)
         for i in range(size):
-            trace += gram[i, i]
-        shift = damping[network] * trace / np.float32(size)
-        if parameters < n:
-            right[:] = 0
-            _transpose_apply(x, pairs, n, error, right[0])
-            _solve(gram, size, shift, right, solution)
-            out[network] = solution[0, :size]
-        else:
-            _solve(gram, size, shift, error, solution)
-            _transpose_apply(x, pairs, n, solution, out[network])
+            out[i] = solution[0, i]
+    else:
+        _substitute(u, size, error, solution)
+        _transpose_apply(x, pairs, n, solution, out)
+
+
+@kernel
+def factorize_each(factors: Array, damping: Array, u: Array, pairs: Array) -> None:
+    """factors [networks, rows, n] give u [networks, size + 3, stride], which starts as zeros."""
+    n, size = factors.shape[2], u.shape[1] - 3
+    x, jacobian = scratch(factors.shape[1], n), scratch(n if size < n else 0, size)
+    for network in range(len(u)):
+        copy_rows(factors[network], x)
+        factorize(x, pairs, n, damping[network], jacobian, u[network])
+
+
+@kernel
+def solve_each(factors: Array, u: Array, residual: Array, out: Array, pairs: Array) -> None:
+    """residual [networks, 1, n] gives out [networks, parameters]."""
+    n = factors.shape[2]
+    x, error = scratch(factors.shape[1], n), scratch(1, n)
+    for network in range(len(u)):
+        copy_rows(factors[network], x)
+        copy_rows(residual[network], error)
+        solve(x, pairs, n, u[network], error, out[network])

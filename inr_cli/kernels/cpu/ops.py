@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from inr_cli.kernels import reference, workers
-from inr_cli.kernels.cpu import layers, linalg, shears
+from inr_cli.kernels.cpu import layers, linalg, shears, tiles
 from inr_cli.kernels.cpu import matmul as products
 from inr_cli.kernels.cpu import rays as ray_kernels
 from inr_cli.kernels.cpu import variation as variation_kernels
+from inr_cli.kernels.cpu.simd import LANES
 from inr_cli.kernels.reference import Factors
 
 _WORTH_SHARING = 1 << 18  # elements; below this, waking a thread costs more than it saves
@@ -80,14 +81,44 @@ def normalize_backward(h: Tensor, grad: Tensor) -> tuple[Tensor]:
     return (dh,)
 
 
-def damped_step(factors: Factors, residual: Tensor, damping: Tensor) -> Tensor:
+def _pairs(sizes: list[int]) -> np.ndarray:
+    """The rows of each H and D in their stack, from their numbers."""
+    edges = np.cumsum([0, *sizes])
+    return np.stack([edges[:-1:2], edges[1::2], edges[2::2]], 1)
+
+
+def damped_step(factors: Factors, damping: Tensor) -> Callable[[Tensor], Tensor]:
     rows = [factor for pair in factors for factor in pair]
-    edges = np.cumsum([0, *(factor.shape[1] for factor in rows)])
-    pairs = np.stack([edges[:-1:2], edges[1::2], edges[2::2]], 1)
-    out = residual.new_empty(len(residual), sum(h.shape[1] * d.shape[1] for h, d in factors))
-    tensors = (torch.cat(rows, 1), residual.contiguous(), damping.contiguous(), out)
-    _launch(linalg.damped_step, tensors, pairs)
-    return out
+    stacked, pairs = torch.cat(rows, 1), _pairs([factor.shape[1] for factor in rows])
+    parameters = sum(h.shape[1] * d.shape[1] for h, d in factors)
+    size = min(parameters, stacked.shape[2])
+    u = stacked.new_zeros(len(stacked), size + 3, -(-size // LANES) * LANES + 16)
+    _launch(linalg.factorize_each, (stacked, damping.contiguous(), u), pairs)
+
+    def solve(residual: Tensor) -> Tensor:
+        out = residual.new_empty(len(residual), parameters)
+        _launch(linalg.solve_each, (stacked, u, residual.contiguous(), out), pairs)
+        return out
+
+    return solve
+
+
+def marquardt_step(
+    shape: tuple[int, ...],
+    blocks: list[tuple[int, int, float]],
+    tensors: tuple[Tensor, ...],
+    solves: int,
+    worthwhile: float,
+) -> tuple[Tensor, Tensor]:
+    """See `tiles.marquardt_step`. A block is the rows of its H and of its D, and its scale."""
+    theta, x, y, root_weight, damping = (tensor.contiguous() for tensor in tensors)
+    theta, losses = theta.clone(), theta.new_empty(len(theta), 2)
+    scales = np.array([scale for _, _, scale in blocks], np.float32)
+    pairs = _pairs([rows for block in blocks for rows in block[:2]])
+    columns = scales.repeat([h * d for h, d, _ in blocks])
+    options = (x[0].numpy(), shape, pairs, scales, columns, solves, np.float32(worthwhile))
+    _launch(tiles.marquardt_step, (theta, y, root_weight, damping, losses), *options)
+    return theta, losses
 
 
 def _lanes(rays: Tensor, size: int) -> int:

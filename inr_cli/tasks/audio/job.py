@@ -17,6 +17,7 @@ from inr_cli.tasks.audio.figure import draw
 from inr_cli.tasks.audio.model import AudioModel, AudioSignal
 from inr_cli.tasks.audio.task import AudioSettings
 from inr_cli.tasks.base import Result
+from inr_cli.tasks.holdout import Holdout
 from inr_cli.tasks.signals import goal_for, verdict
 from inr_cli.terms.samples import GridSamples
 
@@ -31,19 +32,24 @@ class AudioJob:
         self.settings, self.compute = settings, compute
         frames, channels = self.recording.samples.shape
         self.plan = plan((frames,), channels, False, settings)
-        self.power = metrics.power(self.recording.samples)
+        samples, share = self.recording.samples, settings.holdout
+        self.power = metrics.power(samples)
+        self.holdout = Holdout(samples, share, settings.seed) if share else None
 
     def fit(self, trainer: Trainer) -> None:
         settings, bits = self.settings, self.recording.bits
-        targets = ((_PEAK_POWER, settings.target_psnr), (self.power, settings.target_snr))
+        seen = self.holdout.seen if self.holdout else self.recording.samples
+        loudness = metrics.power(seen) if self.holdout else self.power
+        targets = ((_PEAK_POWER, settings.target_psnr), (loudness, settings.target_snr))
         mse = max((power * 10 ** (-level / 10) for power, level in targets if level), default=0.0)
         if (settings.target_psnr or 0) >= _EXACT_PSNR:
-            mse = min(mse, self.power * 10 ** (-_EXACT_SNR / 10))
+            mse = min(mse, loudness * 10 ** (-_EXACT_SNR / 10))
         goal = goal_for(mse, 2.0 ** (1 - bits) if bits else None, self.plan.layout)
         display = LossDisplay("snr", "SNR", self.power)
         solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
-        planes = self.plan.planes(self.recording.samples, self.compute.device)
-        self.fitted = fit(self.plan, [GridSamples(planes)], solver)
+        planes = self.plan.planes(seen, self.compute.device)
+        weights = self.holdout.weights(planes.device) if self.holdout else None
+        self.fitted = fit(self.plan, [GridSamples(planes, weights)], solver)
         signal = AudioSignal(rate=self.recording.rate, bits=bits)
         self.model = AudioModel(self.fitted.field, signal, self.compute)
 
@@ -53,15 +59,21 @@ class AudioJob:
     def result(self) -> Result:
         recording, model = self.recording, self.model
         estimate = model.render()
-        scores = metrics.audio_scores(recording.samples, estimate)
+        scores: dict[str, Any] = metrics.audio_scores(recording.samples, estimate)
+        baselines: dict[str, Any] = {}
+        if self.holdout:
+            scores |= self.holdout.scores(estimate, scores["data_range"])
+            baselines["interpolation"] = self.holdout.scores(
+                self.holdout.seen, scores["data_range"]
+            )
         warnings, failure = verdict(self.fitted, scores["mse"], self.power, "silence")
         silence = {"snr": 0.0, "psnr": metrics.decibels(_PEAK_POWER, self.power), "mse": self.power}
         return Result(
             stored=model.stored(),
-            model=model.summary(),
+            model=model.summary(name=self.settings.model.name),
             shape=list(estimate.shape),
             metrics=scores,
-            baselines={"silence": silence},
+            baselines={"silence": silence} | baselines,
             write=partial(self._write, estimate),
             draw=partial(draw, recording, estimate, scores),
             warnings=[*recording.notes, *warnings, *["The input is silent."] * (self.power == 0)],

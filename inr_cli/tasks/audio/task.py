@@ -36,5 +36,6 @@ TASK = Task(
     headline=("snr", "psnr"),
     comparison=CompareRules("inr_cli.tasks.audio.figure:compared", TIGHT_BUDGET),
     count_values=count_values,
+    checkpoint=2,
     targets=("target_psnr", "target_snr"),
 )

@@ -17,6 +17,7 @@ from inr_cli.formats.picture import from_floats, full_scale, value_range
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import LossDisplay, Trainer
 from inr_cli.tasks.base import Result
+from inr_cli.tasks.holdout import Holdout
 from inr_cli.tasks.image.figure import draw
 from inr_cli.tasks.image.model import ImageModel, ImageSignal
 from inr_cli.tasks.image.reading import read_picture
@@ -29,10 +30,15 @@ class ImageJob:
     def __init__(self, path: Path, settings: ImageSettings, compute: Compute) -> None:
         self.picture, self.settings, self.compute = read_picture(path, settings), settings, compute
         pixels, icc = self.picture.pixels, self.picture.icc
-        low, span = value_range(self.picture.floats(), pixels.dtype)
+        share = settings.holdout
+        self.holdout = Holdout(self.picture.floats(), share, settings.seed) if share else None
+        low, span = value_range(self._seen(), pixels.dtype)
         profile = base64.b64encode(icc).decode() if icc else None
         self.signal = ImageSignal(dtype=pixels.dtype.name, low=low, span=span, icc=profile)
         self.plan = plan(pixels.shape[:2], pixels.shape[2], pixels.shape[2] in (3, 4), settings)
+
+    def _seen(self) -> np.ndarray:
+        return self.holdout.seen if self.holdout else self.picture.floats()
 
     def fit(self, trainer: Trainer) -> None:
         dtype, signal, target = self.picture.pixels.dtype, self.signal, self.settings.target_psnr
@@ -40,10 +46,9 @@ class ImageJob:
         goal = goal_for(10 ** (-target / 10) if target else 0.0, quantum, self.plan.layout)
         display, settings = LossDisplay("psnr", "PSNR", 1.0), self.settings
         solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
-        planes = self.plan.planes(
-            (self.picture.floats() - signal.low) / signal.span, self.compute.device
-        )
-        self.fitted = fit(self.plan, [GridSamples(planes)], solver)
+        planes = self.plan.planes((self._seen() - signal.low) / signal.span, self.compute.device)
+        weights = self.holdout.weights(planes.device) if self.holdout else None
+        self.fitted = fit(self.plan, [GridSamples(planes, weights)], solver)
         self.model = ImageModel(self.fitted.field, self.signal, self.compute)
 
     def stored(self) -> StoredModel:
@@ -52,7 +57,11 @@ class ImageJob:
     def result(self) -> Result:
         model = self.model
         truth, estimate = self.picture.floats(), np.atleast_3d(model.render())
-        scores = metrics.image_scores(truth, estimate, self.signal.span)
+        scores: dict[str, Any] = metrics.image_scores(truth, estimate, self.signal.span)
+        baselines: dict[str, Any] = {}
+        if self.holdout:
+            scores |= self.holdout.scores(estimate, self.signal.span)
+            baselines["interpolation"] = self.holdout.scores(self.holdout.seen, self.signal.span)
         flat = metrics.mse(truth, np.broadcast_to(truth.mean((0, 1), np.float64), truth.shape))
         power = self.signal.span**2
         warnings, failure = verdict(
@@ -60,10 +69,11 @@ class ImageJob:
         )
         return Result(
             stored=model.stored(),
-            model=model.summary(),
+            model=model.summary(name=self.settings.model.name),
             shape=list(truth.shape if truth.shape[2] > 1 else truth.shape[:2]),
             metrics=scores,
-            baselines={"flat_colour": {"psnr": metrics.decibels(power, flat), "mse": flat}},
+            baselines={"flat_colour": {"psnr": metrics.decibels(power, flat), "mse": flat}}
+            | baselines,
             write=partial(self._write, truth, estimate),
             draw=partial(draw, truth, estimate, self.signal, scores),
             warnings=[*self.picture.notes, *self._remarks(scores), *warnings],

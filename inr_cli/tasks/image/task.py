@@ -37,5 +37,6 @@ TASK = Task(
     headline=("psnr", "ssim"),
     comparison=CompareRules("inr_cli.tasks.image.figure:compared", TIGHT_BUDGET),
     count_values=count_values,
+    checkpoint=2,
     targets=("target_psnr",),
 )

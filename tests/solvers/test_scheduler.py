@@ -1,0 +1,65 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from inr_cli.solvers.allocation import allocate
+from inr_cli.solvers.scheduler import Goal, Ladder, TileScheduler
+
+SIZES = np.array([3, 20, 45, 100])
+
+
+def equal_tiles(errors, target):
+    ladder = Ladder(np.array([9]), np.array([True]), np.zeros((len(errors), 1), np.float32), 0)
+    return TileScheduler(np.array(errors), np.ones(len(errors)), ladder, Goal(target))
+
+
+@given(errors=st.lists(st.floats(1e-6, 1), min_size=1, max_size=30), target=st.floats(1e-5, 0.1))
+def test_the_tiles_left_alone_cannot_spoil_the_target(errors, target):
+    error, active = np.array(errors), equal_tiles(errors, target).active(0)
+    assert np.minimum(error, error[~active].max(initial=0)).mean() <= target
+    assert active.any() or error.mean() <= target
+
+
+def test_a_stuck_tile_starts_again_and_at_last_retires():
+    scheduler, starts = equal_tiles([1.0], 1e-9), 0
+    while scheduler.active(0).any():
+        starts += scheduler.age[0] == 0
+        scheduler.record(np.array([0]), np.array([0.9]))
+    assert starts == 4 and not scheduler.reached
+
+
+def falling_curves(seed, tiles):
+    rng = np.random.default_rng(seed)
+    return np.float32(
+        10 ** rng.uniform(-3, 0, (tiles, 1)) * np.exp(-SIZES / rng.uniform(10, 40, (tiles, 1)))
+    )
+
+
+@given(seed=st.integers(0, 99), budget=st.integers(15, 520))
+def test_a_budget_buys_nearly_the_least_error_of_any_choice(seed, budget):
+    curves, tiles = falling_curves(seed, 5), np.arange(5)
+    chosen = allocate(curves, SIZES, budget, 0)
+    every = np.array(list(itertools.product(range(4), repeat=5)))
+    least = curves[tiles, every[SIZES[every].sum(1) <= budget]].sum(1).min()
+    assert SIZES[chosen].sum() <= budget and curves[tiles, chosen].sum() <= 1.5 * least
+
+
+@pytest.mark.parametrize("equal", [False, True])
+def test_a_target_takes_no_more_than_it_needs(equal):
+    curves, tiles = falling_curves(0, 200), np.arange(200)
+    curves = curves[:1].repeat(200, 0) if equal else curves
+    allowed = 0.1 * curves[:, 0].sum()
+    chosen = allocate(curves, SIZES, 10**6, allowed)
+    assert 0.95 * allowed < curves[tiles, chosen].sum() <= allowed * 1.0001
+
+
+def test_a_tile_that_falls_short_of_the_target_grows_within_the_budget():
+    curves = np.float32([[1, 1e-2, 1e-3, 1e-4]] * 2)
+    for budget, grown in ((500, [1]), (40, [])):
+        ladder = Ladder(SIZES, np.zeros(4, bool), curves, budget)
+        scheduler = TileScheduler(np.ones(2), np.ones(2), ladder, Goal(0.04))
+        scheduler.record(np.arange(2), np.array([0.001, 0.5]))
+        assert scheduler.grow(16).tolist() == grown
