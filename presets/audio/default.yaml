@@ -15,3 +15,9 @@ cases:
         batch: 2048
         betas: [0.8, 0.99]
         scales: {first: 3, readout: 0.033, activation: 0.1}
+  # A high target; see the preset for pictures.
+  - when: {single: true, target: high}
+    set:
+      passes: 100
+      model: {depth: 2, readout_scale: 1, skew: 1, bandwidth: 1.4}
+      solver: {batch: 8192, betas: [0.8, 0.997], hold: 0.05}

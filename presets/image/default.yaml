@@ -15,3 +15,11 @@ cases:
         batch: 2048
         betas: [0.8, 0.99]
         scales: {first: 3, readout: 0.033, activation: 0.3}
+  # A high target needs linear convergence. With waves up to the pixel pitch and a large read-out,
+  # small moves of the weights fit any pixel, at the cost of a rougher picture between the pixels.
+  # Large batches and a long memory keep the steps in proportion to the error.
+  - when: {single: true, target: high}
+    set:
+      passes: 80
+      model: {readout_scale: 1, skew: 1, bandwidth: 1.4}
+      solver: {batch: 8192, betas: [0.8, 0.997], hold: 0.05}

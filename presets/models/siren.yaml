@@ -1,2 +1,3 @@
 image:
   single: {model: {hidden_scale: 0.5, depth: 3}, solver: {rate: 0.008}}
+  high_target: {model: {depth: 2}}
