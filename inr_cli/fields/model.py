@@ -16,6 +16,11 @@ Sinusoids = tuple[Tensor, Tensor, Tensor]  # frequency, phase, amplitude: each [
 MAX_WIDTH = 8192
 
 
+def ridge_biases(frequencies: Tensor, draws: Draws) -> Tensor:
+    """For an activation that does not repeat: each unit's ridge passes through the domain."""
+    return (frequencies * draws.uniform(*frequencies.shape[1:])).sum(1, keepdim=True)
+
+
 class Model:
     reads: ClassVar[tuple[str, ...]] = ()  # the settings that are not common to all models
     defaults: ClassVar[Mapping[str, Any]] = {}  # where they differ from those of `ModelSettings`

@@ -21,6 +21,7 @@ class Architecture(Settings):
     width: int | None = Field(None, ge=1, le=8192)  # neurons a layer; None: fill the budget
 
     wave: Literal["sine", "spder", "arctan"] = "sine"  # LRNN's components, and SPDER's activation
+    aperiodic: Literal["tanh", "relu"] | None = None  # LRNN: replaces the wave, as an ablation
     factors: int = Field(2, ge=1, le=256)  # LRNN: d, the factors of a neuron
     units: int = Field(1, ge=1, le=64)  # LRNN: hidden units of a component
     shared: bool = False  # LRNN: the neurons of a layer share their components

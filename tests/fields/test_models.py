@@ -22,6 +22,8 @@ from inr_cli.runs.resolve import resolve
 
 WAVES = {
     "sine": np.sin,
+    "tanh": np.tanh,
+    "relu": lambda u: u.clip(0),
     "spder": lambda u: np.sin(u) * np.sqrt(np.abs(u)),
     "arctan": lambda u: np.sin(u) * np.arctan(u),
 }
@@ -29,7 +31,7 @@ WAVES = {
 
 def lrnn(z, p, m):
     z = z.reshape(m.width, m.factors, 1)
-    g = (p["v"] * WAVES[m.wave](p.get("a", 1) * z + p.get("b", 0))).sum(2)
+    g = (p["v"] * WAVES[m.aperiodic or m.wave](p.get("a", 1) * z + p.get("b", 0))).sum(2)
     h = np.prod(1 + g / math.sqrt(m.factors), 1)
     if m.layer_norm and m.depth > 1:
         h = (h - h.mean()) / np.sqrt(h.var() + 1e-5) * p.get("gain", 1) + p.get("bias", 0)
@@ -70,6 +72,8 @@ CASES = [{"name": name} for name in FORMULAS] + [
     {"shared": True, "affine": True},
     {"shared": True, "units": 2, "layer_norm": False},
     {"depth": 1, "factors": 4},
+    {"aperiodic": "tanh"},
+    {"aperiodic": "relu", "affine": True},
     {"name": "spder", "wave": "spder"},
     {"name": "spder", "wave": "arctan"},
     {"name": "tropical", "rational": True},

@@ -13,7 +13,7 @@ from torch import Tensor
 from inr_cli.fields.activation import Activation, Parameters, Slot
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.jets import Jet
-from inr_cli.fields.model import PlainModel, Sinusoids, Weights
+from inr_cli.fields.model import PlainModel, Sinusoids, Weights, ridge_biases
 from inr_cli.fields.models.siren import wave_derivatives
 from inr_cli.fields.models.spder import NOT_SMOOTH
 from inr_cli.fields.settings import ModelSettings
@@ -29,9 +29,10 @@ class Product(Activation):
         self.model = model
         self.fan_in = model.factors
         self.gamma = model.factors**-0.5
-        self.smooth = model.wave != "spder"
+        self.smooth = model.wave != "spder" and not model.aperiodic
+        self.fused = model.units == 1 and not model.aperiodic  # the kernels know only waves
         self.normalized = model.layer_norm and model.depth > 1
-        if model.units == 1 and not model.affine and not model.shared:
+        if self.fused and not model.affine and not model.shared:
             self.chain = Chain(model.wave, model.factors, self.normalized)
 
     def _shape(self, width: int) -> tuple[int, int, int]:
@@ -71,14 +72,19 @@ class Product(Activation):
         u = z.unflatten(1, (-1, self.fan_in, 1))  # [networks, r, d, units, samples]
         if "a" in p:
             u = torch.addcmul(p["b"], p["a"], u)
-        if self.model.units > 1:
-            h = multiply_out(1 + self.gamma * (p["v"] * kernels.wave(u, self.model.wave)).sum(3))
-        else:
+        if self.fused:
             h = kernels.product(u.squeeze(3), self.gamma * p["v"].squeeze(3), self.model.wave)
+        else:
+            h = multiply_out(1 + self.gamma * (p["v"] * self._sigma(u, kernels)).sum(3))
         return self._normalized(h, p, kernels)
 
+    def _sigma(self, u: Tensor, kernels: Backend) -> Tensor:
+        if self.model.aperiodic:
+            return u.tanh() if self.model.aperiodic == "tanh" else u.relu()
+        return kernels.wave(u, self.model.wave)
+
     def layer(self, weight: Tensor, h: Tensor, p: Parameters, kernels: Backend) -> Tensor:
-        if "a" in p:
+        if "a" in p or not self.fused:
             return super().layer(weight, h, p, kernels)
         v = (self.gamma * p["v"].squeeze(3)).expand(-1, weight.shape[2] // self.fan_in, -1, -1)
         return self._normalized(kernels.product_layer(h, weight, v, self.model.wave), p, kernels)
@@ -126,7 +132,7 @@ def _normalize(h: Jet) -> Jet:
 class Lrnn(PlainModel):
     """Its ω is inside its components."""
 
-    reads = ("wave", "factors", "units", "shared", "layer_norm", "affine", "amplitude")
+    reads = ("wave", "aperiodic", "factors", "units", "shared", "layer_norm", "affine", "amplitude")
     elementwise = False
 
     def activation(self, layer: int) -> Product:
@@ -141,7 +147,14 @@ class Lrnn(PlainModel):
         return {"width": 3 if self.activation(0).normalized else 1}
 
     def why_not_smooth(self) -> str:
+        if self.settings.aperiodic:
+            return "only periodic components carry derivatives. Drop model.aperiodic"
         return NOT_SMOOTH
+
+    def first_biases(self, frequencies: Tensor, draws: Draws) -> Tensor:
+        if self.settings.aperiodic:
+            return ridge_biases(frequencies, draws)
+        return super().first_biases(frequencies, draws)
 
     def place_sinusoids(self, weights: Weights, sinusoids: Sinusoids, draws: Draws) -> None:
         """A shallow network then starts near their sum. A neuron with read-out c is

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from inr_cli.fields.activation import Activation, Parameters
 from inr_cli.fields.draws import Draws
-from inr_cli.fields.model import Model
+from inr_cli.fields.model import Model, ridge_biases
 from inr_cli.kernels.backend import Backend
 
 _FAINTEST = -40.0  # exp() below this would only breed denormal numbers
@@ -70,8 +70,7 @@ class Wire(Model):
         return "complex WIRE carries no derivatives. Use --set model.complex=false"
 
     def first_biases(self, frequencies: Tensor, draws: Draws) -> Tensor:
-        """Each ridge passes through the domain."""
-        return (frequencies * draws.uniform(*frequencies.shape[1:])).sum(1, keepdim=True)
+        return ridge_biases(frequencies, draws)
 
     def published_bound(self, role: str, fan_in: int, omega: float) -> float:
         return fan_in**-0.5
