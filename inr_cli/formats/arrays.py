@@ -43,15 +43,16 @@ def read_npy(path: Path) -> np.ndarray:
         return _native(npy.read_array(file, allow_pickle=False))
 
 
-def read_npz(path: Path) -> dict[str, np.ndarray]:
+def read_npz(path: Path, complex_too: bool = False) -> dict[str, np.ndarray]:
     """The archive's arrays of real numbers, by name."""
+    kinds = "biufc" if complex_too else "biuf"
     if not first_bytes(path).startswith(ZIP_MAGIC):
         raise InputError(f"{path} is not a .npz file. Save the arrays with np.savez.")
     arrays = {}
     with decoding(path, "a .npz archive"), zipfile.ZipFile(path) as archive:
         for name in (name for name in archive.namelist() if name.endswith(".npy")):
             with archive.open(name) as file:
-                if _header(file, f"'{name[:-4]}' in {path}")[1].kind in "biuf":
+                if _header(file, f"'{name[:-4]}' in {path}")[1].kind in kinds:
                     arrays[name[:-4]] = _native(npy.read_array(file, allow_pickle=False))
     if not arrays:
         raise InputError(f"{path} holds no array of numbers. Save the arrays with np.savez.")

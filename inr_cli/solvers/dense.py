@@ -6,7 +6,7 @@ several times.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import torch
@@ -50,7 +50,10 @@ class Stacked:
 
 
 class DenseLearner:
-    """Trains one network. A subclass may change `problem` or `bank`, and then clears `linear`."""
+    """Trains one network, and any `scalars` of size 1, which follow its weights in θ.
+
+    A subclass may change `problem` or `bank`, and then clears `linear`.
+    """
 
     def __init__(
         self, bank: Bank, settings: SolverSettings, compute: Compute, problem: LeastSquares | None
@@ -58,22 +61,32 @@ class DenseLearner:
         self.bank, self.problem, self.compute = bank, problem, compute
         self.scales, self.damping = settings.scales, settings.damping
         self.linear: Linearized | None = None
+        self.scalars = bank.theta.new_zeros(1, 0)
         self.steps = 0
+
+    @property
+    def theta(self) -> Tensor:
+        return torch.cat([self.bank.theta, self.scalars], 1)
+
+    @property
+    def step_scale(self) -> Tensor:
+        scale = scale_vector(self.bank.network, self.scales, self.bank.theta).clamp(min=1e-30)
+        return torch.cat([scale, torch.ones_like(self.scalars[0])])
 
     def step(self, corrections: int = 2, settling: bool = False, bold: bool = False) -> float:
         """Returns the loss of the weights that it keeps. See `trials` and `judge`."""
         assert self.problem is not None
-        network, theta = self.bank.network, self.bank.theta
+        network, theta = self.bank.network, self.theta
         self.linear = self.linear or linearize(self.problem, theta, self.compute)
-        scale = scale_vector(network, self.scales, theta).clamp(min=1e-30)
         damping = self.damping * (_SETTLING if settling else 1)
-        thetas, on_device = trials(self.problem, self.linear, damping, scale, corrections)
+        thetas, on_device = trials(self.problem, self.linear, damping, self.step_scale, corrections)
         outcome = on_device.tolist()  # the step's one wait for the device
         kept, damping = judge(outcome, self.damping, bold)
         self.damping = max(damping, self.damping) if settling else damping
         self.steps += 1
         if kept:
-            self.bank, self.linear = Bank(network, thetas[kept]), None
+            weights, self.scalars = thetas[kept].tensor_split([network.size], 1)
+            self.bank, self.linear = Bank(network, weights), None
         return outcome[kept]
 
     def advance(self, spent: float) -> Progress:
@@ -82,10 +95,12 @@ class DenseLearner:
 
     def state_dict(self) -> State:
         numbers = torch.tensor([self.steps, self.damping], dtype=torch.float64)
-        return {"theta": self.bank.theta, "numbers": numbers}
+        return {"theta": self.theta, "numbers": numbers}
 
     def load_state_dict(self, state: State) -> None:
-        self.bank = Bank(self.bank.network, state["theta"].to(self.compute.device))
+        network, theta = self.bank.network, state["theta"].to(self.compute.device)
+        weights, self.scalars = theta.tensor_split([network.size], 1)
+        self.bank = Bank(network, weights)
         steps, self.damping = state["numbers"].tolist()
         self.steps = int(steps)
 
@@ -118,17 +133,8 @@ def lower_gram(jacobian: Tensor, compute: Compute) -> Tensor:
     return gram
 
 
-def trials(
-    problem: LeastSquares, at: Linearized, damping: float, scale: Tensor, corrections: int
-) -> tuple[list[Tensor], Tensor]:
-    """Candidates for the next θ, starting with θ itself. Nothing here waits for the device.
-
-    The tensor holds their losses, and last the share of the straight step that was taken.
-
-    The straight step δ minimises |r + Jδ|² + λ|δ/scale|². The valleys of a network's loss are
-    curved, so the true residual r(θ + δ) misses r + Jδ. Solving again for what it missed bends the
-    step: once is geodesic acceleration, and each repeat lands nearer the valley's floor.
-    """
+def damped_solver(at: Linearized, damping: float, scale: Tensor) -> Callable[[Tensor], Tensor]:
+    """From residuals r to the δ that minimises |r + Jδ|² + λ|δ/scale|². It is NaN on failure."""
     curvature, shifted = at.gram.diagonal(), at.gram.clone()
     shifted.diagonal().add_(damping * curvature.mean() / scale**2 + _ROUNDING * curvature)
     lower, failed = torch.linalg.cholesky_ex(shifted)
@@ -136,9 +142,25 @@ def trials(
     def solve(residuals: Tensor) -> Tensor:
         slope = (residuals @ at.jacobian)[:, None]
         halfway = torch.linalg.solve_triangular(lower, slope, upper=False)
-        return -torch.linalg.solve_triangular(lower.T, halfway, upper=True)[:, 0]
+        step = -torch.linalg.solve_triangular(lower.T, halfway, upper=True)[:, 0]
+        return step.masked_fill(failed != 0, math.nan)
 
-    straight = step = solve(at.residuals).masked_fill(failed != 0, math.nan)
+    return solve
+
+
+def trials(
+    problem: LeastSquares, at: Linearized, damping: float, scale: Tensor, corrections: int
+) -> tuple[list[Tensor], Tensor]:
+    """Candidates for the next θ, starting with θ itself. Nothing here waits for the device.
+
+    The tensor holds their losses, and last the share of the straight step that was taken.
+
+    The straight step δ is that of `damped_solver`. The valleys of a network's loss are
+    curved, so the true residual r(θ + δ) misses r + Jδ. Solving again for what it missed bends the
+    step: once is geodesic acceleration, and each repeat lands nearer the valley's floor.
+    """
+    solve = damped_solver(at, damping, scale)
+    straight = step = solve(at.residuals)
     thetas, found = [at.theta, at.theta + step], [at.residuals, problem.residuals(at.theta + step)]
     length = step.new_ones(())
     for count in range(corrections):

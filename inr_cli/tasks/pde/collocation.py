@@ -1,8 +1,6 @@
 """A problem's residuals at a set of points, and their Jacobian by a network's weights."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
@@ -10,57 +8,18 @@ import torch
 from torch import Tensor
 
 from inr_cli.fields.derivatives import Linearization, carry
-from inr_cli.fields.field import Bank
 from inr_cli.fields.jets import Jet, closure
 from inr_cli.fields.network import Network
-from inr_cli.kernels.compute import Compute, even_slices
-from inr_cli.tasks.pde.places import Domain, Points
-from inr_cli.tasks.pde.problem import Equation, Problem
-from inr_cli.tasks.pde.tree import Node, Symbol, evaluate, walk
-from inr_cli.tasks.pde.units import Units, point_values
+from inr_cli.kernels.compute import even_slices
+from inr_cli.tasks.pde.places import Points
+from inr_cli.tasks.pde.problem import Equation
+from inr_cli.tasks.pde.tree import Node, evaluate, walk
+from inr_cli.tasks.pde.window import Window, size_of
 
 # Points times neurons in a lane, on a CPU. With fewer, threads only wait for Python's lock; more
 # would leave the cache.
 _LANE_VALUES = (16_000, 64_000)
-Found = TypeVar("Found")
-
-
-@dataclass(frozen=True)
-class Window:
-    """One time window of a problem, or all of it."""
-
-    problem: Problem
-    units: Units
-    compute: Compute
-    earlier: tuple[Domain, Bank] | None = None  # the window before this one
-
-    def stretch(self, symbol: Symbol) -> float:
-        """From a derivative of the network's output to that of the unknown."""
-        half = self.problem.domain.half
-        return self.units.scale[symbol.which] / math.prod(half[axis] for axis in symbol.stream)
-
-    def quantity(self, output: Jet, symbol: Symbol, part: slice = slice(None)) -> Tensor:
-        value = output.streams[symbol.stream][0, symbol.which, part] * self.stretch(symbol)
-        return value if symbol.stream else value + self.units.offset[symbol.which]
-
-    def steepness(self, output: Jet) -> Tensor:
-        """How far the derivatives at each point exceed their typical size. It is at least 1."""
-        total = torch.ones_like(output.value[0, 0])
-        for stream, tensor in list(output.streams.items())[1:]:
-            typical = math.prod(self.units.frequency[axis] for axis in stream)
-            total = total + (tensor[0] / typical).square().sum(0)
-        return total.sqrt()
-
-    def known_values(self, points: Points, symbols: set[Symbol]) -> dict[Symbol, Tensor]:
-        """All that does not depend on the weights being trained."""
-        values = point_values(points)
-        earlier = [symbol for symbol in symbols if symbol.kind == "earlier"]
-        if earlier and self.earlier:
-            domain, bank = self.earlier
-            weights, streams = bank.network.unpack(bank.theta), [s.stream for s in earlier]
-            output = carry(bank.network, weights, domain.to_local(points.x)[None], streams)
-            values |= {symbol: self.quantity(output, symbol) for symbol in earlier}
-        return values
+Value = TypeVar("Value")
 
 
 class Sample(NamedTuple):
@@ -85,9 +44,17 @@ class _Group:
         self.unknowns = {symbol for equation in equations for symbol in equation.unknowns}
         roots = [root for equation in equations for root in (equation.residual, *equation.slopes)]
         symbols = {symbol for equation in equations for symbol in equation.residual.symbols}
-        fixed = [node for node in walk(roots) if not node.symbols & self.unknowns]
+        trained = {symbol for symbol in symbols if symbol.kind in ("unknown", "parameter")}
+        fixed = [node for node in walk(roots) if not node.symbols & trained]
         self.fixed: dict[Node, Tensor] = {}
         evaluate(fixed, window.known_values(self.points, symbols), self.like, self.fixed)
+
+
+class _Slopes(NamedTuple):
+    """The derivatives of a lane's residuals."""
+
+    by_output: Tensor  # [equations, streams, unknowns, points]
+    by_scalar: Tensor  # [equations, points, constants]
 
 
 class _Lane:
@@ -99,46 +66,56 @@ class _Lane:
     def __init__(self, window: Window, groups: list[_Group], paired: bool = False) -> None:
         self.window, self.groups, self.paired = window, groups, paired
         points = torch.cat([group.points.x for group in groups], 1)
-        self.x = window.problem.domain.to_local(points)[None]
+        self.x = window.problem.domain.inputs(points)[None]
         self.streams = closure(symbol.stream for group in groups for symbol in group.unknowns)
         self.parts = _consecutive([len(group.like) for group in groups])
+        self.sizes = [size_of(guess) for guess in window.problem.parameters.values()]
         self.equations = len(groups[0].equations)
         self.rows = self.equations * points.shape[1] // (2 if paired else 1)
 
-    def evaluate(self, output: Jet, seeds: Tensor | None = None) -> Tensor:
-        """The residuals, equation after equation. `seeds` gets their slopes by the output."""
-        residuals = []
+    def evaluate(self, output: Jet, scalars: Tensor, slopes: _Slopes | None = None) -> Tensor:
+        """The residuals, equation after equation. It fills `slopes`, if they are given."""
+        residuals, constants = [], self.window.parameters(scalars)
         for group, part in zip(self.groups, self.parts, strict=True):
-            values = {s: self.window.quantity(output, s, part) for s in group.unknowns}
+            values = constants | {s: self.window.quantity(output, s, part) for s in group.unknowns}
             known, own = dict(group.fixed), []
-            for k, (equation, weight) in enumerate(
-                zip(group.equations, group.weights, strict=True)
-            ):
+            for k, equation in enumerate(group.equations):
+                weight = group.weights[k]
                 own.append(weight * evaluate([equation.residual], values, weight, known)[0])
-                if seeds is not None:
-                    slopes = evaluate(equation.slopes, values, weight, known)
-                    for s, slope in zip(equation.unknowns, slopes, strict=True):
-                        seed = slope * weight * self.window.stretch(s)
-                        seeds[k, self.streams.index(s.stream), s.which, part] = seed
+                if slopes is None:
+                    continue
+                by_unknown = evaluate(equation.slopes, values, weight, known)
+                for s, slope in zip(equation.unknowns, by_unknown, strict=True):
+                    seed = slope * weight * self.window.stretch(s)
+                    slopes.by_output[k, self.streams.index(s.stream), s.which, part] = seed
+                for s, node in equation.parameter_slopes.items():
+                    slope = evaluate([node], values, weight, known)[0]
+                    slopes.by_scalar[k, part, s.which] = slope * weight * self.sizes[s.which]
             residuals.append(torch.stack(own))
         joined = torch.cat(residuals, 1)
         return (torch.sub(*joined.chunk(2, 1)) if self.paired else joined).flatten()
 
     def output(self, network: Network, theta: Tensor) -> Jet:
-        return carry(network, network.unpack(theta), self.x, self.streams)
+        return carry(network, network.unpack(theta[:, : network.size]), self.x, self.streams)
 
     def residuals(self, network: Network, theta: Tensor) -> Tensor:
-        return self.evaluate(self.output(network, theta))
+        return self.evaluate(self.output(network, theta), theta[:, network.size :])
 
     def linearize(self, network: Network, theta: Tensor, jacobian: Tensor) -> Tensor:
         """Fills its rows of the Jacobian, and returns the residuals."""
-        linear, points = Linearization(network, theta, self.x, self.streams), self.x.shape[2]
-        seeds = theta.new_zeros(self.equations, len(self.streams), network.outputs, points)
-        residuals = self.evaluate(linear.output, seeds)
-        seeds.nan_to_num_(0, 0, 0)  # such as the slope of sqrt(max(u, 0)) where u is negative
-        for seed, rows in zip(seeds, jacobian.chunk(self.equations), strict=True):
-            both = theta.new_empty(points, network.size) if self.paired else rows
-            linear.rows(seed, both)
+        weights, scalars = theta.tensor_split([network.size], 1)
+        linear, points = Linearization(network, weights, self.x, self.streams), self.x.shape[2]
+        slopes = _Slopes(
+            theta.new_zeros(self.equations, len(self.streams), network.outputs, points),
+            theta.new_zeros(self.equations, points, scalars.shape[1]),
+        )
+        residuals = self.evaluate(linear.output, scalars, slopes)
+        for tensor in slopes:
+            tensor.nan_to_num_(0, 0, 0)  # such as the slope of sqrt(max(u, 0)) where u is negative
+        for seed, by_scalar, rows in zip(*slopes, jacobian.chunk(self.equations), strict=True):
+            both = theta.new_empty(points, theta.shape[1]) if self.paired else rows
+            linear.rows(seed, both[:, : network.size])
+            both[:, network.size :] = by_scalar
             if self.paired:
                 torch.sub(*both.chunk(2), out=rows)
         return residuals
@@ -174,41 +151,35 @@ class Collocation:
 
     def _add_conditions(self, paired: bool) -> None:
         """Each equation gets its own copy of its points, so one backward pass serves them all."""
-        near, far, problem = [], [], self.window.problem
-        for index, (constraint, sample) in enumerate(
-            zip(problem.constraints, self.samples, strict=True)
-        ):
-            if (
-                index == 0
-                or (constraint.periodic is not None) != paired
-                or not len(sample.root_weight)
-            ):
+        near: list[_Group] = []
+        far: list[_Group] = []
+        problem = self.window.problem
+        for index, constraint in enumerate(problem.constraints):
+            sample = self.samples[index]
+            if index == 0 or constraint.is_paired != paired or not len(sample.root_weight):
                 continue
+            sides = constraint.sides(sample.points, problem.domain) if paired else [sample.points]
             for equation in constraint.equations:
-                near.append(_Group(self.window, (equation,), sample))
-                if paired:
-                    opposite = sample._replace(
-                        points=constraint.opposite(sample.points, problem.domain)
-                    )
-                    far.append(_Group(self.window, (equation,), opposite))
+                for groups, points in zip((near, far), sides, strict=False):
+                    groups.append(_Group(self.window, (equation,), sample._replace(points=points)))
                 self._owners.append((index, len(sample.root_weight)))
         if near:
             self.lanes.append(_Lane(self.window, near + far, paired))
 
-    def _each(self, work: Callable[[_Lane], Found]) -> list[Found]:
+    def _each(self, work: Callable[[_Lane], Value]) -> list[Value]:
         jobs = [[lane] for lane in self.lanes] if self._shared else [self.lanes]
         done = self.window.compute.each(lambda lanes: [work(lane) for lane in lanes], jobs)
-        return [found for job in done for found in job]
+        return [value for job in done for value in job]
 
     def residuals(self, theta: Tensor) -> Tensor:
         return torch.cat(self._each(lambda lane: lane.residuals(self.network, theta)))
 
     def linearize(self, theta: Tensor) -> tuple[Tensor, Tensor]:
-        jacobian = theta.new_empty(sum(lane.rows for lane in self.lanes), self.network.size)
-        found = self._each(
+        jacobian = theta.new_empty(sum(lane.rows for lane in self.lanes), theta.shape[1])
+        residuals = self._each(
             lambda lane: lane.linearize(self.network, theta, jacobian[self._rows[lane]])
         )
-        return torch.cat(found), jacobian
+        return torch.cat(residuals), jacobian
 
     def gradient(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """The loss and its gradient by θ."""
@@ -227,13 +198,23 @@ class Collocation:
 
         def work(lane: _Lane) -> tuple[Tensor, Tensor]:
             output = lane.output(self.network, theta)
-            return lane.evaluate(output), self.window.steepness(output)
+            return lane.evaluate(output, theta[:, self.network.size :]), self.window.steepness(
+                output
+            )
 
         residuals, steepness = zip(*self._each(work), strict=True)
-        runs = torch.cat(residuals).split([length for _, length in self._owners])
-        result = []
-        for index, constraint in enumerate(self.window.problem.constraints):
-            own = [run for run, (k, _) in zip(runs, self._owners, strict=True) if k == index]
-            count, none = len(constraint.equations), theta.new_zeros(0)
-            result.append(torch.stack([torch.cat([none, *own[k::count]]) for k in range(count)]))
-        return result, torch.cat(steepness)[: result[0].shape[1]]
+        by_constraint = self.by_constraint(torch.cat(residuals))
+        return by_constraint, torch.cat(steepness)[: by_constraint[0].shape[1]]
+
+    def by_constraint(self, rows: Tensor) -> list[Tensor]:
+        """A value for each row, as [equations, points] for each constraint."""
+        constraints = self.window.problem.constraints
+        runs: list[list[Tensor]] = [[] for _ in constraints]
+        owners, lengths = zip(*self._owners, strict=True)
+        for index, run in zip(owners, rows.split(lengths), strict=True):
+            runs[index].append(run)
+        counts = [len(constraint.equations) for constraint in constraints]
+        return [
+            torch.stack([torch.cat([rows[:0], *own[k::count]]) for k in range(count)])
+            for own, count in zip(runs, counts, strict=True)
+        ]

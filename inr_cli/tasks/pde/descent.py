@@ -8,10 +8,11 @@ from torch import Tensor
 from inr_cli.fields.field import Bank
 from inr_cli.solvers.descent import DescentLearner
 from inr_cli.solvers.loop import Progress
-from inr_cli.tasks.pde.collocation import Collocation, Window
+from inr_cli.tasks.pde.collocation import Collocation
 from inr_cli.tasks.pde.plan import PdePlan
 from inr_cli.tasks.pde.problem import Equation
-from inr_cli.tasks.pde.sampling import Validation, counts, draw
+from inr_cli.tasks.pde.sampling import Validation, counts, draw, weighted
+from inr_cli.tasks.pde.window import Solved, Window
 
 _CHECKED = 4  # points that judge the weights, for each one that is trained on
 
@@ -32,9 +33,10 @@ class _Residuals:
     def gradients(self, banks: list[Bank], step: int) -> tuple[Tensor, list[Tensor]]:
         if step // self.settings.resample != self._round:
             self._round = step // self.settings.resample
-            inside, *edges = draw(self.window, self.sizes, self.seed + 1 + self._round)
-            edges = [edge.weighted(self.settings.condition_weight) for edge in edges]
-            self._points = Collocation(self.window, banks[0].network, [inside, *edges])
+            samples = draw(self.window, self.sizes, self.seed + 1 + self._round)
+            weights = {"written": self.settings.condition_weight}
+            samples = weighted(self.window.problem, samples, weights)
+            self._points = Collocation(self.window, banks[0].network, samples)
         loss, gradient = self._points.gradient(banks[0].theta)
         return loss.sqrt(), [gradient]
 
@@ -58,7 +60,10 @@ class GradientLearner(DescentLearner):
         progress = super().advance(spent)
         if not math.isfinite(progress.loss):
             sizes = [_CHECKED * size for size in self._residuals.sizes]
-            self.undefined = Validation.of(self.window, before, sizes, 0).undefined()
+            self.undefined = Validation.of(Solved.start(self.window, before), sizes, 0).undefined()
             if self.undefined:
                 return Progress(progress.steps, min(float(self.best_loss), 1.0), "converged")
         return progress
+
+    def solved(self) -> Solved:
+        return Solved.start(self.window, self.finish()[0])

@@ -1,4 +1,4 @@
-"""summary.png: a row for each unknown, and then the residual and the convergence."""
+"""summary.png: a row for each unknown, and then the residual, the convergence and any constants."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,9 @@ import numpy as np
 
 from inr_cli.solvers.loop import Stage
 from inr_cli.tasks import plots
-from inr_cli.tasks.pde.model import PdeModel, mesh_points
+from inr_cli.tasks.pde.model import PdeModel
+from inr_cli.tasks.pde.panels import constants, residual_bars
+from inr_cli.tasks.pde.places import mesh_points
 from inr_cli.tasks.pde.problem import Problem
 from inr_cli.tasks.pde.truth import Truth, exact_at
 
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_ROWS = 4
+_BOTH_SIGNS = 0.2  # the smaller extreme, as a share of the larger
+_MOST_DOTS = 2000  # of the data
 _SLICE_POINTS = 161
 _SHARES = (0.1, 0.45, 0.85)  # of a range; off the middle, where many solutions vanish
 
@@ -38,6 +42,7 @@ class Summary:
     estimate: np.ndarray | None  # at the truth's points
     residuals: dict[str, float]
     failed: bool
+    trace: list[list[float]]  # the fitted constants, at the start and after each round
 
     @property
     def shown(self) -> list[int]:
@@ -50,17 +55,23 @@ class Summary:
         rows = min(len(self.problem.unknowns), _MOST_ROWS)
         sliced = self.problem.domain.axes > 2
         per_unknown = 2 if sliced and self.truth else 1
-        figure.set_size_inches(13, 3.3 * (rows * per_unknown + 1) + 0.3)
-        halves = figure.add_gridspec(2, 1, height_ratios=[rows * per_unknown, 1])
-        top, bottom = (figure.add_subfigure(halves[k]) for k in range(2))
-        columns = 3 if sliced else 1 + (len(self.shown) == 2) + bool(self.truth)
-        panels = top.subplots(rows * per_unknown, columns, squeeze=False).reshape(rows, -1)
+        measured = bool(self.problem.observations) and self.problem.domain.axes > 1
+        columns = (3 if sliced else 1 + (len(self.shown) == 2) + bool(self.truth)) + measured
+        heights = [rows * per_unknown, 1, *([0.8] if self.problem.parameters else [])]
+        figure.set_size_inches(13, (3.3 if len(self.shown) == 2 else 2.6) * sum(heights) + 0.3)
+        bands = figure.add_gridspec(len(heights), 1, height_ratios=heights)
+        top, bottom, *last = (figure.add_subfigure(bands[k]) for k in range(len(heights)))
+        panels = top.subplots(rows * per_unknown, columns, squeeze=False)
         planes = [self._plane(share) for share in (_SHARES if sliced else _SHARES[:1])]
-        for unknown, row in enumerate(panels):
-            self._draw_unknown(unknown, list(row), planes)
+        for unknown, block in enumerate(panels.reshape(rows, per_unknown, -1)):
+            self._draw_unknown(unknown, list(block[:, : columns - measured].flat), planes)
+            if measured:
+                self._draw_data(list(block[:, -1]), unknown)
         bars, curve = bottom.subplots(1, 2)
-        self._draw_residuals(bars)
+        residual_bars(bars, self.residuals, self.failed)
         plots.convergence(curve, stages)
+        for band in last:
+            constants(band, self.model.signal.parameters, self.trace)
 
     def _plane(self, share: float) -> Plane:
         ranges, count = self.model.signal.ranges, self.problem.domain.axes
@@ -74,13 +85,15 @@ class Summary:
         return Plane(grid, self.model.on_grid(grid))
 
     def _draw_unknown(self, unknown: int, panels: list["Axes"], planes: list[Plane]) -> None:
-        name = self.problem.unknowns[unknown]
-        low, high = _finite_range(np.stack([plane.values[..., unknown] for plane in planes]))
-        signed = low < -0.2 * high and high > -0.2 * low
-        style = _diverging(max(-low, high)) if signed else {"vmin": low, "vmax": high}
+        name, first = self.problem.unknowns[unknown], panels[0]
+        style = _style(np.stack([plane.values[..., unknown] for plane in planes]))
         for plane in planes:
             title = f"{name} (not solved)" if self.failed else name
             self._show(panels.pop(0), plane.grid, plane.values[..., unknown], title, style)
+        if self.problem.domain.axes == 1 and unknown in self.problem.observations:
+            data = self.problem.observations[unknown]
+            first.plot(data.x[0], data.measured[0], ".", color=plots.ORANGE, label="data")
+            first.legend(fontsize=8)
         if self.problem.domain.axes == 2:
             self._profiles(panels.pop(0), planes[0], unknown)
         for panel, plane in zip(panels, planes, strict=False):
@@ -88,6 +101,29 @@ class Summary:
                 self._error(panel, plane, unknown, self.truth)
             else:
                 panel.set_axis_off()
+
+    def _draw_data(self, panels: list["Axes"], unknown: int) -> None:
+        """With two variables, the data as a map. With more, the data against the fit."""
+        data, name = self.problem.observations.get(unknown), self.problem.unknowns[unknown]
+        for panel in panels[1:] if data else panels:
+            panel.set_axis_off()
+        if data is None:
+            return
+        few, panel = (
+            data.take(slice(None, None, 1 + data.x.shape[1] // (_MOST_DOTS + 1))),
+            panels[0],
+        )
+        points, values = few.x.T.numpy(), few.measured[0].numpy()
+        if self.problem.domain.axes == 2:
+            across, up = points[:, self.shown].T
+            drawn = panel.scatter(across, up, c=values, s=9, **_style(values))
+            plots.colour_bar(panel, drawn)
+            self._label(panel, f"data for {name}", [])
+        else:
+            inside = points.clip(self.problem.domain.low, self.problem.domain.high)
+            panel.axline((values[0], values[0]), slope=1, color=plots.GREY, linewidth=0.8)
+            panel.plot(values, self.model.at(inside)[:, unknown], ".", color=plots.ORANGE)
+            panel.set(title=f"{name} at the data's points", xlabel="data", ylabel="fit")
 
     def _error(self, panel: "Axes", plane: Plane, unknown: int, truth: Truth) -> None:
         title, column = (
@@ -184,28 +220,17 @@ class Summary:
         panel.legend(fontsize=7, framealpha=0.6)
         panel.grid(alpha=0.3)
 
-    def _draw_residuals(self, panel: "Axes") -> None:
-        largest = set(sorted(self.residuals, key=lambda label: -self.residuals[label])[:10])
-        shown = {label: value for label, value in self.residuals.items() if label in largest}
-        values = np.nan_to_num(list(shown.values()), nan=1, posinf=1).clip(1e-16)
-        bars = panel.barh(
-            range(len(shown)),
-            values,
-            0.6,
-            log=True,
-            color=plots.ORANGE if self.failed else plots.BLUE,
-        )
-        panel.bar_label(bars, [f"{value:.1e}" for value in shown.values()], padding=3, fontsize=8)
-        labels = [label if len(label) <= 42 else label[:40] + "…" for label in shown]
-        panel.set_yticks(range(len(shown)), labels, parse_math=False)
-        panel.set(title="Relative residual on fresh points", ylim=(len(shown) - 0.4, -0.6))
-        panel.set_xlim(values.min() / 30, max(1, values.max() * 30))
-        panel.spines[["top", "right"]].set_visible(False)
-
 
 def _finite_range(values: np.ndarray) -> tuple[float, float]:
     finite = values[np.isfinite(values)]
     return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+
+
+def _style(values: np.ndarray) -> dict[str, Any]:
+    """Values of both signs get colours that are white at 0."""
+    low, high = _finite_range(values)
+    signed = low < -_BOTH_SIGNS * high and high > -_BOTH_SIGNS * low
+    return _diverging(max(-low, high)) if signed else {"vmin": low, "vmax": high}
 
 
 def _diverging(largest: float) -> dict[str, Any]:

@@ -12,10 +12,11 @@ from inr_cli.fields.field import Bank
 from inr_cli.solvers.dense import DenseLearner
 from inr_cli.solvers.loop import Progress, Reason, State
 from inr_cli.tasks.pde import growth
-from inr_cli.tasks.pde.collocation import Collocation, Window
+from inr_cli.tasks.pde.collocation import Collocation
 from inr_cli.tasks.pde.plan import PdePlan
 from inr_cli.tasks.pde.problem import Equation
-from inr_cli.tasks.pde.sampling import Validation, counts
+from inr_cli.tasks.pde.sampling import Validation, counts, weighted
+from inr_cli.tasks.pde.window import Solved, Window
 
 _POOL = 6  # fresh points validated on, for each one that is trained on
 _CAUSAL, _CAUSAL_RESIDUAL = 0.125, 2e-2  # the reach grows by the first once the second is met
@@ -24,17 +25,27 @@ _CAUSAL, _CAUSAL_RESIDUAL = 0.125, 2e-2  # the reach grows by the first once the
 _CAUSAL_STALL = (2, 3.0)
 _GROW_STALL = (3, 2.5)
 _FINAL_STALL = (4, 1.6)
+_PATIENT_STALL = (20, 1.1)
 
 
 class CollocationLearner(DenseLearner):
     def __init__(self, window: Window, plan: PdePlan, first: Bank, seed: int) -> None:
         super().__init__(first, plan.settings.solver, window.compute, None)
         self.window, self.plan, self.settings, self.seed = window, plan, plan.settings, seed
-        self.best, self.best_residual = first, math.inf
+        self.best = self._validated = Solved.start(window, first)  # the latter chose the points
+        self.scalars = self.best.scalars
+        self.best_residual = math.inf
         self.reach = _CAUSAL if plan.causal else 1.0  # the share of the time range in training
         self.undefined: Equation | None = None  # an equation whose residual was not finite
         self._record: list[float] = []  # the residual after each round at this size and reach
-        self._validated = first.theta  # the weights that chose this round's points
+
+    @property
+    def current(self) -> Solved:
+        return Solved(self.window, self.bank, self.scalars)
+
+    def weights(self) -> dict[str, float]:
+        """For each kind of constraint."""
+        return {"written": self.settings.condition_weight}
 
     def advance(self, spent: float) -> Progress:
         settling = (self.steps + 1) % self.settings.resample == 0
@@ -52,36 +63,41 @@ class CollocationLearner(DenseLearner):
     def _sizes(self) -> list[int]:
         return counts(self.window.problem, self.plan.points(self.bank.network))
 
-    def _validate(self, theta: torch.Tensor, ahead: int = 0) -> Validation:
+    def _validate(self, solved: Solved, ahead: int = 0) -> Validation:
         """The points depend only on the seed and the round, so there is no random state."""
         seed = self.seed * 100_003 + self.steps // self.settings.resample + ahead
         sizes = [_POOL * size for size in self._sizes()]
-        return Validation.of(self.window, Bank(self.bank.network, theta), sizes, seed, self.reach)
+        return Validation.of(solved, sizes, seed, self.reach)
 
     def _train_on(self, validation: Validation) -> None:
-        samples = validation.thinned(self._sizes(), self.settings.condition_weight)
+        samples = weighted(self.window.problem, validation.thinned(self._sizes()), self.weights())
         self.problem, self.linear = Collocation(self.window, self.bank.network, samples), None
 
-    def _judge(self, validation: Validation) -> float:
-        self.undefined = self.undefined or validation.undefined()
-        residual = math.sqrt(sum(validation.mean_squares.values()))
-        if self.reach == 1 and residual < self.best_residual:
-            self.best, self.best_residual = self.bank, residual
-        return residual
+    def _judge(self, validation: Validation) -> None:
+        """Keep the weights if they are the best so far."""
+        if self.reach == 1 and validation.residual < self.best_residual:
+            self.best, self.best_residual = self.current, validation.residual
+
+    def _is_done(self, residual: float) -> bool:
+        return residual <= self.settings.tolerance
 
     def _end_round(self, spent: float) -> Reason | None:
-        validation, wider = self._validate(self.bank.theta), self.plan.wider(self.bank.network)
-        residual, self.problem = self._judge(validation), None
+        validation, wider = self._validate(self.current), self.plan.wider(self.bank.network)
+        self.undefined, residual = validation.undefined(), validation.residual
+        self._judge(validation)
+        self.problem = None
         self._record.append(residual)
         if self.undefined:
             return "converged"
         if self.reach < 1:
             hurried = spent > self.reach / 2  # half of a limit is kept for the whole range
             if residual < _CAUSAL_RESIDUAL or self._stalled(*_CAUSAL_STALL) or hurried:
-                self.reach = min(1.0, max(self.reach + _CAUSAL, 2 * spent))
+                # An ODE's windows are short already, so its reach doubles.
+                stride = self.reach if self.window.problem.is_marched_ode else _CAUSAL
+                self.reach = min(1.0, max(self.reach + stride, 2 * spent))
                 self._record = [residual]
-        elif residual <= self.settings.tolerance:
-            return "target"
+        elif self._is_done(residual):
+            return "target" if residual <= self.settings.tolerance else "converged"
         elif wider and self._stalled(*_GROW_STALL):
             self.bank = growth.widened(self.bank, self.plan.initialized(wider, self.seed))
             self._record = [residual]
@@ -89,40 +105,50 @@ class CollocationLearner(DenseLearner):
             return "converged"
         else:
             self._train_on(validation)
-        self._validated = self.bank.theta
+        self._validated = self.current
         return None
 
     def _patience(self) -> tuple[int, float]:
-        """Whoever sets a limit is ready to wait for it, as long as there is any gain."""
-        return (20, 1.1) if self.settings.steps or self.settings.time else _FINAL_STALL
+        """Whoever sets a limit is ready to wait for it, as long as there is any gain. An ODE's
+        time is better spent on shorter windows."""
+        has_time = self.settings.time and not self.window.problem.is_marched_ode
+        return _PATIENT_STALL if self.settings.steps or has_time else _FINAL_STALL
 
     def _stalled(self, rounds: int, factor: float) -> bool:
         record = self._record
         return len(record) > rounds and min(record[:-rounds]) < factor * min(record[-rounds:])
 
-    def finish(self) -> list[Bank]:
+    def solved(self) -> Solved:
         """The best weights on fresh points, the last ones having had their chance."""
         if self.steps % self.settings.resample or self.best_residual == math.inf:
             self.reach = 1.0
-            self._judge(self._validate(self.bank.theta, ahead=1))
+            validation = self._validate(self.current, ahead=1)
+            self.undefined = self.undefined or validation.undefined()
+            self._judge(validation)
         self.problem = self.linear = None
-        return [self.best]
+        return self.best
 
     def state_dict(self) -> State:
         numbers = [self.steps, self.damping, self.reach, self.best_residual, *self._record]
         return {
-            "theta": self.bank.theta,
+            "theta": self.theta,
             "best": self.best.theta,
-            "surveyed": self._validated,
+            "surveyed": self._validated.theta,
             "numbers": torch.tensor(numbers, dtype=torch.float64),
         }
 
     def load_state_dict(self, state: State) -> None:
-        device, networks = self.bank.theta.device, {n.size: n for n in self.plan.networks}
-        self.bank, self.best = (
-            Bank(networks[state[key].shape[1]], state[key].to(device)) for key in ("theta", "best")
+        current, self.best, self._validated = (
+            self._unpacked(state[key]) for key in ("theta", "best", "surveyed")
         )
+        self.bank, self.scalars = current.bank, current.scalars
         steps, self.damping, self.reach, *residuals = state["numbers"].tolist()
         self.best_residual, *self._record = residuals
-        self.steps, self._validated = int(steps), state["surveyed"].to(device)
+        self.steps = int(steps)
         self.problem = self.linear = None
+
+    def _unpacked(self, theta: torch.Tensor) -> Solved:
+        size = theta.shape[1] - self.scalars.shape[1]
+        network = next(network for network in self.plan.networks if network.size == size)
+        weights, scalars = theta.to(self.compute.device).tensor_split([size], 1)
+        return Solved(self.window, Bank(network, weights), scalars)

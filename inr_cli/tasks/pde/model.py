@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from pydantic import Field as Bounded
 from pydantic import model_validator
+from torch import Tensor
 
 from inr_cli.errors import InputError
 from inr_cli.fields.field import Bank, Coordinate, Field
@@ -19,24 +21,57 @@ from inr_cli.formats.picture import from_floats
 from inr_cli.kernels.compute import Compute
 from inr_cli.settings import Settings
 from inr_cli.tasks.model import FieldModel
-from inr_cli.tasks.pde.places import Domain
+from inr_cli.tasks.pde.interfaces import MOST_INTERFACES
+from inr_cli.tasks.pde.names import PART_SUFFIXES
+from inr_cli.tasks.pde.places import Domain, mesh_points, side_code
 from inr_cli.tasks.pde.problem import Problem
-from inr_cli.tasks.pde.tree import Step, from_steps, to_steps
+from inr_cli.tasks.pde.regions import MOST_INEQUALITIES
+from inr_cli.tasks.pde.tree import Node, Step, from_steps, to_steps
 
-_CELLS = {1: 1000, 2: 256, 3: 48, 4: 16}  # of the default grid along each axis, by their number
+# Of the default grid along each axis, by their number.
+_CELLS = {1: 1000, 2: 256, 3: 48, 4: 16, 5: 8, 6: 6, 7: 4, 8: 3}
+_SIDE = Coordinate("side", -1, 0.0, 1.0)
+
+
+class FittedConstant(Settings):
+    value: float
+    std: float | None  # None if it is not finite
+
+    def text(self) -> str:
+        """With the digits that the error leaves."""
+        std = math.inf if self.std is None else self.std
+        digits = np.log10(np.clip(abs(self.value) / max(std, 1e-300), 1, 1e8))
+        return f"{self.value:#.{int(digits) + 2}g} ± {std:.2g}"
 
 
 class PdeSignal(Settings):
     variables: list[str]
     ranges: list[tuple[float, float]]
-    unknowns: list[str]
-    inequalities: list[list[Step]] = Bounded([], max_length=16)  # each is negative in the domain
+    unknowns: list[str]  # real ones
+    complex_unknowns: list[str] = Bounded([])  # each is two of those, with the suffixes _re and _im
+    inequalities: list[list[Step]] = Bounded([], max_length=MOST_INEQUALITIES)  # negative inside
+    interfaces: list[list[Step]] = Bounded([], max_length=MOST_INTERFACES)  # see `SidedField`
+    parameters: dict[str, FittedConstant] = Bounded({})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if len(self.ranges) != len(self.variables) or any(a >= b for a, b in self.ranges):
             raise ValueError("each variable needs an ascending range")
+        parts = {name + suffix for name in self.complex_unknowns for suffix in PART_SUFFIXES}
+        if not parts <= set(self.unknowns):
+            raise ValueError("a complex unknown lacks a part")
         return self
+
+
+@dataclass
+class SidedField(Field):
+    """A solution with kinks. Its layout has one more axis, which it computes from the points."""
+
+    interfaces: tuple[Node, ...] = ()
+
+    def positions(self, points: Tensor) -> Tensor:
+        side = side_code(self.interfaces, points.T)
+        return torch.cat([super().positions(points), side[:, None]], 1)
 
 
 class PdeModel(FieldModel):
@@ -51,27 +86,45 @@ class PdeModel(FieldModel):
             raise ValueError(f"{field.channels} outputs for {len(signal.unknowns)} unknowns")
         low, high = zip(*signal.ranges, strict=True)
         levels = tuple(from_steps(steps, len(low)) for steps in signal.inequalities)
-        self.region = Domain(low, high, levels)
+        interfaces = tuple(from_steps(steps, len(low)) for steps in signal.interfaces)
+        self.region = Domain(low, high, levels, interfaces=interfaces)
+        if interfaces:
+            own: dict[str, Any] = vars(self.field) | {"coordinates": self.field.coordinates[:-1]}
+            self.field = SidedField(**own, interfaces=interfaces)
 
     @classmethod
-    def of(cls, problem: Problem, bank: Bank, compute: Compute) -> Self:
+    def of(
+        cls, problem: Problem, bank: Bank, parameters: dict[str, dict[str, float]], compute: Compute
+    ) -> Self:
         """The bank has a network for each time window, and gives the unknowns in their units."""
         domain, cells, windows = problem.domain, _CELLS[problem.domain.axes], len(bank.theta)
         axes = [Axis(cells, cells, 0.0)] * domain.axes
         if domain.time is not None:
             tile = math.ceil(cells / windows)
             axes[domain.time] = Axis(tile * windows, tile, 0.0)
+        if domain.interfaces:
+            axes.append(Axis(1, 1, 0.0))
         signal = PdeSignal(
             variables=list(problem.variables),
             ranges=list(zip(domain.low, domain.high, strict=True)),
             unknowns=list(problem.unknowns),
             inequalities=[to_steps(level) for level in domain.levels],
+            complex_unknowns=list(problem.complex_unknowns),
+            interfaces=[to_steps(level) for level in domain.interfaces],
+            parameters={
+                name: FittedConstant(
+                    value=c["value"], std=c["std"] if math.isfinite(c["std"]) else None
+                )
+                for name, c in parameters.items()
+            },
         )
         return cls(Field(Layout(tuple(axes)), [bank]), signal, compute)
 
     def _coordinates(self, shape: tuple[int, ...]) -> tuple[Coordinate, ...]:
-        named = enumerate(zip(self.signal.variables, self.signal.ranges, shape, strict=True))
-        return tuple(Coordinate(name, k, a, (b - a) / cells) for k, (name, (a, b), cells) in named)
+        side = (_SIDE,) if self.signal.interfaces else ()
+        lengths = shape[: len(shape) - len(side)]
+        named = enumerate(zip(self.signal.variables, self.signal.ranges, lengths, strict=True))
+        return (*(Coordinate(name, k, a, (b - a) / n) for k, (name, (a, b), n) in named), *side)
 
     def domain(self) -> str:
         named = zip(self.coordinates, self.signal.ranges, strict=True)
@@ -107,13 +160,15 @@ class PdeModel(FieldModel):
             ends = np.reshape(crop, (2, axes)).cumsum(0)
         first, last = self._positions(ends)
         self._check_inside(first, last, "The crop")
-        cells = (last - first) * (1 if scale is None else scale)
+        cells = (last - first)[:axes] * (1 if scale is None else scale)
         self._check_size(size or list(cells))
         lengths = size or [max(1, round(count)) + 1 for count in cells]
         return [np.linspace(a, b, n) for a, b, n in zip(*ends, lengths, strict=True)]
 
     def on_grid(self, grid: list[np.ndarray]) -> np.ndarray:
         """The values (*lengths, unknowns), given each variable's ascending values."""
+        if self.region.interfaces:
+            return self.at(mesh_points(grid)).reshape(*map(len, grid), -1)
         sides = zip(grid, self.field.coordinates, strict=True)
         values = self._on_grid([(x - along.origin) / along.spacing for x, along in sides])
         if self.region.levels:
@@ -128,7 +183,11 @@ class PdeModel(FieldModel):
     def write_arrays(self, path: Path, grid: list[np.ndarray], values: np.ndarray) -> None:
         each = np.moveaxis(values.reshape(*map(len, grid), -1), -1, 0)
         names = [*self.coordinates, *self.signal.unknowns]
-        write_npz(path, dict(zip(names, [*grid, *each], strict=True)))
+        arrays = dict(zip(names, [*grid, *each], strict=True))
+        for name in self.signal.complex_unknowns:
+            real, imaginary = (arrays.pop(name + suffix) for suffix in PART_SUFFIXES)
+            arrays[name] = real + 1j * imaginary
+        write_npz(path, arrays)
 
     def _write(self, path: Path, values: np.ndarray, options: dict[str, Any]) -> None:
         if path.suffix.lower() == ".npz":
@@ -141,8 +200,3 @@ class PdeModel(FieldModel):
             shades = np.nan_to_num((picture - low) / (high - low or 1))
             picture = from_floats(shades, np.dtype(np.uint16))
         write_image(path, np.ascontiguousarray(picture), None)
-
-
-def mesh_points(grid: Sequence[np.ndarray]) -> np.ndarray:
-    """(points, axes), in row-major order."""
-    return np.stack(np.meshgrid(*grid, indexing="ij"), -1).reshape(-1, len(grid))

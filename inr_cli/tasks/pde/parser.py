@@ -6,18 +6,27 @@ sum        = product (("+" | "-") product)*
 product    = signed (("*" | "/") signed)*
 signed     = ("+" | "-") signed | atom ("^" signed)?
 atom       = number | name | name "(" sum ("," sum)* ")" | "(" sum ")"
+
+region     = all ("or" all)*
+all        = term (("and" | ",") term)*
+term       = "not" term | "(" region ")" | "polygon" "(" corner ("," corner)* ")" | comparison
+corner     = "(" sum "," sum ")"
 """
 
 import math
 import re
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol, TypeVar
 
 from inr_cli.errors import InputError
-from inr_cli.tasks.pde.tree import Node, apply, number, walk
+from inr_cli.tasks.pde.complex_numbers import combine
+from inr_cli.tasks.pde.tree import ZERO, Node, number, walk
 
 MOST_CHARACTERS = 10_000
 MOST_NESTING = 40
 MOST_NODES = 5_000
+Parsed = TypeVar("Parsed")
 
 NAME = r"[^\W\d_]\w*"
 _TOKEN = re.compile(
@@ -37,16 +46,27 @@ _UNBALANCED = (
 
 
 class Names(Protocol):
-    """What the names in an expression mean. Both methods raise `InputError` for any other."""
+    """What the names in an expression mean. The methods raise `InputError` for any other."""
 
     def value(self, name: str) -> Node: ...
 
     def call(self, name: str, arguments: list[Node]) -> Node: ...
 
+    def polygon(self, corners: list[tuple[Node, Node]]) -> Node:
+        """An expression that is negative inside it."""
+
 
 class Comparison(NamedTuple):
     sides: list[Node]
     signs: list[str]  # "=", "<" or ">", between each two sides
+
+
+class Logic(NamedTuple):
+    word: str  # "and", "or" or "not"
+    parts: list["Region"]
+
+
+Region = Logic | Comparison
 
 
 class _Token(NamedTuple):
@@ -59,14 +79,20 @@ _END = _Token("end", "")
 
 def parse(text: str, names: Names) -> list[Comparison]:
     """The comparisons that commas separate. A plain expression is one with no signs."""
+    parser = _Parser(_tokens(text), names)
+    return parser.whole(parser.comparisons())
+
+
+def parse_region(text: str, names: Names) -> Region:
+    parser = _Parser(_tokens(text), names)
+    return parser.whole(parser.region())
+
+
+def _tokens(text: str) -> list[_Token]:
     if len(text) > MOST_CHARACTERS:
         raise InputError(f"It is longer than {MOST_CHARACTERS:,} characters. Shorten it.")
     if text.count("(") != text.count(")"):
         raise InputError(_UNBALANCED)
-    return _Parser(_tokens(text), names).whole()
-
-
-def _tokens(text: str) -> list[_Token]:
     tokens = []
     for found in _TOKEN.finditer(text.translate(_TYPESET).rstrip()):
         kind = str(found.lastgroup)
@@ -96,13 +122,63 @@ class _Parser:
         self.tokens, self.names = [*tokens, _END], names
         self.place = self.nesting = 0
 
-    def whole(self) -> list[Comparison]:
-        found = [self._comparison()]
-        while self._take(","):
-            found.append(self._comparison())
+    def whole(self, parsed: Parsed) -> Parsed:
         if self.tokens[self.place] != _END:
             raise self._unexpected("an operator")
-        return found
+        return parsed
+
+    def comparisons(self) -> list[Comparison]:
+        return self._list(self._comparison, ",")
+
+    def region(self) -> Region:
+        choices = self._list(lambda: Logic("and", self._list(self._term, "and", ",")), "or")
+        return Logic("or", list(choices))
+
+    def _list(self, item: Callable[[], Parsed], *separators: str) -> list[Parsed]:
+        items = [item()]
+        while self._take(*separators):
+            items.append(item())
+        return items
+
+    def _term(self) -> Region:
+        with self._nested():
+            if self._take("not"):
+                return Logic("not", [self._term()])
+            if self._take("polygon"):
+                self._expect("(")
+                corners = self._closed(self._list(self._corner, ","))
+                return Comparison([self.names.polygon(corners), ZERO], ["<"])
+            if self._opens_a_region():
+                self._expect("(")
+                return self._closed(self.region())
+            return self._comparison()
+
+    def _opens_a_region(self) -> bool:
+        """Tells (x < 0 or y < 0) from (x + y) < 0."""
+        depth = 0
+        for _, text in self.tokens[self.place :]:
+            depth += (text == "(") - (text == ")")
+            if depth <= 0 or text in ("=", "<", ">", "polygon"):
+                break
+        return depth > 0
+
+    def _corner(self) -> tuple[Node, Node]:
+        self._expect("(")
+        first = self._sum()
+        self._expect(",")
+        return first, self._closed(self._sum())
+
+    def _expect(self, sign: str) -> None:
+        if not self._take(sign):
+            raise self._unexpected(f"'{sign}'")
+
+    @contextmanager
+    def _nested(self) -> Iterator[None]:
+        self.nesting += 1
+        if self.nesting > MOST_NESTING:
+            raise InputError(f"It is nested more than {MOST_NESTING} deep. Name parts as helpers.")
+        yield
+        self.nesting -= 1
 
     def _take(self, *signs: str) -> str:
         """The next sign, if it is one of these."""
@@ -112,6 +188,8 @@ class _Parser:
 
     def _unexpected(self, wanted: str) -> InputError:
         token, before = self.tokens[self.place], self.tokens[self.place - 1].text
+        if token.text in ("or", "and"):
+            return InputError(f"'{token.text}' joins only places, or the inequalities of a domain.")
         if wanted == "an operator" and (token.kind in ("number", "name") or token.text == "("):
             return InputError(
                 f"There is no operator between '{before}' and '{token.text}'. "
@@ -131,7 +209,7 @@ class _Parser:
     def _sum(self) -> Node:
         node = self._product()
         while sign := self._take("+", "-"):
-            node = apply(_OPERATORS[sign], node, self._product())
+            node = combine(_OPERATORS[sign], node, self._product())
         return node
 
     def _product(self) -> Node:
@@ -139,21 +217,16 @@ class _Parser:
         while sign := self._take("*", "/"):
             factor = self._signed()
             node = number(math.nan) if sign == "/" and factor.value == 0 else node
-            node = apply(_OPERATORS[sign], node, factor)
+            node = combine(_OPERATORS[sign], node, factor)
         return node
 
     def _signed(self) -> Node:
-        """Every nested construct passes through here. -a^b is -(a^b), and a^b^c is a^(b^c)."""
-        self.nesting += 1
-        if self.nesting > MOST_NESTING:
-            raise InputError(f"It is nested more than {MOST_NESTING} deep. Name parts as helpers.")
-        if sign := self._take("+", "-"):
-            node = self._signed() if sign == "+" else -self._signed()
-        else:
+        """Every nested expression passes through here. -a^b is -(a^b), and a^b^c is a^(b^c)."""
+        with self._nested():
+            if sign := self._take("+", "-"):
+                return self._signed() if sign == "+" else combine("neg", self._signed())
             node = self._atom()
-            node = node ** self._signed() if self._take("^") else node
-        self.nesting -= 1
-        return node
+            return combine("pow", node, self._signed()) if self._take("^") else node
 
     def _atom(self) -> Node:
         if self._take("("):
@@ -166,14 +239,11 @@ class _Parser:
             return number(float(text))
         if not self._take("("):
             return self.names.value(text)
-        arguments = [self._sum()]
-        while self._take(","):
-            arguments.append(self._sum())
-        return self._closed(self.names.call(text, arguments))
+        return self._closed(self.names.call(text, self._list(self._sum, ",")))
 
-    def _closed(self, node: Node) -> Node:
+    def _closed(self, parsed: Parsed) -> Parsed:
         if not self._take(")"):
             raise self._unexpected(
                 "')'" if self.tokens[self.place].text in ",=<>" else "an operator"
             )
-        return node
+        return parsed

@@ -1,9 +1,11 @@
 """Where equations hold, and random points there. Points are [axes, samples], on the host."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,14 +14,21 @@ from inr_cli.tasks.pde.tree import Node, along, at_points
 _TOLERANCE = 1e-6  # of the box: points this close to the domain's edge count as inside
 _CHORD = 0.15  # of the box: the longest chord that looks for a surface
 _TRIES = 1 << 16  # candidates after which a place counts as empty
+_CONVEXITY_CHORDS = 4096
+_ROOT_CHORDS = 2048  # that look for all the separate points of a place such as sin(x) = 0
 
 
 class Points(NamedTuple):
     x: Tensor
     normal: Tensor  # outward and of length 1; 0 away from a boundary
+    measured: Tensor  # [1, samples], from a data file; 0 elsewhere
+
+    @staticmethod
+    def at(x: Tensor) -> "Points":
+        return Points(x, torch.zeros_like(x), torch.zeros_like(x[:1]))
 
     def take(self, which: Tensor | slice) -> "Points":
-        return Points(self.x[:, which], self.normal[:, which])
+        return Points(*(tensor[:, which] for tensor in self))
 
     @staticmethod
     def join(parts: "list[Points]") -> "Points":
@@ -34,6 +43,7 @@ class Domain:
     high: tuple[float, ...]
     levels: tuple[Node, ...] = ()
     time: int | None = None  # the axis of t
+    interfaces: tuple[Node, ...] = ()  # a coefficient or a source jumps where one of these is 0
 
     @property
     def axes(self) -> int:
@@ -52,6 +62,12 @@ class Domain:
         sides = zip(x, self.low, self.half, strict=True)
         return torch.stack([(row - low) / half - 1 for row, low, half in sides])
 
+    def inputs(self, x: Tensor) -> Tensor:
+        """What a network sees: the local coordinates and, with interfaces, the point's side."""
+        if not self.interfaces:
+            return self.to_local(x)
+        return torch.cat([self.to_local(x), 2 * side_code(self.interfaces, x)[None] - 1])
+
     def period(self, first: float, last: float) -> Self:
         """The part between two shares of the range of t."""
         if self.time is None:
@@ -61,20 +77,36 @@ class Domain:
         low[self.time], high[self.time] = (start * (1 - s) + end * s for s in (first, last))
         return replace(self, low=tuple(low), high=tuple(high))
 
-    def holds(self, x: Tensor) -> Tensor:
+    def holds(self, x: Tensor, tolerance: float = _TOLERANCE) -> Tensor:
         """Whether each point is in the domain or on its edge."""
-        inside = (self.to_local(x).abs() <= 1 + 2 * _TOLERANCE).all(0)
+        inside = (self.to_local(x).abs() <= 1 + 2 * tolerance).all(0)
         for level in self.levels:
             slack = (gradient(level, x) * _column(self.half)).abs().sum(0).nan_to_num(0, 0, 0)
-            inside &= at_points([level], x)[0] <= 2 * _TOLERANCE * slack
+            inside &= at_points([level], x)[0] <= 2 * tolerance * slack
         return inside
+
+
+def side_code(interfaces: Sequence[Node], x: Tensor) -> Tensor:
+    """A number in 0..1 that changes at every interface and nowhere else. Given it as an input, a
+    smooth network is another smooth function on each side (Hu, Lin and Lai, 2022)."""
+    # Unequal steps cannot cancel where two interfaces overlap.
+    steps = [1 + k / len(interfaces) for k in range(len(interfaces))]
+    beyond = (at_points(interfaces, x) > 0).to(x.dtype)
+    return torch.stack([step * row for step, row in zip(steps, beyond, strict=True)]).sum(0) / sum(
+        steps
+    )
+
+
+def mesh_points(grid: Sequence[np.ndarray]) -> np.ndarray:
+    """(points, axes), in row-major order."""
+    return np.stack(np.meshgrid(*grid, indexing="ij"), -1).reshape(-1, len(grid))
 
 
 def _column(values: tuple[float, ...]) -> Tensor:
     return torch.tensor(values, dtype=torch.float64)[:, None]
 
 
-@lru_cache(64)
+@lru_cache(512)
 def _slopes(level: Node, axes: int) -> list[Node]:
     return [along(level, axis) for axis in range(axes)]
 
@@ -89,29 +121,41 @@ class Place:
 
     fixed: dict[int, float] = field(default_factory=dict)
     surface: Node | None = None
+    within: tuple[Node, ...] = ()  # only where none of these is positive
 
     def dimension(self, domain: Domain) -> int:
         return domain.axes - len(self.fixed) - (self.surface is not None)
 
     def sample(self, domain: Domain, count: int, seed: int) -> Points:
-        """Up to `count` evenly spread points: fewer where the place is tiny, and none if empty."""
-        if len(self.fixed) == domain.axes:
-            count = 1
+        """Up to `count` evenly spread points: fewer where the place is tiny, and none if empty.
+        A place that consists of separate points gives them all."""
+        if self.dimension(domain) > 0:
+            x = self._draw(domain, count, seed, max(_TRIES, 64 * count))
+        elif self.surface is None:
+            x = self._draw(domain, 1, 0, 1)
+        else:
+            x = self._draw(domain, _ROOT_CHORDS // 8, 0, 1)
+            x = x[:, domain.to_local(x).sum(0).argsort()]
+            gaps = domain.to_local(x).sum(0).diff(prepend=x.new_full((1,), -torch.inf))
+            x = x[:, gaps > _TOLERANCE]
+        return Points.at(x)._replace(normal=self._normal(domain, x))
+
+    def _draw(self, domain: Domain, count: int, seed: int, tries: int) -> Tensor:
         # A surface is found along chords, whose directions take as many numbers again.
         numbers = domain.axes * (1 if self.surface is None else 2)
         sequence = torch.quasirandom.SobolEngine(numbers, scramble=True, seed=seed)
-        parts: list[Points] = []
-        batch, missing = count if self.surface is None else 8 * count, count
-        while missing > 0 and sequence.num_generated < max(_TRIES, 64 * count):
+        part, batches = replace(domain, levels=domain.levels + self.within), []
+        batch = count if self.surface is None else 8 * count
+        while count > 0 and sequence.num_generated < tries:
             drawn = sequence.draw(batch, dtype=torch.float64).T.contiguous()
             unit, direction = drawn[: domain.axes], drawn[domain.axes :]
             x = self._fix(domain.from_unit(unit))
             if self.surface is not None:
                 x = _crossings(self.surface, x, self._fix(domain.from_unit(_near(unit, direction))))
-            x = x[:, domain.holds(x)][:, :missing]
-            parts.append(Points(x, self._normal(domain, x)))
-            batch, missing = min(2 * batch, _TRIES), missing - x.shape[1]
-        return Points.join(parts)
+            batches.append(x[:, part.holds(x)][:, :count])
+            batch = min(2 * batch, _TRIES)
+            count -= batches[-1].shape[1]
+        return torch.cat(batches, 1)
 
     def _fix(self, x: Tensor) -> Tensor:
         for axis, value in self.fixed.items():
@@ -134,6 +178,28 @@ class Place:
         return torch.where(domain.holds(x + reach * normal), -normal, normal)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Observed(Place):
+    """The points at which one unknown was measured."""
+
+    points: Points
+
+    def dimension(self, domain: Domain) -> int:
+        return 0
+
+    def sample(self, domain: Domain, count: int, seed: int) -> Points:
+        return self.points
+
+
+def is_convex(domain: Domain) -> bool:
+    """A solution is often steep beside a hole or an inward corner."""
+    if not domain.levels:
+        return True
+    x = Place().sample(domain, _CONVEXITY_CHORDS, 0).x
+    partners = torch.randperm(x.shape[1], generator=torch.Generator().manual_seed(0))
+    return bool(domain.holds((x + x[:, partners]) / 2).all())
+
+
 def _near(unit: Tensor, direction: Tensor) -> Tensor:
     """The far ends of short chords. They may leave the box, as a surface may touch its side."""
     return unit + _CHORD * (2 * direction - 1)
@@ -144,7 +210,7 @@ def _crossings(level: Node, a: Tensor, b: Tensor) -> Tensor:
     first, second = at_points([level], a)[0], at_points([level], b)[0]
     crossing, rising = first * second < 0, first < 0
     a, b = torch.where(rising, a, b)[:, crossing], torch.where(rising, b, a)[:, crossing]
-    for _ in range(52):  # the bits of a float64
+    for _ in range(52 if crossing.any() else 0):  # the bits of a float64
         middle = (a + b) / 2
         below = at_points([level], middle)[0] < 0
         a, b = torch.where(below, middle, a), torch.where(below, b, middle)

@@ -1,14 +1,14 @@
 """A differential equation with its conditions, as read from a spec."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
-from inr_cli.fields.jets import Stream, closure
 from inr_cli.tasks.pde.names import stream_name
 from inr_cli.tasks.pde.places import Domain, Place, Points
-from inr_cli.tasks.pde.tree import Node, Symbol, leaf, partial
+from inr_cli.tasks.pde.tree import Node, Symbol, at_points, leaf, partial
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,10 @@ class Equation:
         """The residual's derivative by each of `unknowns`."""
         return [partial(self.residual, symbol) for symbol in self.unknowns]
 
+    @cached_property
+    def parameter_slopes(self) -> dict[Symbol, Node]:
+        return {s: partial(self.residual, s) for s in self.residual.of_kind("parameter")}
+
 
 @dataclass(frozen=True)
 class Constraint:
@@ -35,30 +39,59 @@ class Constraint:
     equations: tuple[Equation, ...]
     # With an axis here, each residual is its value at the place less that on the opposite face.
     periodic: int | None = None
+    # `flat` keeps an unknown constant along the variables that it does not depend on, and
+    # `smoothness` keeps an unknown function from following the noise in the data.
+    kind: Literal["written", "interface", "flat", "data", "smoothness"] = "written"
+    across: tuple[Node, ...] = ()  # of an interface: a tiny step through it, along each axis
 
-    def opposite(self, points: Points, domain: Domain) -> Points:
-        assert self.periodic is not None
+    @property
+    def is_paired(self) -> bool:
+        """Whether each residual is a difference between the two `sides`."""
+        return self.periodic is not None or bool(self.across)
+
+    def sides(self, points: Points, domain: Domain) -> tuple[Points, Points]:
+        if self.periodic is None:
+            step = at_points(self.across, points.x)
+            return points._replace(x=points.x - step), points._replace(x=points.x + step)
         x = points.x.clone()
         x[self.periodic].fill_(domain.high[self.periodic])
-        return Points(x, points.normal)
+        return points, points._replace(x=x)
 
 
 @dataclass(frozen=True)
 class Problem:
     variables: tuple[str, ...]
-    unknowns: tuple[str, ...]
+    unknowns: tuple[str, ...]  # real ones; a complex unknown is two of them
     domain: Domain
     constraints: tuple[Constraint, ...]  # the first is the equations, in the whole domain
-    exact: dict[int, Node]
-    reference: Path | None
+    exact: dict[int, Node] = field(default_factory=dict)
+    reference: Path | None = None
+    parameters: dict[str, float] = field(default_factory=dict)  # constants to fit: first guesses
+    complex_unknowns: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # warnings from reading it
 
     @property
     def equations(self) -> tuple[Equation, ...]:
         return self.constraints[0].equations
 
+    def of_kind(self, kind: str) -> list[Constraint]:
+        return [part for part in self.constraints[1:] if part.kind == kind]
+
     @property
-    def conditions(self) -> tuple[Constraint, ...]:
-        return self.constraints[1:]
+    def conditions(self) -> list[Constraint]:
+        return self.of_kind("written")
+
+    @property
+    def observations(self) -> dict[int, Points]:
+        """For each unknown that was measured."""
+        return {
+            part.equations[0].unknowns[0].which: part.place.sample(self.domain, 0, 0)
+            for part in self.of_kind("data")
+        }
+
+    @property
+    def is_inverse(self) -> bool:
+        return bool(self.parameters or self.of_kind("data"))
 
     @cached_property
     def all_equations(self) -> list[Equation]:
@@ -66,8 +99,10 @@ class Problem:
         return list(dict.fromkeys(e for part in self.constraints for e in part.equations))
 
     @cached_property
-    def streams(self) -> list[Stream]:
-        return closure(symbol.stream for e in self.all_equations for symbol in e.unknowns)
+    def exact_equations(self) -> list[Equation]:
+        """Those that the solution satisfies exactly: all but the data and the smoothness."""
+        exact = (part for part in self.constraints if part.kind not in ("data", "smoothness"))
+        return list(dict.fromkeys(e for part in exact for e in part.equations))
 
     def name(self, symbol: Symbol) -> str:
         return stream_name(self.unknowns[symbol.which], symbol.stream, self.variables)
@@ -79,6 +114,23 @@ class Problem:
         """The highest derivative of an unknown along an axis in the equations."""
         symbols = (s for equation in self.equations for s in equation.unknowns)
         return max((s.stream.count(axis) for s in symbols if s.which == unknown), default=0)
+
+    @property
+    def differentiated(self) -> list[int]:
+        """The axes along which the equations have a derivative. The others are like constants."""
+        return sorted({axis for e in self.equations for s in e.unknowns for axis in s.stream})
+
+    @property
+    def free_functions(self) -> list[int]:
+        """The unknowns beyond the number of equations, such as a source that only data can fix."""
+        observed, axes = self.observations, range(self.domain.axes)
+        if not observed:
+            return []
+        ranked = sorted(
+            range(len(self.unknowns)),
+            key=lambda k: (max(self.order(k, axis) for axis in axes), k in observed),
+        )
+        return ranked[: max(0, len(self.unknowns) - len(self.equations))]
 
     def continuous(self, axis: int, least: int = 0) -> list[Symbol]:
         """What must agree across a cut along an axis: each derivative below an unknown's order."""
@@ -93,16 +145,26 @@ class Problem:
         return not any(slope.of_kind("unknown") for e in self.equations for slope in e.slopes)
 
     @property
+    def evolves(self) -> bool:
+        return self.domain.time is not None and bool(self.continuous(self.domain.time))
+
+    @property
     def is_initial_value(self) -> bool:
         """Whether it can be solved forward in time, window after window."""
         time = self.domain.time
-        if time is None or not self.continuous(time):
+        if time is None or not self.evolves or self.is_inverse:
             return False
         start = self.domain.low[time]
         return all(
-            part.periodic != time and part.place.fixed.get(time, start) == start
+            part.periodic != time
+            and part.place.fixed.get(time, start) == start
+            and (time in part.place.fixed or self.domain.axes > 1)
             for part in self.conditions
         )
+
+    @property
+    def is_marched_ode(self) -> bool:
+        return self.domain.axes == 1 and self.is_initial_value
 
     def window(self, index: int, count: int) -> "Problem":
         """One of `count` time windows. A later one starts from where the one before it ended."""

@@ -7,19 +7,30 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from inr_cli.fields.field import Bank
-from inr_cli.tasks.pde.collocation import Collocation, Sample, Window
+from inr_cli.tasks.pde.collocation import Collocation, Sample
 from inr_cli.tasks.pde.places import Points
-from inr_cli.tasks.pde.problem import Equation, Problem
+from inr_cli.tasks.pde.problem import Constraint, Equation, Problem
+from inr_cli.tasks.pde.window import Solved, Window
 
 _FACE_DENSITY = 2  # times the points that a grid of the inner ones would have on a face
+_ALL = 1 << 24  # separate points, such as data, are never thinned
+_STEEPNESS_POWER = 0.7  # below 1, so that a front does not take all the points
 
 
 def counts(problem: Problem, inside: int) -> list[int]:
     """The number of points for each constraint."""
     domain, side = problem.domain, inside ** (1 / problem.domain.axes)
-    wanted = (_FACE_DENSITY * side ** part.place.dimension(domain) for part in problem.conditions)
-    return [inside, *(math.ceil(min(count, inside / (2 * domain.axes))) for count in wanted)]
+    faces = 2 * max(len(problem.differentiated), 1)
+
+    def count(part: Constraint) -> int:
+        dimension = part.place.dimension(domain)
+        if dimension == domain.axes:
+            return math.ceil(inside / 2)
+        return (
+            math.ceil(min(_FACE_DENSITY * side**dimension, inside / faces)) if dimension else _ALL
+        )
+
+    return [inside, *map(count, problem.constraints[1:])]
 
 
 def draw(window: Window, sizes: list[int], seed: int, reach: float = 1) -> list[Sample]:
@@ -43,34 +54,51 @@ class Validation:
     steepness: Tensor  # of the solution, at the inner points
 
     @staticmethod
-    def of(
-        window: Window, bank: Bank, sizes: list[int], seed: int, reach: float = 1
-    ) -> "Validation":
-        samples = draw(window, sizes, seed, reach)
-        found = Collocation(window, bank.network, samples).inspect(bank.theta)
-        return Validation(window.problem, samples, *found)
+    def of(solved: Solved, sizes: list[int], seed: int, reach: float = 1) -> "Validation":
+        samples = draw(solved.window, sizes, seed, reach)
+        points = Collocation(solved.window, solved.bank.network, samples)
+        return Validation(solved.window.problem, samples, *points.inspect(solved.theta))
 
     @cached_property
     def mean_squares(self) -> dict[Equation, float]:
         """Relative to each equation's size. One that holds on several faces gets their mean."""
         squares = iter(torch.cat([part.square().sum(1) for part in self.residuals]).tolist())
-        found: dict[Equation, list[float]] = {}
+        faces: dict[Equation, list[float]] = {}
         for constraint in self.problem.constraints:
             for equation in constraint.equations:
-                found.setdefault(equation, []).append(next(squares))
-        return {equation: sum(values) / len(values) for equation, values in found.items()}
+                faces.setdefault(equation, []).append(next(squares))
+        return {equation: sum(values) / len(values) for equation, values in faces.items()}
+
+    @property
+    def residual(self) -> float:
+        """Of all that the solution satisfies exactly."""
+        return math.sqrt(sum(self.mean_squares[e] for e in self.problem.exact_equations))
+
+    def rms(self, kind: str) -> float:
+        """Over the equations of one kind of constraint."""
+        squares = [self.mean_squares[e] for p in self.problem.of_kind(kind) for e in p.equations]
+        return math.sqrt(sum(squares) / (len(squares) or 1))
 
     def undefined(self) -> Equation | None:
         """The first equation whose residual is not finite."""
         return next((e for e, mean in self.mean_squares.items() if not math.isfinite(mean)), None)
 
-    def thinned(self, sizes: list[int], condition_weight: float) -> list[Sample]:
+    def thinned(self, sizes: list[int]) -> list[Sample]:
         """Fewer points, which are denser where the residual is large. A front keeps its share once
         it is fitted, since it is steep."""
         needs = [_relative(residuals.norm(dim=0)) for residuals in self.residuals]
-        needs[0] = (needs[0] + _relative(self.steepness**0.7)) / 2
-        inside, *edges = map(_thin, self.samples, needs, sizes)
-        return [inside, *(edge.weighted(condition_weight) for edge in edges)]
+        needs[0] = (needs[0] + _relative(self.steepness**_STEEPNESS_POWER)) / 2
+        return list(map(_thin, self.samples, needs, sizes))
+
+
+def weighted(problem: Problem, samples: list[Sample], weights: dict[str, float]) -> list[Sample]:
+    """With a weight for each kind of constraint, against the equations in the domain."""
+    inside, *others = samples
+    kinds = (part.kind for part in problem.constraints[1:])
+    return [
+        inside,
+        *(s.weighted(weights.get(kind, 1)) for s, kind in zip(others, kinds, strict=True)),
+    ]
 
 
 def _relative(values: Tensor) -> Tensor:

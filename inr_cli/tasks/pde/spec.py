@@ -1,153 +1,129 @@
-"""Read a YAML spec into a `Problem`. Every error names its line. docs/pde.md gives the format."""
+"""Read a YAML spec into a `Problem`. docs/pde.md gives the format."""
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
 from dataclasses import replace
 from functools import partial
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from inr_cli.errors import InputError, unknown
-from inr_cli.formats.yamlfile import read_mapping
+from inr_cli.tasks.pde import regions
+from inr_cli.tasks.pde.complex_numbers import parts
+from inr_cli.tasks.pde.document import MOST, Document, all_text, one_line
+from inr_cli.tasks.pde.interfaces import with_interfaces
+from inr_cli.tasks.pde.measurements import data_constraints, read_data
 from inr_cli.tasks.pde.names import TIME, Scope
-from inr_cli.tasks.pde.parser import Comparison, parse
+from inr_cli.tasks.pde.parser import parse, parse_region
 from inr_cli.tasks.pde.places import Domain, Place
 from inr_cli.tasks.pde.problem import Constraint, Equation, Problem
-from inr_cli.tasks.pde.tree import Node, leaf
+from inr_cli.tasks.pde.regions import only
+from inr_cli.tasks.pde.tree import Node, Symbol, leaf
 
-_EXAMPLES = {
-    "variables": "{x: [-1, 1], t: [0, 1]}",
-    "constants": "{nu: 0.01/pi}",
-    "helpers": "{r: sqrt(x^2 + y^2)}",
-    "unknowns": "[u]",
-    "equations": "[u_t = u_xx]",
-    "conditions": "{t = 0: u = sin(pi*x), boundary: u = 0}",
-    "periodic": "[x]",
-    "domain": "x^2 + y^2 < 1",
-    "exact": "{u: exp(-t)*sin(x)}",
-    "reference": "solution.npz",
-    "description": "Any text",
-}
-_MOST = {"variables": 4, "unknowns": 16, "equations": 32, "conditions": 64}
-_MOST_ENTRIES = 200  # of any other section
+_DECLARATION = re.compile(r"\s*([^,()]+?)\s*(?:\(([^()]+)\)\s*)?(?:,|$)")  # u, or k(x, y)
+_CARTESIAN = re.compile(r"[xyzXYZ]_?\d*")
+_DOMAIN_PROBES = 256
 
 
-class _Located(InputError):
-    """An error that already names its line."""
+class _IsComplex(Exception):
+    """An equation has an imaginary part, so the spec is read again with complex unknowns."""
 
 
 def read_spec(path: Path) -> Problem:
-    return _Reader(path, read_mapping(path)).problem()
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
-
-
-def _shortened(text: str) -> str:
-    text = _one_line(text)
-    return text if len(text) <= 80 else text[:77] + "..."
+    document = Document(path)
+    try:
+        return _Reader(document, is_complex=False).problem()
+    except _IsComplex:
+        return _Reader(document, is_complex=True).problem()
 
 
 class _Reader:
-    def __init__(self, path: Path, document: dict[str, Any]) -> None:
-        self.path, self.document, self.scope = path, document, Scope()
-        self.keys = {key: key for key in document}  # the document's own keys know their lines
-
-    def _where(self, text: str) -> str:
-        return f"{self.path}, line {getattr(text, 'line', 1)}"
-
-    @contextmanager
-    def _reading(self, text: str) -> Iterator[None]:
-        """Errors within get the place of this text."""
-        try:
-            yield
-        except _Located:
-            raise
-        except InputError as error:
-            raise _Located(f"{self._where(text)}, at '{_shortened(text)}': {error}") from None
-
-    def _section(self, key: str, kind: type) -> Any:
-        """A section as a list of texts or as a mapping. One text serves as a list."""
-        value, most = self.document.get(key), _MOST.get(key, _MOST_ENTRIES)
-        value = [value] if kind is list and isinstance(value, str) else value or kind()
-        with self._reading(self.keys.get(key, key)):
-            shaped = _all_text(value) if kind is list else isinstance(value, dict)
-            if not shaped:
-                raise InputError(f"Write it as '{key}: {_EXAMPLES[key]}'.")
-            if len(value) > most:
-                raise InputError(f"There are {len(value)} entries, and the limit is {most}.")
-        return value
-
-    def _texts(self, key: str, value: Any, example: str) -> list[str]:
-        values = [value] if isinstance(value, str) else value
-        with self._reading(key):
-            if not (_all_text(values) and 0 < len(values) <= 32):
-                raise InputError(f"Write it as '{_shortened(key)}: {example}'.")
-        return values
+    def __init__(self, document: Document, is_complex: bool) -> None:
+        self.document, self.is_complex, self.scope = document, is_complex, Scope()
+        self.reading, self.section = document.reading, document.section
+        constants = self.section("constants", dict)
+        self.swept = {name: ends for name, ends in constants.items() if isinstance(ends, list)}
+        self.ranges = self.section("variables", dict) | self.swept
+        self.declared: list[str] = []  # the unknowns, as the spec names them
 
     def problem(self) -> Problem:
-        for key in self.document:
-            with self._reading(key):
-                if key not in _EXAMPLES:
-                    raise unknown("section", key, _EXAMPLES)
-        for key in ("variables", "unknowns", "equations"):
-            if not self.document.get(key):
-                raise InputError(f"{self.path} has no {key}. Add '{key}: {_EXAMPLES[key]}'.")
         self._define_names()
-        self.domain = self._domain()
-        equations = self._equations(self._section("equations", list), "", has_normal=False)
-        names = tuple(self.scope.variables), tuple(self.scope.unknowns)
-        bare = Problem(*names, self.domain, (Constraint(Place(), equations),), {}, None)
-        periodic = self._periodic(bare)
-        return replace(
-            bare,
-            constraints=(*bare.constraints, *self._conditions(periodic), *periodic),
-            exact=self._exact(),
-            reference=self.reference(),
+        domain, texts = self._domain(), self.section("equations", list)
+        self.document.limit("equations", len(texts))
+        problem = Problem(
+            tuple(self.scope.variables),
+            tuple(self.scope.unknowns),
+            domain,
+            (Constraint(Place(), self._equations(texts, "", has_normal=False)),),
+            complex_unknowns=tuple(self.declared) if self.is_complex else (),
+            notes=self._laplacian_notes(),
         )
+        periodic = self._periodic(problem)
+        added = [*self._conditions(problem, periodic), *periodic, *self._flat(problem)]
+        problem = replace(
+            problem,
+            constraints=(*problem.constraints, *added),
+            exact=self._exact(),
+            reference=self._reference(),
+        )
+        problem = self._with_data(replace(problem, parameters=self._parameters(problem)))
+        with self.reading(self.document.key("equations")):
+            problem = with_interfaces(_with_time(problem), self.scope.fluxes)
+            if problem.domain.interfaces and domain.axes == MOST["variables"]:
+                raise InputError(f"With a jump, the limit is {MOST['variables'] - 1} variables.")
+        return problem
 
     def _define_names(self) -> None:
-        for name in self._section("variables", dict):
-            with self._reading(name):
-                self.scope.add_variable(name)
-        for name in self._section("unknowns", list):
-            with self._reading(name):
-                self.scope.add_unknown(name)
-        definitions = [*self._section("constants", dict).items()]
-        definitions += self._section("helpers", dict).items()
+        self.document.limit("variables", len(self.ranges))
+        for name in [*self.section("variables", dict), *self.swept]:
+            with self.reading(name):
+                self.scope.add_variable(name, is_constant=name in self.swept)
+        self._define_unknowns()
+        self.document.limit("parameters", len(self.section("parameters", dict)))
+        for name in self.section("parameters", dict):
+            with self.reading(name):
+                self.scope.add_parameter(name)
+        definitions = [
+            item for item in self.section("constants", dict).items() if item[0] not in self.swept
+        ]
+        definitions += self.section("helpers", dict).items()
         for name, text in definitions:
-            meaning = partial(self._expression, self._definition(name, text))
-            with self._reading(name):
+            meaning = partial(self._expression, self.document.definition(name, text))
+            with self.reading(name):
                 self.scope.define(name, meaning)
         for name, _ in definitions:
             self.scope.value(name)
 
-    def _definition(self, name: str, text: Any) -> str:
-        if isinstance(text, str):
-            return text
-        with self._reading(name):
-            raise InputError(
-                "It needs one expression after a colon and a space. "
-                "A decimal number takes a point, and "
-                "an expression with commas or square brackets needs single quotes."
-            )
+    def _define_unknowns(self) -> None:
+        text = ",".join(self.section("unknowns", list))  # YAML has split k(x, y) at its comma
+        self.document.limit("unknowns", len(_DECLARATION.findall(text)))
+        with self.reading(self.document.key("unknowns")):
+            if _DECLARATION.sub("", text):
+                raise InputError("Give names, each with its variables if it has fewer: [u, k(x)].")
+            for name, given in _DECLARATION.findall(text):
+                arguments = [word.strip() for word in given.split(",")] if given else None
+                self.scope.add_unknown(
+                    name, arguments and [*arguments, *self.swept], self.is_complex
+                )
+                self.declared.append(name)
 
-    def _expression(self, text: str, allowed: tuple[str, ...] | None = None) -> Node:
-        with self._reading(text):
-            parts = parse(text, self.scope)
-            if len(parts) > 1:
+    def _expression(self, text: str) -> Node:
+        with self.reading(text):
+            (sides, signs), *others = parse(text, self.scope)
+            if others:
                 raise InputError("One expression is needed, and a decimal number takes a point.")
-            if parts[0].signs:
-                raise InputError(f"An expression is needed here, without '{parts[0].signs[0]}'.")
-            return parts[0].sides[0] if allowed is None else _only(parts[0].sides[0], *allowed)
+            if signs:
+                raise InputError(f"An expression is needed here, without '{signs[0]}'.")
+            return sides[0]
+
+    def _number(self, text: str) -> float:
+        with self.reading(text):
+            return only(self._expression(text)).value
 
     def _range(self, name: str, ends: Any) -> tuple[float, float]:
-        with self._reading(name):
-            if not (_all_text(ends) and len(ends) == 2):
+        with self.reading(name):
+            if not (all_text(ends) and len(ends) == 2):
                 raise InputError(f"Give its range as two numbers: '{name}: [0, 1.5]'.")
-            low, high = (self._expression(end, ()).value for end in ends)
+            low, high = map(self._number, ends)
             if not low < high:
                 raise InputError(f"Its range runs from {low:g} to {high:g}. Put the lower first.")
             if not max(1e-9 * max(-low, high), 1e-50) < high - low < 1e50:
@@ -155,17 +131,16 @@ class _Reader:
         return low, high
 
     def _domain(self) -> Domain:
-        ranges = [self._range(*entry) for entry in self._section("variables", dict).items()]
+        low, high = zip(*(self._range(*entry) for entry in self.ranges.items()), strict=True)
         time = self.scope.variables.index(TIME) if TIME in self.scope.variables else None
-        low, high = zip(*ranges, strict=True)
         domain = Domain(low, high, time=time)
-        for text in self._section("domain", list):
-            with self._reading(text):
-                levels = [level for part in parse(text, self.scope) for level in _levels(part)]
+        for text in self.section("domain", list):
+            with self.reading(text):
+                levels = regions.levels(parse_region(text, self.scope))
                 domain = replace(domain, levels=(*domain.levels, *levels))
-                if len(domain.levels) > 16:
-                    raise InputError("A domain has at most 16 inequalities.")
-                if Place().sample(domain, 256, 0).x.shape[1] < 256:
+                if len(domain.levels) > regions.MOST_INEQUALITIES:
+                    raise InputError(f"The limit is {regions.MOST_INEQUALITIES} inequalities.")
+                if Place().sample(domain, _DOMAIN_PROBES, 0).x.shape[1] < _DOMAIN_PROBES:
                     raise InputError(
                         "Next to nothing within the variables' ranges satisfies it. "
                         "Check the sign, and make the ranges fit the domain."
@@ -175,151 +150,146 @@ class _Reader:
     def _equations(self, texts: list[str], prefix: str, has_normal: bool) -> tuple[Equation, ...]:
         equations = []
         for text in texts:
-            with self._reading(text):
-                parts = parse(text, self.scope)
-                if len(parts) > 1:
-                    raise InputError(
-                        "A comma stands outside brackets. A decimal number takes a point, "
-                        "and several equations go in a list: [u = 0, v = 0]."
-                    )
-                if parts[0].signs != ["="]:
-                    raise InputError("An equation has one '=' and no '<' or '>'.")
-                residual = parts[0].sides[0] - parts[0].sides[1]
-                if not residual.of_kind("unknown"):
-                    raise InputError(
-                        f"It has none of the unknowns: {', '.join(self.scope.unknowns)}."
-                    )
-                if residual.of_kind("normal") and not has_normal:
+            with self.reading(text):
+                residuals = self._residuals(text)
+                if not has_normal and any(r.of_kind("normal") for r in residuals.values()):
                     raise InputError("A normal derivative exists only on the boundary.")
-            equations.append(Equation(prefix + _one_line(text), self._where(text), residual))
+            label, where = prefix + one_line(text), self.document.where(text)
+            equations += [Equation(label + part, where, r) for part, r in residuals.items()]
         return tuple(equations)
+
+    def _residuals(self, text: str) -> dict[str, Node]:
+        """One, or the two parts of a complex one, by what they add to the label."""
+        (sides, signs), *others = parse(text, self.scope)
+        if others:
+            raise InputError(
+                "A comma stands outside brackets. A decimal number takes a point, "
+                "and several equations go in a list: [u = 0, v = 0]."
+            )
+        if signs != ["="]:
+            raise InputError("An equation has one '=' and no '<' or '>'.")
+        real, imaginary = (a - b for a, b in zip(*map(parts, sides), strict=True))
+        if imaginary.value != 0 and not self.is_complex:
+            raise _IsComplex
+        residuals = {"": real} if imaginary.value == 0 else {" (re)": real, " (im)": imaginary}
+        residuals = {part: node for part, node in residuals.items() if node.value != 0}
+        if not residuals or not all(node.of_kind("unknown") for node in residuals.values()):
+            raise InputError(f"It has none of the unknowns: {', '.join(self.declared)}.")
+        return residuals
+
+    def _laplacian_notes(self) -> tuple[str, ...]:
+        space = [self.scope.variables[axis] for axis in self.scope.space]
+        odd = [name for name in space if not _CARTESIAN.fullmatch(name)]
+        if not (self.scope.implied_space and odd and len(odd) < len(space)):
+            return ()
+        return (
+            f"laplacian(...) also differentiates by {odd[0]}. If that is a constant, give its "
+            f"range under 'constants'. If not, name the variables: "
+            f"laplacian(u, {', '.join(space)}).",
+        )
 
     def _periodic(self, problem: Problem) -> list[Constraint]:
         constraints = []
-        for name in dict.fromkeys(self._section("periodic", list)):
-            with self._reading(name):
+        for name in dict.fromkeys(self.section("periodic", list)):
+            with self.reading(name):
                 if name not in problem.variables:
                     raise unknown("variable", name, problem.variables)
-                axis = problem.variables.index(name)
+                axis, where = problem.variables.index(name), self.document.where(name)
                 equations = [
-                    Equation(f"periodic {name}: {problem.name(s)}", self._where(name), leaf(s))
+                    Equation(f"periodic {name}: {problem.name(s)}", where, leaf(s))
                     for s in problem.continuous(axis, least=1)
                 ]
-                place = Place({axis: self.domain.low[axis]})
-                if self._is_empty(place):
+                place = Place({axis: problem.domain.low[axis]})
+                if regions.is_empty(place, problem.domain):
                     raise InputError("The domain does not reach the ends of this variable's range.")
                 constraints.append(Constraint(place, tuple(equations), axis))
         return constraints
 
-    def _is_empty(self, place: Place) -> bool:
-        """A face that the domain only touches is empty too."""
-        wanted = 64 if place.dimension(self.domain) > 0 else 1
-        points = place.sample(self.domain, wanted, 0).x
-        if place.surface is not None or not self.domain.levels or wanted == 1:
-            return points.shape[1] < wanted
-        free = [axis for axis in range(self.domain.axes) if axis not in place.fixed]
-        return points.shape[1] < wanted or bool(
-            self.domain.to_local(points)[free].std(1).min() < 5e-3
-        )
-
-    def _conditions(self, periodic: list[Constraint]) -> list[Constraint]:
+    def _conditions(self, problem: Problem, periodic: list[Constraint]) -> list[Constraint]:
+        skipped = {problem.domain.time, *(part.periodic for part in periodic)}
+        walled = [axis for axis in problem.differentiated if axis not in skipped]
         constraints = []
-        for key, value in self._section("conditions", dict).items():
-            here = self._boundary(key, periodic) if key == "boundary" else [self._place(key)]
-            has_normal = all(place.sample(self.domain, 8, 0).normal.any() for place in here)
-            texts = self._texts(key, value, "u = 0")
-            equations = self._equations(texts, f"{_one_line(key)}: ", has_normal)
-            constraints += [Constraint(place, equations) for place in here]
+        for key, value in self.section("conditions", dict).items():
+            with self.reading(key):
+                places = regions.read_places(key, self.scope, problem.domain, walled)
+            has_normal = all(place.sample(problem.domain, 8, 0).normal.any() for place in places)
+            texts = self.document.equations(key, value)
+            equations = self._equations(texts, f"{one_line(key)}: ", has_normal)
+            constraints += [Constraint(place, equations) for place in places]
         return constraints
 
-    def _boundary(self, key: str, periodic: list[Constraint]) -> list[Place]:
-        """The domain's edge, but for the faces of t and of periodic variables."""
-        domain, skipped = self.domain, {self.domain.time, *(part.periodic for part in periodic)}
-        faces = [
-            Place({axis: end})
-            for axis in range(domain.axes)
-            if axis not in skipped
-            for end in (domain.low[axis], domain.high[axis])
+    def _flat(self, problem: Problem) -> list[Constraint]:
+        where = self.document.where(self.document.key("unknowns"))
+        slopes = [Symbol("unknown", k, (a,)) for k, axes in self.scope.flat.items() for a in axes]
+        equations = tuple(Equation(f"{problem.name(s)} = 0", where, leaf(s)) for s in slopes)
+        return [Constraint(Place(), equations, kind="flat")] if equations else []
+
+    def _parameters(self, problem: Problem) -> dict[str, float]:
+        used = {symbol.which for e in problem.all_equations for symbol in e.parameter_slopes}
+        guesses = {}
+        for k, (name, text) in enumerate(self.section("parameters", dict).items()):
+            guesses[str(name)] = self._number(self.document.definition(name, text))
+            with self.reading(name):
+                if k not in used:
+                    raise InputError(
+                        f"No equation or condition uses {name}, so it cannot be fitted. "
+                        "Use it, or remove it."
+                    )
+        return guesses
+
+    def _with_data(self, problem: Problem) -> Problem:
+        paths = [self.document.file("data", name) for name in self.section("data", list)]
+        files = [read_data(problem, path) for path in paths]
+        where = self.document.where(self.document.key("data"))
+        data, notes = data_constraints(problem, files, where)
+        problem = replace(
+            problem, constraints=(*problem.constraints, *data), notes=(*problem.notes, *notes)
+        )
+        bends = [
+            Symbol("unknown", k, (axis, axis))
+            for k in problem.free_functions
+            for axis in range(problem.domain.axes)
+            if axis not in self.scope.flat[k]
         ]
-        curves = [Place(surface=level) for level in domain.levels]
-        edges = [edge for edge in faces + curves if not self._is_empty(edge)]
-        with self._reading(key):
-            if not edges:
-                raise InputError("Every face belongs to t or is periodic. Name one, as in 't = 0'.")
-        return edges
-
-    def _place(self, key: str) -> Place:
-        with self._reading(key):
-            if "=" not in key:
-                first = f"{self.scope.variables[0]} = {self.domain.low[0]:g}"
-                raise unknown("place", key, ["boundary", first])
-            place = Place()
-            for sides, signs in parse(key, self.scope):
-                if signs != ["="]:
-                    raise InputError("A place is 'boundary', or equations such as 'x = 0, y = 1'.")
-                place = self._narrowed(place, *(_only(side, "variable") for side in sides))
-            if place.dimension(self.domain) < 0 or self._is_empty(place):
-                raise InputError("The domain has no such place.")
-        return place
-
-    def _narrowed(self, place: Place, left: Node, right: Node) -> Place:
-        left, right = (right, left) if left.op == "number" else (left, right)
-        if left.op != "symbol" or right.op != "number":
-            if place.surface is not None:
-                raise InputError(
-                    "A place may have only one equation that is not 'variable = number'."
-                )
-            return replace(place, surface=left - right)
-        axis, value = left.of_kind("variable")[0].which, right.value
-        name, low, high = self.scope.variables[axis], self.domain.low[axis], self.domain.high[axis]
-        ends = (end for end in (low, high) if math.isclose(value, end, abs_tol=1e-9 * (high - low)))
-        value = next(ends, value)
-        if not low <= value <= high:
-            raise InputError(
-                f"{value:.10g} is outside the range of {name}, {low:.10g} to {high:.10g}."
-            )
-        if axis in place.fixed:
-            raise InputError(f"It fixes {name} twice. Give each face a line of its own.")
-        return replace(place, fixed=place.fixed | {axis: value})
+        if not bends:
+            return problem
+        equations = tuple(Equation(problem.name(s), where, leaf(s)) for s in bends)
+        smoothness = Constraint(Place(), equations, kind="smoothness")
+        return replace(problem, constraints=(*problem.constraints, smoothness))
 
     def _exact(self) -> dict[int, Node]:
-        exact, given = {}, self.document.get("exact")
-        alone = isinstance(given, str) and len(self.scope.unknowns) == 1
-        entries = {self.scope.unknowns[0]: given} if alone else self._section("exact", dict)
+        exact, given = {}, self.document.sections.get("exact")
+        alone = isinstance(given, str) and len(self.declared) == 1
+        entries = {self.declared[0]: given} if alone else self.section("exact", dict)
         for name, text in entries.items():
-            with self._reading(name):
-                definition = self._definition(name, text)
-                if name not in self.scope.unknowns:
-                    raise unknown("unknown", name, self.scope.unknowns)
-                exact[self.scope.unknowns.index(name)] = self._expression(definition, ("variable",))
+            with self.reading(name):
+                definition = self.document.definition(name, text)
+                if name not in self.declared:
+                    raise unknown("unknown", name, self.declared)
+            with self.reading(definition):
+                node = self._expression(definition)
+                targets = self.scope.value(name).of_kind("unknown")
+                for symbol, part in zip(
+                    targets, parts(node) if self.is_complex else [node], strict=True
+                ):
+                    exact[symbol.which] = only(part, "variable")
         return exact
 
-    def reference(self) -> Path | None:
-        name = self.document.get("reference")
+    def _reference(self) -> Path | None:
+        name = self.document.sections.get("reference")
         if name is None:
             return None
-        with self._reading(self.keys["reference"]):
-            if not isinstance(name, str) or not name.isprintable():
-                raise InputError("It takes the name of a .npz file. Put a path in single quotes.")
-            if self.document.get("exact"):
+        with self.reading(self.document.key("reference")):
+            if self.document.sections.get("exact"):
                 raise InputError("Give either 'exact' or 'reference'.")
-        return self.path.parent / PureWindowsPath(name).as_posix()
+        return self.document.file("reference", name)
 
 
-def _all_text(values: Any) -> bool:
-    return isinstance(values, list) and all(isinstance(value, str) for value in values)
-
-
-def _only(node: Node, *kinds: str) -> Node:
-    if any(symbol.kind not in kinds for symbol in node.symbols):
-        raise InputError(f"It may depend only on {'variables and ' * bool(kinds)}constants.")
-    return node
-
-
-def _levels(comparison: Comparison) -> Iterator[Node]:
-    """a < b < c as expressions that are negative where it holds."""
-    sides, signs = comparison
-    if not signs or "=" in signs:
-        raise InputError(f"A domain is an inequality, such as {_EXAMPLES['domain']}.")
-    for left, sign, right in zip(sides, signs, sides[1:], strict=False):
-        yield _only(left - right if sign == "<" else right - left, "variable")
+def _with_time(problem: Problem) -> Problem:
+    """An ODE with all its conditions at the start is marched, whatever its variable is called."""
+    domain = problem.domain
+    if domain.axes > 1 or domain.time is not None or domain.levels:
+        return problem
+    marched = replace(problem, domain=replace(domain, time=0))
+    given = sum(len(part.equations) for part in problem.conditions)
+    return marched if marched.is_initial_value and given == len(problem.continuous(0)) else problem

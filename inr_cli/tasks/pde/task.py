@@ -8,10 +8,17 @@ from inr_cli.tasks.pde.settings import PdeSettings
 
 
 def linked_files(path: Path) -> list[Path]:
-    """The reference that a spec names. One that is missing fails later, if it is needed."""
-    name = read_mapping(path).get("reference")
-    reference = path.parent / PureWindowsPath(name).as_posix() if isinstance(name, str) else None
-    return [reference] if reference and reference.is_file() else []
+    """The reference and the data that a spec names. A missing file fails later, if it is needed."""
+    spec = read_mapping(path)
+    data = spec.get("data")
+    names = [spec.get("reference"), *(data if isinstance(data, list) else [data])]
+    files = (beside(path, name) for name in names if isinstance(name, str))
+    return [file for file in files if file.is_file()]
+
+
+def beside(spec: Path, name: str) -> Path:
+    """A path in a spec is relative to it, and may have either kind of slash."""
+    return spec.parent / PureWindowsPath(name).as_posix()
 
 
 TASK = Task(
@@ -24,4 +31,5 @@ TASK = Task(
     comparison=CompareRules("inr_cli.tasks.pde.figure:compared", {"params": 1500}, True),
     linked_files=linked_files,
     targets=("tolerance",),
+    checkpoint=2,
 )

@@ -18,12 +18,15 @@ from inr_cli.fields.jets import Stream
 class Symbol(NamedTuple):
     """A leaf whose values differ from point to point.
 
-    `earlier` is an unknown as the previous time window left it, and `normal` is a component of a
-    boundary's outward unit normal.
+    `earlier` is an unknown as the previous time window left it, `normal` is a component of a
+    boundary's outward unit normal, `parameter` is a constant that is fitted, and `measured` is the
+    value in a data file. A `placeholder` stands for a subtree while an equation is analysed.
     """
 
-    kind: Literal["variable", "unknown", "earlier", "normal"]
-    which: int  # the axis, or the unknown
+    kind: Literal[
+        "variable", "unknown", "earlier", "normal", "parameter", "measured", "placeholder"
+    ]
+    which: int  # the axis, the unknown or the parameter
     stream: Stream = ()
 
 
@@ -36,6 +39,11 @@ class Node:
 
     def of_kind(self, kind: str) -> list[Symbol]:
         return sorted(symbol for symbol in self.symbols if symbol.kind == kind)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it depends on the variables alone."""
+        return all(symbol.kind == "variable" for symbol in self.symbols)
 
     def __add__(self, other: "Node | float") -> "Node":
         return apply("add", self, other)
@@ -62,6 +70,10 @@ def number(value: float) -> Node:
 
 def leaf(symbol: Symbol) -> Node:
     return Node("symbol", symbols=frozenset([symbol]))
+
+
+def variable(axis: int) -> Node:
+    return leaf(Symbol("variable", axis))
 
 
 ZERO, ONE = number(0), number(1)
@@ -110,6 +122,7 @@ FUNCTIONS = {
     ),
 }
 OPERATIONS = FUNCTIONS | {
+    "hypot": _of(torch.hypot, lambda y, a, b: a / y, lambda y, a, b: b / y),
     "neg": _of(torch.neg, lambda y, a: -ONE),
     "add": _of(torch.add, lambda y, a, b: ONE, lambda y, a, b: ONE),
     "sub": _of(torch.sub, lambda y, a, b: ONE, lambda y, a, b: -ONE),
@@ -117,6 +130,7 @@ OPERATIONS = FUNCTIONS | {
     "div": _of(torch.div, lambda y, a, b: ONE / b, lambda y, a, b: -y / b),
     "pow": _of(torch.pow, lambda y, a, b: b * a ** (b - 1), lambda y, a, b: y * apply("log", a)),
 }
+JUMPS = ("step", "sign")  # their slope is 0 on either side; see `interfaces` for the jump itself
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}  # as the second argument
 
 
@@ -147,6 +161,19 @@ def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
         elif node not in order and node not in known:
             stack += [(node, True), *((arg, False) for arg in node.args)]
     return list(order)
+
+
+def substitute(root: Node, replacement: Callable[[Node], Node | None]) -> Node:
+    """The tree with each node that has a replacement replaced."""
+    rebuilt: dict[Node, Node] = {}
+    for node in walk([root]):
+        args = tuple(rebuilt[arg] for arg in node.args)
+        rebuilt[node] = replacement(node) or (node if args == node.args else apply(node.op, *args))
+    return rebuilt[root]
+
+
+def with_symbols(root: Node, meanings: Mapping[Symbol, Node]) -> Node:
+    return substitute(root, lambda n: meanings.get(*n.symbols) if n.op == "symbol" else None)
 
 
 def _differentiate(root: Node, slope_of: Callable[[Symbol], Node]) -> Node:
@@ -232,9 +259,7 @@ def from_steps(steps: Sequence[Step], axes: int) -> Node:
         if op in OPERATIONS:
             nodes.append(apply(op, *(nodes[int(arg)] for arg in args)))
         else:
-            nodes.append(
-                number(args[0]) if op == "number" else leaf(Symbol("variable", int(*args)))
-            )
+            nodes.append(number(args[0]) if op == "number" else variable(int(*args)))
     if not nodes:
         raise ValueError("the domain has an empty inequality")
     return nodes[-1]

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,7 @@ import torch
 
 from inr_cli import metrics
 from inr_cli.errors import InputError
-from inr_cli.formats.arrays import read_npz
-from inr_cli.tasks.pde.model import mesh_points
+from inr_cli.tasks.pde.measurements import from_arrays, read_arrays
 from inr_cli.tasks.pde.places import Place
 from inr_cli.tasks.pde.problem import Problem
 from inr_cli.tasks.pde.tree import at_points
@@ -73,20 +71,8 @@ def find_truth(problem: Problem, reference: Path | None) -> Truth | None:
 
 
 def _read_reference(problem: Problem, path: Path) -> Truth:
-    arrays = {name: array.astype(np.float64) for name, array in read_npz(path).items()}
-    given = [k for k, name in enumerate(problem.unknowns) if name in arrays]
-    if not given or not arrays.keys() >= set(problem.variables):
-        raise InputError(
-            f"{path} holds {', '.join(arrays)[:200]}. A reference needs an array for each of "
-            f"{', '.join(problem.variables)}, and for {' or '.join(problem.unknowns)}."
-        )
-    axes = [arrays[name].squeeze() for name in problem.variables]
-    fields = [arrays[problem.unknowns[k]].squeeze() for k in given]
-    if len(axes) > 1 and len({array.shape for array in axes + fields}) == 1:  # a list, or a mesh
-        points, values = (np.stack([a.ravel() for a in part], 1) for part in (axes, fields))
-        truth = Truth("reference", given, points, values)
-    else:
-        truth = _gridded(problem, path, [np.atleast_1d(axis) for axis in axes], given, fields)
+    table = from_arrays(problem, path, read_arrays(path))
+    truth = Truth("reference", table.unknowns, table.points, table.values, table.grid, table.notes)
     inside = problem.domain.holds(torch.from_numpy(truth.points.T.copy())).numpy()
     ignored = int((~inside & np.isfinite(truth.values).any(1)).sum())
     truth.values[~inside] = np.nan
@@ -98,31 +84,3 @@ def _read_reference(problem: Problem, path: Path) -> Truth:
         )
     truth.points = np.clip(np.nan_to_num(truth.points), problem.domain.low, problem.domain.high)
     return truth
-
-
-def _gridded(
-    problem: Problem, path: Path, axes: list[np.ndarray], given: list[int], fields: list[np.ndarray]
-) -> Truth:
-    """An unknown's axes may come in any order that their lengths show."""
-    lengths, columns, notes = tuple(axis.size for axis in axes), [], []
-    sorting = [np.argsort(axis, axis=None) for axis in axes]
-    for k, values in zip(given, fields, strict=True):
-        values = values.reshape(values.shape + (1,) * (len(axes) - values.ndim))
-        orders = permutations(range(values.ndim))
-        fitting = [order for order in orders if values.transpose(order).shape == lengths]
-        name = f"{problem.unknowns[k]}[{', '.join(problem.variables)}]"
-        if not fitting or any(axis.ndim > 1 for axis in axes):
-            raise InputError(
-                f"In {path}, {problem.unknowns[k]} has shape {values.shape}, and the variables "
-                f"have {' and '.join(str(axis.shape) for axis in axes)}. Save {name} with a list "
-                "of values for each variable, or give all arrays one shape."
-            )
-        ordered = values.transpose(fitting[0])
-        if not np.array_equal(ordered, values.transpose(fitting[-1]), equal_nan=True):
-            notes.append(
-                f"Axes of {path} are equally long, so they were read in the spec's order: {name}. "
-                "If that is wrong, transpose the array."
-            )
-        columns.append(ordered[np.ix_(*sorting)].ravel())
-    grid = [axis[order] for axis, order in zip(axes, sorting, strict=True)]
-    return Truth("reference", given, mesh_points(grid), np.stack(columns, 1), grid, notes)

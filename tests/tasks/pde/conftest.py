@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import inr_cli
 from inr_cli.kernels.compute import select
 from inr_cli.tasks.pde.spec import read_spec
 
@@ -34,3 +35,10 @@ def spec(tmp_path):
 @pytest.fixture
 def problem(spec):
     return lambda content: read_spec(spec(content))
+
+
+@pytest.fixture
+def solve(spec, tmp_path):
+    """Solves a spec with the defaults, but for any flags, and returns the run."""
+    options = {"out_root": tmp_path / "runs", "device": "cpu", "threads": 1, "figure": False}
+    return lambda content, **flags: inr_cli.fit("pde", spec(content), **options | flags)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inr_cli.errors import InputError
-from inr_cli.tasks.pde import tree
+from inr_cli.tasks.pde import complex_numbers, tree
 from inr_cli.tasks.pde.names import Scope
 from inr_cli.tasks.pde.parser import parse
 from inr_cli.tasks.pde.tree import Symbol
@@ -47,6 +47,27 @@ def test_arithmetic(text, value):
     assert tree.at_points([read(text)], POINTS)[0].tolist() == pytest.approx([value] * 3)
 
 
+Z = POINTS[0] + 1j * POINTS[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *(
+            (f"{name}(Z)", getattr(torch, name)(Z))
+            for name in ("exp", "log", "sqrt", "tan", "tanh")
+        ),
+        ("sech(Z) / Z^3 - 2^Z", 1 / Z.cosh() / Z**3 - 2**Z),
+        ("abs(Z)^3 * conj(-Z) + arg(Z)*imag(Z)", -(Z.abs() ** 3) * Z.conj() + Z.angle() * Z.imag),
+        ("diff(sin(Z), y)", 1j * Z.cos()),
+    ],
+    ids=range(8),
+)
+def test_complex_arithmetic_equals_torch(text, value):
+    parts = complex_numbers.parts(read(text.replace("Z", "(x + i*y)")))
+    torch.testing.assert_close(torch.complex(*tree.at_points(parts, POINTS)), value)
+
+
 def test_spellings_of_derivatives():
     def streams(text, *variables):
         return [s.stream for s in read(text, *variables).of_kind("unknown")]
@@ -55,6 +76,8 @@ def test_spellings_of_derivatives():
     assert streams("laplacian(u)") == [(0, 0), (1, 1)]
     assert streams("diff(x*u_x, x)") == [(0,), (0, 0)]
     assert streams("u'' + u'", ("t",)) == [(0,), (0, 0)]
+    assert streams("laplacian(laplacian(u))") == [(0, 0, 0, 0), (0, 0, 1, 1), (1, 1, 1, 1)]
+    assert streams("laplacian(u, y, t)") == [(1, 1), (2, 2)]
     assert streams("u_rtheta", ("r", "theta")) == [(0, 1)]
 
 
@@ -73,8 +96,11 @@ def test_slopes_equal_autograd(op):
     [
         ("sinn(x)", "Did you mean 'sin'"),
         ("u_xz", "Did you mean 'u_x'"),
-        ("u_xxx", "second order"),
-        ("laplacian(laplacian(u))", "second order"),
+        ("u_xxxxx", "fourth order"),
+        ("laplacian(laplacian(u_x))", "fourth order"),
+        ("diff(step(u)*u_x, x)", "depends on an unknown"),
+        ("max(i*x, 0)", "real arguments"),
+        ("x or y", "joins only places"),
         ("2x", r"write 2\*x"),
         ("sin x", r"sin\(\.\.\.\)"),
         ("u(0)", "takes no arguments"),
@@ -118,7 +144,8 @@ def test_any_text_gives_trees_or_a_clear_error(text):
     else:
         for sides, signs in parts:
             assert len(sides) == len(signs) + 1
-            assert {node.op for node in tree.walk(sides)} <= {"number", "symbol", *tree.OPERATIONS}
+            real = [part for side in sides for part in complex_numbers.parts(side)]
+            assert {node.op for node in tree.walk(real)} <= {"number", "symbol", *tree.OPERATIONS}
 
 
 def _combined(inner):

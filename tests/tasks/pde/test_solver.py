@@ -3,17 +3,18 @@ from dataclasses import replace
 import pytest
 import torch
 
-from inr_cli.fields.field import Bank
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.runs.resolve import resolve
 from inr_cli.solvers import dense
 from inr_cli.tasks.pde import growth
-from inr_cli.tasks.pde.collocation import Collocation, Window
+from inr_cli.tasks.pde.collocation import Collocation
 from inr_cli.tasks.pde.descent import GradientLearner
+from inr_cli.tasks.pde.inverse import InverseLearner
 from inr_cli.tasks.pde.learner import CollocationLearner
 from inr_cli.tasks.pde.plan import plan
 from inr_cli.tasks.pde.sampling import Validation, counts, draw
-from inr_cli.tasks.pde.units import estimate
+from inr_cli.tasks.pde.scaling import estimate
+from inr_cli.tasks.pde.window import Solved, Window
 
 SYSTEM = """\
 variables: {x: [0, 3], t: [1, 2]}
@@ -23,10 +24,20 @@ conditions:
   t = 1: [u = 5 + cos(x), v = 0, v_t = u]
 periodic: x
 """
+INVERSE = """\
+variables: {x: [0, 3], t: [1, 2]}
+parameters: {k: 0.3, b: 0}
+unknowns: [u, f(x)]
+equations: u_t = diff((1 + k^2*step(x - t))*u_x, x) + f
+conditions: {x = 0: u = b*t}
+data: data.csv
+"""
 
 
 @pytest.fixture
-def setup(problem, cpu):
+def setup(problem, cpu, tmp_path):
+    (tmp_path / "data.csv").write_text("x,t,u\n1,1.5,2\n2,1,3\n0.5,2,1\n")
+
     def build(content=SYSTEM, compute=cpu, **settings):
         read = problem(content)
         units = estimate(read)
@@ -36,12 +47,15 @@ def setup(problem, cpu):
     return build
 
 
-def test_the_jacobian_and_the_gradient_equal_autograd(setup):
-    window, _, bank = setup(params=80)
-    window = replace(window, problem=window.problem.window(1, 2))
-    window = replace(window, earlier=(window.problem.domain, bank))
-    points = Collocation(window, bank.network, draw(window, [5, 3, 2], 0))
-    theta = bank.theta + 0.1
+@pytest.mark.parametrize("content", [SYSTEM, INVERSE], ids=["later window", "inverse"])
+def test_the_jacobian_and_the_gradient_equal_autograd(setup, content):
+    window, _, bank = setup(content, params=80)
+    if content == SYSTEM:
+        window = replace(
+            window, problem=window.problem.window(1, 2), earlier=Solved.start(window, bank)
+        )
+    points = Collocation(window, bank.network, draw(window, counts(window.problem, 6), 0))
+    theta = Solved.start(window, bank).theta + 0.1
     residuals, jacobian = points.linearize(theta)
 
     def plain(theta):
@@ -95,9 +109,9 @@ def test_points_gather_where_the_residual_is_large_and_still_estimate_the_mean(s
     window, _, _ = setup()
     samples = draw(window, [8000, 10, 10], 0)
     residuals = [(sample.points.x[:1] < 0.15).double() for sample in samples]
-    chosen = Validation(window.problem, samples, residuals, residuals[0][0]).thinned(
-        [500, 10, 10], 1.0
-    )[0]
+    chosen = Validation(window.problem, samples, residuals, residuals[0][0]).thinned([500, 10, 10])[
+        0
+    ]
     strip = chosen.points.x[0] < 0.15
     assert strip.double().mean() > 0.4
     assert chosen.root_weight[strip].square().sum() == pytest.approx(0.05, abs=0.01)
@@ -120,26 +134,33 @@ conditions: {{t = 0: u = {base} + {size}*sin(3*pi*x/{length}), boundary: u = {ba
 
 
 @pytest.mark.parametrize(
-    ("kind", "solver"), [(CollocationLearner, "lm"), (GradientLearner, "soap")]
+    ("kind", "solver", "content"),
+    [
+        (CollocationLearner, "lm", SYSTEM),
+        (GradientLearner, "soap", SYSTEM),
+        (InverseLearner, "lm", INVERSE),
+    ],
+    ids=["lm", "soap", "inverse"],
 )
-def test_a_resumed_solve_equals_an_uninterrupted_one(setup, kind, solver):
-    window, chosen, first = setup(params=80, points=32, resample=3, solver=solver)
+def test_a_resumed_solve_equals_an_uninterrupted_one(setup, kind, solver, content):
+    window, chosen, first = setup(content, params=80, points=32, resample=3, solver=solver)
     whole, resumed = (kind(window, chosen, first, 0) for _ in range(2))
     for _ in range(4):
         whole.advance(0.0)
     resumed.load_state_dict({key: value.clone() for key, value in whole.state_dict().items()})
     for _ in range(3):
         assert whole.advance(0.0) == resumed.advance(0.0)
-    assert torch.equal(whole.finish()[0].theta, resumed.finish()[0].theta)
+    assert torch.equal(whole.solved().theta, resumed.solved().theta)
 
 
-def test_a_step_stays_on_its_device_and_never_waits(setup, meta):
-    window, _, bank = setup(compute=meta, params=60, corrections=1)
-    sizes = counts(window.problem, 32)
-    samples = Validation.of(window, bank, [2 * size for size in sizes], 0).thinned(sizes, 0.5)
+@pytest.mark.parametrize("content", [SYSTEM, INVERSE], ids=["forward", "inverse"])
+def test_a_step_stays_on_its_device_and_never_waits(setup, meta, content):
+    window, _, bank = setup(content, compute=meta, params=60, corrections=1)
+    sizes, start = counts(window.problem, 32), Solved.start(window, bank)
+    samples = Validation.of(start, [2 * size for size in sizes], 0).thinned(sizes)
     points = Collocation(window, bank.network, samples)
-    at = dense.linearize(points, bank.theta, meta)
-    thetas, outcome = dense.trials(points, at, 1e-3, torch.ones_like(bank.theta[0]), 1)
-    wider = growth.widened(Bank(bank.network, thetas[-1]), bank)
+    at = dense.linearize(points, start.theta, meta)
+    thetas, outcome = dense.trials(points, at, 1e-3, torch.ones_like(start.theta[0]), 1)
     assert outcome.is_meta
-    assert points.gradient(wider.theta)[1].is_meta
+    assert growth.widened(bank, bank).theta.is_meta
+    assert points.gradient(thetas[-1])[1].is_meta

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from inr_cli.errors import InputError
 from inr_cli.tasks.pde import checks
 from inr_cli.tasks.pde.places import Place
+from inr_cli.tasks.pde.scaling import estimate
 from inr_cli.tasks.pde.spec import read_spec
 from inr_cli.tasks.pde.truth import find_truth
-from inr_cli.tasks.pde.units import estimate
 
 BURGERS = """\
 variables: {x: [-1, 1], t: [0, 1]}
@@ -95,7 +95,11 @@ def test_other_ways_to_save_or_type_it(problem, content):
         ("[-1, 1]", "(-1, 1)", "line 1"),
         ("[-1, 1]", "[1, -1]", "line 1.*lower first"),
         ("[-1, 1]", "[0, t]", "line 1.*only on constants"),
-        ("{x", "{a: [0, 1], b: [0, 1], c: [0, 1], x", "line 1.*limit is 4"),
+        ("{x", "{" + "".join(f"a{k}: [0, 1], " for k in range(7)) + "x", "line 1.*limit is 8"),
+        ("unknowns", "parameters: {C: 1}\nunknowns", "line 3.*No equation or condition uses C"),
+        ("[u]", "[u, k(z)]", "line 3.*Unknown variable 'z'"),
+        ("nu*u_xx", "diff(step(x), x)*u_x", "line 4.*conservation form"),
+        ("t = 0", "x <= 0", "line 7.*A place is"),
         ("u = -sin", "- sin", "line 7.*single quotes"),
         ("  boundary", "\tboundary", "line 8.*tabs"),
         ("unknowns: [u]", "", "has no unknowns"),
@@ -120,7 +124,7 @@ SECTIONS = ["variables", "constants", "helpers", "unknowns", "equations", "condi
 
 @settings(max_examples=50)
 @given(
-    st.sampled_from([*SECTIONS, "periodic", "domain", "exact", "reference"]),
+    st.sampled_from([*SECTIONS, "parameters", "periodic", "domain", "exact", "reference"]),
     st.sampled_from(VALUES),
 )
 def test_a_section_of_any_shape_gives_a_problem_or_a_clear_error(problem, key, value):
