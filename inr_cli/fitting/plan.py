@@ -84,10 +84,11 @@ def _ladder(model: ModelSettings, chosen: Plan) -> list[Network]:
         affordable = min(_MOST_UNEQUAL * equal.size, _LARGEST_SYSTEM, _LARGEST_JACOBIAN // samples)
         size = max(size, min(int(_QUICKLY_EXACT * samples), affordable, chosen.budget))
     top = largest(model, axes, 1, size)
-    rungs, least = [top], smallest(model, axes, 1)
-    while rungs[0].width > least.width:
-        size = min(int(rungs[0].size / _RUNG_RATIO), int(EXACT * samples))
-        rungs.insert(0, largest(model, axes, 1, size))
+    rungs = [top]
+    for width in range(top.width - 1, smallest(model, axes, 1).width - 1, -1):
+        network = Network(top.settings.model_copy(update={"width": width}), axes, 1)
+        if network.size <= min(rungs[0].size / _RUNG_RATIO, EXACT * samples):
+            rungs.insert(0, network)
     return [linear_network(axes), *rungs]
 
 

@@ -15,6 +15,7 @@ from inr_cli.formats import limits
 from inr_cli.formats.text import read_text
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # libyaml also accepts tabs within a line
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 class Text(str):
@@ -109,4 +110,4 @@ class _Builder:
 
 
 def dump(mapping: dict[str, Any]) -> str:
-    return yaml.safe_dump(mapping, sort_keys=False, allow_unicode=True)
+    return yaml.dump(mapping, Dumper=_DUMPER, sort_keys=False, allow_unicode=True)

@@ -44,7 +44,7 @@ def busiest(interest: np.ndarray) -> tuple[slice, slice]:
 def show(axes: "Axes", image: np.ndarray, title: str, bar: bool = False, **style: Any) -> None:
     """A picture without ticks, and with a colour bar if asked."""
     drawn = axes.imshow(image, **{"cmap": "gray", "interpolation": "antialiased", **style})
-    axes.set_title(title)
+    axes.set_title(title, y=1)  # a title that is left to find its place measures every tick
     axes.set(xticks=[], yticks=[])
     if bar:
         colour_bar(axes, drawn)
@@ -68,7 +68,8 @@ def convergence(axes: "Axes", stages: list[Stage]) -> None:
         if display.power is None and np.isfinite(values).any():
             axes.set_yscale("log")
     unit = "" if display.power is None else " (dB)"
-    axes.set(title="Convergence", xlabel="seconds", ylabel=display.label + unit)
+    axes.set_title("Convergence", y=1)
+    axes.set(xlabel="seconds", ylabel=display.label + unit)
     axes.set_xlim(left=0)
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)

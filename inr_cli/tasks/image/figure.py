@@ -13,7 +13,10 @@ from inr_cli.tasks.image.model import ImageSignal
 from inr_cli.tasks.image.reading import read_picture
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+_SIDE, _PITCH = 2.7, 2.85  # inches: a panel's width, and from one to the next
 
 
 def displayable(values: np.ndarray, low: float, span: float) -> np.ndarray:
@@ -32,21 +35,40 @@ def draw(
     figure: "Figure",
     stages: list[Stage],
 ) -> None:
+    """In a batch of small pictures, drawing is most of the time. So the panels are placed by hand,
+    as a layout engine would draw twice, and the three pictures share one set of axes."""
     height, width = truth.shape[:2]
-    shape = min(max(height / width, 0.6), 1.4)
-    figure.set_size_inches(13, 2.9 * shape + 1.0)
-    panels = figure.subplots(1, 4)
-    quality = plots.level(scores["psnr"])
-    quality += "" if math.isnan(scores["ssim"]) else f", SSIM {scores['ssim']:.4f}"
-    titles = (f"Input, {width}×{height}", f"Reconstruction\n{quality}")
-    for panel, values, title in zip(panels, (truth, estimate), titles, strict=False):
-        plots.show(panel, displayable(values, signal.low, signal.span), title, vmin=0, vmax=1)
+    tall = _SIDE * min(max(height / width, 0.6), 1.4)
+    size = np.array([13, tall + 1.5])  # inches
+    figure.set_layout_engine(None)
+    figure.set_size_inches(*size)
+
+    def at(left: float, across: float) -> "Axes":
+        return figure.add_axes(tuple(np.array([left, 0.72, across, tall]) / np.tile(size, 2)))
+
+    row, bar, curve = at(0.1, 3 * _PITCH), at(8.58, 0.12), at(10.15, _SIDE)
     error = sum(np.abs(truth[..., c] - estimate[..., c]) for c in range(truth.shape[2]))
     error = plots.shrink(np.asarray(error), plots.shrink_factor(truth)) / truth.shape[2]
-    top = float(np.quantile(error, 0.999)) or 1e-12
-    plots.show(panels[2], error, "Absolute error", bar=True, cmap="magma", vmin=0, vmax=top)
-    plots.convergence(panels[3], stages)
-    panels[3].set_box_aspect(shape)
+    quality = plots.level(scores["psnr"])
+    quality += "" if math.isnan(scores["ssim"]) else f", SSIM {scores['ssim']:.4f}"
+    panels = [
+        (f"Input, {width}×{height}", displayable(truth, signal.low, signal.span), "gray", 1.0),
+        (f"Reconstruction\n{quality}", displayable(estimate, signal.low, signal.span), "gray", 1.0),
+        ("Absolute error", error, "magma", float(np.quantile(error, 0.999)) or 1e-12),
+    ]
+    half = np.array([width, height]) * min(_SIDE / width, tall / height) / 2
+    for k, (title, picture, colours, top) in enumerate(panels):
+        middle = np.array([k * _PITCH + _SIDE / 2, tall / 2])
+        (left, bottom), (right, upper) = middle - half, middle + half
+        drawn = row.imshow(picture, colours, vmin=0, vmax=top, extent=(left, right, bottom, upper))
+        row.fill([left, right, right, left], [bottom, bottom, upper, upper], fill=False, lw=0.5, clip_on=False)
+        row.text(middle[0], upper + 0.08, title, ha="center", va="bottom", fontsize=10)
+    row.set(xlim=(0, 3 * _PITCH), ylim=(0, tall))
+    row.set_axis_off()
+    figure.colorbar(drawn, cax=bar, format="%.2g")
+    bar.locator_params(nbins=4)
+    plots.convergence(curve, stages)
+    curve.locator_params(nbins=5)
 
 
 def crops(pictures: dict[str, np.ndarray]) -> list[plots.Drawing]:
