@@ -8,18 +8,22 @@ import tempfile
 import time
 from pathlib import Path
 
-SAMPLES = Path(__file__).parent.parent / "samples"
+SAMPLES = Path(__file__).resolve().parent.parent / "samples"
 CAMERAMAN = SAMPLES / "cameraman.png"
-INRFIT = [sys.executable, "-m", "inr_cli"]
+INRFIT = [sys.executable, "-P", "-m", "inr_cli"]
 _scratch = tempfile.TemporaryDirectory(prefix="inrfit-benchmark-")
 SCRATCH = Path(_scratch.name)
 missed = []
 
 
-def measured(*command):
-    """Run a command: its output, exit code, wall seconds and peak memory in GB."""
+def measured(*command, source=None):
+    """Run a command: its output, exit code, wall seconds and peak memory in GB. `source` is
+    the checkout of another version of inrfit."""
+    environment = os.environ | ({"PYTHONPATH": str(source)} if source else {})
     start = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, text=True, env=environment
+    ) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -27,10 +31,10 @@ def measured(*command):
     return output, process.returncode, time.perf_counter() - start, gigabytes
 
 
-def fit(*arguments, root=SCRATCH):
+def fit(*arguments, root=SCRATCH, source=None):
     """One fit in a process of its own: the report, with `wall` and `gigabytes` added."""
     flags = ["--json", "--quiet", "--force", "--out-root", root]
-    output, _, wall, gigabytes = measured(*INRFIT, *arguments, *flags)
+    output, _, wall, gigabytes = measured(*INRFIT, *arguments, *flags, source=source)
     return json.loads(output) | {"wall": wall, "gigabytes": gigabytes}
 
 
@@ -50,10 +54,10 @@ def finish():
     sys.exit(f"Missed: {'; '.join(missed)}" if missed else 0)
 
 
-def paper_steps(device):
+def paper_steps(device, ways=("ours", "products", "own-products", "plain", "compiled")):
     """The result of paper_step.py for each way, with its process's peak memory."""
     results = {}
-    for way in ("ours", "products", "plain", "compiled"):
+    for way in ways:
         output, _, _, gigabytes = measured(
             sys.executable, Path(__file__).with_name("paper_step.py"), way, device
         )

@@ -10,6 +10,7 @@ import time
 import torch
 from torch import nn
 
+from inr_cli import process
 from inr_cli.fitting.init import from_samples
 from inr_cli.fitting.plan import plan
 from inr_cli.kernels.compute import select
@@ -55,16 +56,21 @@ def ours(compute):
     return lambda: objective.gradients(init.field.banks, 0)
 
 
-def products(compute):
+def products(compute, matmul=torch.matmul):
     """The three large matrix products of the second layer, and nothing else."""
     chunk = 256 if compute.device.type == "cpu" else PIXELS
-    weight, h = (torch.rand(n, WIDTH, device=compute.device) for n in (WIDTH * FACTORS, chunk))
+    weight, h = (torch.rand(1, n, WIDTH, device=compute.device) for n in (WIDTH * FACTORS, chunk))
 
     def work(_):
-        u = weight @ h.T
-        return (u @ h)[0, 0] + (weight.T @ u)[0, 0]
+        u = matmul(weight, h.mT)
+        return matmul(u, h)[0, 0, 0] + matmul(weight.mT, u)[0, 0, 0]
 
     return lambda: compute.each(work, range(PIXELS // chunk))
+
+
+def own_products(compute):
+    """The same on inrfit's kernel, which on some CPUs is quicker than torch's."""
+    return products(compute, compute.kernels.matmul)
 
 
 def seconds(step, device, repeats):
@@ -80,7 +86,9 @@ def seconds(step, device, repeats):
 
 if __name__ == "__main__":
     way, compute = sys.argv[1], select(sys.argv[2])
-    makers = {"ours": ours, "products": products}
+    process.tune()
+    compute.configure()
+    makers = {"ours": ours, "products": products, "own-products": own_products}
     step = makers[way](compute) if way in makers else in_torch(compute, way == "compiled")
     on_gpu = compute.device.type == "cuda"
     result = {"seconds": seconds(step, compute.device, 10 if on_gpu else 4 if way in makers else 2)}

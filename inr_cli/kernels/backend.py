@@ -5,6 +5,7 @@ import importlib.util
 import threading
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor
 from inr_cli.errors import out_of_memory
 from inr_cli.kernels import reference
 from inr_cli.kernels.reference import WAVES, Factors, Wave
-from inr_cli.kernels.selfcheck import disagreement
+from inr_cli.kernels.selfcheck import disagreement, forward_disagreement
 
 _MODULES = {"numba": "inr_cli.kernels.cpu.ops", "triton": "inr_cli.kernels.gpu.ops"}
 Check = Callable[[Any, str, Wave | None, torch.device], str | None]  # see `disagreement`
@@ -84,7 +85,9 @@ class Backend:
         self.name = name
         self.failures: dict[str, str] = {}  # kernel -> why its twin is used in its place
         self.compile_seconds = 0.0
-        self._usable: dict[tuple[str, Wave | None, torch.device], bool] = {}
+        self._usable: dict[tuple[str, Wave | None, torch.device, Check], bool] = {}
+        self.say: Callable[[str], None] = lambda _: None
+        self._announced = False
         self._lock = threading.Lock()
         self.ops: Any = None
         self._launched: set[tuple[Any, ...]] = set()
@@ -142,7 +145,9 @@ class Backend:
         return getattr(self.ops if self.usable(name, None, like) else reference, name)
 
     def _call(self, name: str, kind: Wave | None, *tensors: Tensor) -> Tensor:
-        if self.usable(name, kind, tensors[0]):
+        # Rendering needs no backward kernel, so it does not wait for one to compile.
+        training = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+        if self.usable(name, kind, tensors[0], disagreement if training else forward_disagreement):
             return _Fused.apply(self, name, kind, *tensors)
         return _twin(name, kind, *tensors)
 
@@ -160,7 +165,7 @@ class Backend:
         except Exception as error:  # a compiler can raise anything
             if out_of_memory(error):
                 raise
-            self.failures[name], self._usable[name, kind, tensors[0].device] = _brief(error), False
+            self.failures[name] = _brief(error)
             return None
         finally:
             if signature not in self._launched:
@@ -171,18 +176,28 @@ class Backend:
         self, name: str, kind: Wave | None, like: Tensor, check: Check = disagreement
     ) -> bool:
         """Whether a fused kernel serves this tensor. The first use compiles and checks it."""
-        if self.name == "reference" or like.dtype != torch.float32 or like.numel() == 0:
+        if (
+            self.name == "reference"
+            or name in self.failures
+            or like.dtype != torch.float32
+            or like.numel() == 0
+        ):
             return False
         if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
             return False  # tracing and `torch.func` cannot see into a kernel
-        key = (name, kind, like.device)
+        key = (name, kind, like.device, check)
         if key not in self._usable:
             with self._lock:
                 if key not in self._usable:
                     start = time.perf_counter()
-                    self._usable[key] = self._check(*key, check)
+                    self._usable[key] = self._check(*key)
                     self.compile_seconds += time.perf_counter() - start
         return self._usable[key]
+
+    def _announce(self) -> None:
+        if not self._announced:
+            self._announced = True
+            self.say("Compiling kernels for this machine. They are cached, so this happens once.")
 
     def has(self, name: str) -> bool:
         """A back end leaves some operations to torch by design."""
@@ -193,7 +208,8 @@ class Backend:
             self.ops = importlib.import_module(_MODULES[self.name])
             if not self.has(name):
                 return False
-            problem = check(self.ops, name, kind, device)
+            with self.ops.on_compile(self._announce) if self.has("on_compile") else nullcontext():
+                problem = check(self.ops, name, kind, device)
         except Exception as error:  # a compiler can raise anything
             problem = _brief(error)
         if problem:

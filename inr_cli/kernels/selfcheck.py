@@ -1,5 +1,6 @@
 """Compare a fused kernel with its twin on a small input of awkward size."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,7 +33,9 @@ _SHAPES: dict[str, list[tuple[int, ...]]] = {
 Pairs = list[tuple[Tensor, Tensor]]
 
 
-def disagreement(ops: Any, name: str, kind: Wave | None, device: torch.device) -> str | None:
+def disagreement(
+    ops: Any, name: str, kind: Wave | None, device: torch.device, backward: bool = True
+) -> str | None:
     """What is wrong with a kernel, or None."""
     generator = torch.Generator().manual_seed(0)
 
@@ -44,8 +47,13 @@ def disagreement(ops: Any, name: str, kind: Wave | None, device: torch.device) -
         torch.enable_grad(),
         torch.autocast(device.type, enabled=False),
     ):
-        pairs = _layers(ops, name, kind, draw) if name in _SHAPES else _plain(ops, name, draw)
+        pairs = (
+            _layers(ops, name, kind, draw, backward) if name in _SHAPES else _plain(ops, name, draw)
+        )
     return mismatch(pairs)
+
+
+forward_disagreement = partial(disagreement, backward=False)
 
 
 def mismatch(pairs: Pairs) -> str | None:
@@ -55,7 +63,7 @@ def mismatch(pairs: Pairs) -> str | None:
     return None if worst <= TOLERANCE else f"it differs from its twin by {worst:.1e}"
 
 
-def _layers(ops: Any, name: str, kind: Wave | None, draw: Any) -> Pairs:
+def _layers(ops: Any, name: str, kind: Wave | None, draw: Any, backward: bool) -> Pairs:
     data, *parameters = (draw(*shape) for shape in _SHAPES[name])
     named, numbered = ((), ()) if kind is None else ((kind,), (WAVES.index(kind),))
     pairs = []
@@ -66,6 +74,8 @@ def _layers(ops: Any, name: str, kind: Wave | None, draw: Any) -> Pairs:
         wanted = getattr(reference, name)(*leaves, *named)
         grad = draw(*wanted.shape)
         pairs.append((getattr(ops, f"{name}_forward")(*inputs, *numbered), wanted))
+        if not backward:
+            break
         gradients = getattr(ops, f"{name}_backward")(*inputs, grad, *numbered)
         pairs += zip(gradients, torch.autograd.grad(wanted, leaves, grad), strict=True)
     return pairs

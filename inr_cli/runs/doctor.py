@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from inr_cli.fields.network import linear_network
 from inr_cli.fitting.fit import Solver, fit
 from inr_cli.fitting.plan import plan
 from inr_cli.kernels.compute import Compute
@@ -14,6 +15,7 @@ from inr_cli.kernels.selfcheck import KERNELS
 from inr_cli.metrics import decibels
 from inr_cli.process import available_cores
 from inr_cli.runs.report import versions
+from inr_cli.solvers.marquardt import is_fused
 from inr_cli.solvers.scheduler import Goal
 from inr_cli.terms.samples import GridSamples
 
@@ -41,6 +43,7 @@ def _devices() -> dict[str, str]:
 def _self_check(compute: Compute) -> dict[str, str]:
     kernels, like = compute.kernels, torch.ones(1, device=compute.device)
     fused = {name: kernels.usable(name, kind, like) for name, kind in KERNELS}
+    fused["marquardt_step"] = is_fused(linear_network(2), like, kernels)
     return {
         name: f"failed: {kernels.failures[name]}"
         if name in kernels.failures

@@ -36,6 +36,7 @@ def fit_and_write(setup: Setup, listener: Listener) -> tuple[Run | None, int | N
     """The run, and the signal that ended it, if one did."""
     request, folder, stop = setup.request, setup.folder, Stop()
     compute = select(request.device, setup.settings.backend, request.threads, request.gpu_jobs)
+    compute.kernels.say = listener.say
     with compute.configured():
         job = setup.task.prepare(request.input, setup.settings, compute)
         if setup.large:

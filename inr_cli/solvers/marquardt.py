@@ -43,7 +43,7 @@ def marquardt_step(
     kernels: Backend,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The new θ, damping and loss. A network keeps its step only if that lowers its loss."""
-    if _is_fused(network, theta, kernels):
+    if is_fused(network, theta, kernels):
         theta, losses = fused_step(network, theta, damping, samples, scales, _SOLVES, kernels.ops)
     else:
         theta, losses = plain_step(network, theta, damping, samples, scales, _SOLVES, kernels)
@@ -54,12 +54,12 @@ def marquardt_step(
 
 
 def tile_loss(network: Network, theta: Tensor, samples: TileSamples, kernels: Backend) -> Tensor:
-    if _is_fused(network, theta, kernels):  # with no solves, it only evaluates
+    if is_fused(network, theta, kernels):  # with no solves, it only evaluates
         return fused_step(network, theta, theta[:, 0], samples, Scales(), 0, kernels.ops)[1][:, 0]
     return samples.loss(network(theta, samples.x, kernels))
 
 
-def _is_fused(network: Network, theta: Tensor, kernels: Backend) -> bool:
+def is_fused(network: Network, theta: Tensor, kernels: Backend) -> bool:
     return bool(network.chain) and kernels.usable("marquardt_step", None, theta, _disagreement)
 
 

@@ -1,5 +1,6 @@
 """What happens when a kernel or a device lets the run down."""
 
+import os
 import subprocess
 import sys
 
@@ -69,6 +70,7 @@ def test_kernels_come_from_the_cache_in_a_second_process():
 import torch
 from inr_cli.kernels.backend import backend
 from inr_cli.kernels.cpu.layers import wave_forward
+backend("numba").say = print
 backend("numba").wave(torch.ones(1, 1, 3), "sine")
 print(len(wave_forward.stats.cache_hits), len(wave_forward.stats.cache_misses))
 """
@@ -137,3 +139,17 @@ later.join()
         "True",
         "3",
     ]
+
+
+def test_a_first_use_says_that_it_compiles_and_compiles_only_what_it_needs(tmp_path):
+    script = """
+import torch
+from inr_cli.kernels.backend import backend
+from inr_cli.kernels.cpu.layers import wave_backward
+backend("numba").say = print
+backend("numba").wave(torch.ones(1, 1, 3), "sine")
+print(len(wave_backward.signatures))
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    out = subprocess.check_output([sys.executable, "-c", script], text=True, env=environment)
+    assert out.startswith("Compiling") and out.splitlines()[1:] == ["0"]

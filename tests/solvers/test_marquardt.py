@@ -83,7 +83,7 @@ def test_the_fused_step_is_its_twin(model, depth, width, inputs, samples):
     data, damping = TileSamples(x, y, torch.rand(3, 1, samples)), torch.tensor([0.3, 1, 5])
     problem = (network, theta, damping, data, Scales(first=2, activation=0.3), 3)
     plain, plain_losses = marquardt.plain_step(*problem, REFERENCE)
-    assert marquardt._is_fused(network, theta, kernels)
+    assert marquardt.is_fused(network, theta, kernels)
     fused, losses = marquardt.fused_step(*problem, kernels.ops)
     assert (fused - plain).abs().max() < 0.01 * (plain - theta).abs().max()
     assert torch.allclose(losses, plain_losses, rtol=0.02, atol=1e-3 * losses.max())

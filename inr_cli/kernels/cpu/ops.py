@@ -1,10 +1,12 @@
 """The numba kernels, called with tensors. `kernels/gpu/ops.py` has the same interface."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
+from numba.core import event
 from torch import Tensor
 
 from inr_cli.kernels import reference, workers
@@ -16,6 +18,19 @@ from inr_cli.kernels.cpu.simd import LANES
 from inr_cli.kernels.reference import Factors
 
 _WORTH_SHARING = 1 << 18  # elements; below this, waking a thread costs more than it saves
+
+
+def on_compile(action: Callable[[], None]) -> AbstractContextManager[Any]:
+    """Within this context, `action` is called whenever a kernel is not found in the cache."""
+
+    class Watcher(event.Listener):
+        def on_start(self, _: Any) -> None:
+            action()
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    return event.install_listener("numba:compile", Watcher())
 
 
 def _launch(kernel: Callable[..., None], tensors: tuple[Tensor, ...], *options: Any) -> None:

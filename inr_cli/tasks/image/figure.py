@@ -61,7 +61,13 @@ def draw(
         middle = np.array([k * _PITCH + _SIDE / 2, tall / 2])
         (left, bottom), (right, upper) = middle - half, middle + half
         drawn = row.imshow(picture, colours, vmin=0, vmax=top, extent=(left, right, bottom, upper))
-        row.fill([left, right, right, left], [bottom, bottom, upper, upper], fill=False, lw=0.5, clip_on=False)
+        row.fill(
+            [left, right, right, left],
+            [bottom, bottom, upper, upper],
+            fill=False,
+            lw=0.5,
+            clip_on=False,
+        )
         row.text(middle[0], upper + 0.08, title, ha="center", va="bottom", fontsize=10)
     row.set(xlim=(0, 3 * _PITCH), ylim=(0, tall))
     row.set_axis_off()
