@@ -17,8 +17,9 @@ KS = (4, 2, 8)  # the search starts with the first
 USUAL_ATOMS, FEW_ATOMS, MANY_ATOMS = 128, 32, (256, 512)
 LARGEST_DICTIONARY = 65_536  # atoms times columns, above which the search stays with 256 atoms
 HIDDEN_SHARE = 0.4  # high, so that a setting which fails on long gaps is seen to
-# A sparse setting now and then fails badly where a dense refit does not, so it must win clearly.
-SPARSE_GAIN = 0.7
+# Where the error is below CLEAN (of a row's power), it comes from a few rows with long gaps. A
+# sparse setting now and then fails badly on those, so there it must beat a dense refit clearly.
+CLEAN, SPARSE_GAIN = 0.01, 0.7
 FOLDS = 5
 # A small table needs several folds to reach these. Wide rows are slow, and each tells more.
 VALIDATION_VALUES, VALIDATION_ROWS = 50_000, (64, 256)
@@ -91,7 +92,7 @@ class Search:
             each: error for each, error in self._errors.items() if each.atom_weight is not None
         }
         least = min(self._errors.values())
-        if least > SPARSE_GAIN * min(dense.values()):
+        if least > (SPARSE_GAIN if least < CLEAN else GAIN) * min(dense.values()):
             return min(dense, key=dense.__getitem__)
         return sparsity.sparsest(self._errors, sparsity.NEARLY_BEST * least)
 

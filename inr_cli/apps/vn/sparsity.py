@@ -21,7 +21,7 @@ PENALTIES = (0.05, 0.01, 0.003, 0.001)
 RIDGES = (1e-2, 1e-4)
 DENSE_PENALTY = 0.001  # low, since it only shortlists the atoms of a dense refit
 DENSE_RIDGES = (1e-8, 1e-6, 1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0)
-ATOM_WEIGHTS = (0.0, 0.5, 1.0)
+ATOM_WEIGHTS = (0.0, 0.25, 0.5, 1.0)
 # Fewer options, for comparing pilot fits.
 COARSE_KS, COARSE_PENALTIES, COARSE_DENSE_RIDGES = (8, 32), (0.05, 0.001), (1e-5, 3e-3, 0.1)
 NEARLY_BEST = 1.03
