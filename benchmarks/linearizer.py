@@ -3,7 +3,7 @@
     python benchmarks/linearizer.py digits MNIST_FOLDER [--preset paper] [--steps N]
     python benchmarks/linearizer.py projector MNIST_FOLDER
     python benchmarks/linearizer.py faces
-    python benchmarks/linearizer.py ranges --steps 1500
+    python benchmarks/linearizer.py ranges --steps 600
     python benchmarks/linearizer.py colour
     python benchmarks/linearizer.py styles
 

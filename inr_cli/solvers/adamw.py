@@ -12,7 +12,7 @@ from inr_cli.solvers.loop import Progress, State
 WARM_UP, DECAY = 0.03, 0.6  # shares of the run, at its start and at its end
 SNAPSHOT_STEPS = 100
 CHECK_STEPS, CHECK_BATCHES = 50, 2  # how often, and on how much, the held-out loss is measured
-PATIENCE = 300  # steps with no better held-out loss; or as many as it took to get there, if more
+PATIENCE = 300  # the fewest steps with no better held-out loss; also at least as many as it took
 COOL_DOWN = 0.5  # of the steps before the best
 
 
@@ -100,8 +100,9 @@ class EarlyStopping(AdamWLearner):
     since weights caught at a high rate are noisy.
     """
 
-    def __init__(self, setup: AdamWSetup, seed: int) -> None:
+    def __init__(self, setup: AdamWSetup, seed: int, patience: int = 0) -> None:
         super().__init__(setup, seed)
+        self.patience = max(PATIENCE, patience)
         self.best_step = 0
         self.last_step = 0  # set when the cool-down begins
         self._best_loss = math.inf
@@ -135,7 +136,7 @@ class EarlyStopping(AdamWLearner):
             self._best_loss = loss
             self.best_step = self.steps
             self._best = self._snapshot()
-        elif self.steps - self.best_step >= max(PATIENCE, self.best_step):
+        elif self.steps - self.best_step >= max(self.patience, self.best_step):
             self._restore(self._best)
             self.last_step = self.steps + self._cool_down_steps()
 

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 # Without --steps or --time.
 DEFAULT_STEPS = {"staged": 12_000, "joint": 3000, "projector": 6000, "style": 2000}
+# In steps. On a large set, samples go on improving long after the held-out likelihood has levelled.
+PATIENCE_PER_PICTURE = 2
 PREVIEWS = 10  # over a whole fit
 _ASSESS = {
     "staged": assess.assess_generator,
@@ -65,7 +67,7 @@ class LinearizerJob:
             training = training.model_copy(update={"bfloat16": False})
         done = trained = 0.0
         for name, share, setup in recipes.stages(module, pictures, validation, training):
-            learner = EarlyStopping(setup, settings.seed)
+            learner = EarlyStopping(setup, settings.seed, PATIENCE_PER_PICTURE * len(pictures))
             # The clock includes setting up; `trained` includes the time before a resume.
             limits = _stage_limits(settings, done, share, max(trained, time.monotonic() - started))
             previews = _Previews(self, trainer.folder / "previews", done, share)
