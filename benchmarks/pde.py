@@ -2,8 +2,8 @@
 
 python benchmarks/pde.py [--data FOLDER] [NAME ...]
 
-FOLDER holds burgers.npz and allen_cahn.npz, each with the arrays x, t and u. Without it, those two
-are scored by their residuals alone.
+FOLDER holds burgers.npz, allen_cahn.npz, holes.npz and cavity.npz. Without it, those four are
+scored by their residuals alone.
 """
 
 import argparse
@@ -16,13 +16,15 @@ from pathlib import Path
 SAMPLES = Path(__file__).parent.parent / "samples"
 NAMES = [
     *("poisson", "poisson4", "helmholtz", "heat", "wave", "disc", "kovasznay"),
-    *("burgers", "allen_cahn", str(Path(__file__).with_name("pde_strip.yaml"))),
+    *("burgers", "allen_cahn", "beam", "schrodinger", "strip", "plate", "holes", "cavity"),
 ]
 
 
 def solve(name: str, data: Path | None, **flags: object) -> dict:
-    """The report for a sample, or for a spec file."""
+    """The report for a sample, for one of the specs beside this script, or for a spec file."""
     spec = Path(name) if name.endswith(".yaml") else SAMPLES / f"{name}.yaml"
+    if not spec.exists():
+        spec = Path(__file__).with_name(f"pde_{name}.yaml")
     if data and (data / f"{name}.npz").exists():
         flags["reference"] = str(data / f"{name}.npz")
     words = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
@@ -36,7 +38,7 @@ def solve(name: str, data: Path | None, **flags: object) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", default=NAMES, help="samples, or spec files")
+    parser.add_argument("names", nargs="*", default=NAMES, help="names, or spec files")
     parser.add_argument("--data", type=Path, help="the folder of reference solutions")
     parser.add_argument("--models", default="lrnn", help="separated by commas")
     parser.add_argument("--seed", type=int, default=0)

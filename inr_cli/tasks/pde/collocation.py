@@ -31,7 +31,7 @@ class Sample(NamedTuple):
     def take(self, which: Tensor | slice) -> "Sample":
         return Sample(self.points.take(which), self.root_weight[which])
 
-    def weighted(self, factor: float) -> "Sample":
+    def weighted(self, factor: float | Tensor) -> "Sample":
         return Sample(self.points, self.root_weight * factor)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 _MOST_ROWS = 4
 _BOTH_SIGNS = 0.2  # the smaller extreme, as a share of the larger
 _MOST_DOTS = 2000  # of the data
+_TITLE_WIDTH = 42  # in letters
+_TIME_SHARES = (0, 0.2, 0.45, 0.7, 1)
 _SLICE_POINTS = 161
 _SHARES = (0.1, 0.45, 0.85)  # of a range; off the middle, where many solutions vanish
 
@@ -48,8 +51,9 @@ class Summary:
     def shown(self) -> list[int]:
         """The axes of a panel: t and x, or else the first variables of space."""
         time, axes = self.problem.domain.time, range(self.problem.domain.axes)
-        space = [axis for axis in axes if axis != time]
-        return space[:2] if len(space) > 1 or time is None else [time, *space]
+        space = [axis for axis in self.problem.differentiated if axis != time]
+        first = space if len(space) > 1 or time is None else [time, *space]
+        return [*first, *(axis for axis in axes if axis not in first)][:2]
 
     def draw(self, figure: "Figure", stages: list[Stage]) -> None:
         rows = min(len(self.problem.unknowns), _MOST_ROWS)
@@ -190,8 +194,10 @@ class Summary:
 
     def _label(self, panel: "Axes", title: str, grid: list[np.ndarray]) -> None:
         names, domain = self.problem.variables, self.problem.domain
-        fixed = [f"{names[k]} = {x[0]:.3g}" for k, x in enumerate(grid) if k not in self.shown]
-        panel.set_title(f"{title} at {', '.join(fixed)}" if fixed else title)
+        fixed = [
+            f"{names[k]}\xa0=\xa0{x[0]:.3g}" for k, x in enumerate(grid) if k not in self.shown
+        ]
+        panel.set_title(fill(f"{title} at {', '.join(fixed)}" if fixed else title, _TITLE_WIDTH))
         for axis, letter in zip(self.shown, "xy", strict=False):
             panel.set(
                 **{
@@ -206,7 +212,8 @@ class Summary:
     def _profiles(self, panel: "Axes", plane: Plane, unknown: int) -> None:
         """Curves along one variable, at several values of t or of the second variable."""
         time, names = self.problem.domain.time, self.problem.variables
-        fixed, shares = (1, _SHARES) if time is None else (time, (0, 0.2, 0.45, 0.7, 1))
+        fixed = self.shown[1] if time is None or len(self.problem.differentiated) < 2 else time
+        shares = _TIME_SHARES if fixed == time else _SHARES
         for share in shares:
             index = round(share * (len(plane.grid[fixed]) - 1))
             label = f"{names[fixed]} = {plane.grid[fixed][index]:.3g}"

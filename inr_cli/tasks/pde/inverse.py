@@ -29,9 +29,10 @@ _STEADY = 0.05  # the misfit is noise once a round lowers it by less than this s
 _SETTLED = 1e-4  # a constant has settled once a round moves it by less than this share
 # Noise of this relative size makes a residual below the tolerance pointless; more, in proportion.
 _HARMLESS_NOISE = 5e-5
-_MOST_SLACK = 400.0
+_MOST_SLACK = 400.0  # keeps the default well below a residual that is called rough
 _MISJUDGED = 10.0  # constants that change a residual's size by more call for new units
-_ROUGHLY_SETTLED = 0.2
+_ROUGHLY_SETTLED = 0.2  # enough to choose units by
+_LEAST_CURVATURE = 1e-2  # of the typical one; a straight function must not get an infinite weight
 _FREEDOM = 6.0  # an unknown function's roughness may cost as much as so many noisy values
 
 
@@ -78,7 +79,7 @@ class InverseLearner(CollocationLearner):
             self.data_weight = max(self.data_weight / _DROP, _LEAST_WEIGHT)
         # As in MacKay's evidence rule. It vanishes with the noise, so exact data are not smoothed.
         cost = self.data_weight * noise * math.sqrt(_FREEDOM / self.values)
-        self.smoothing = cost / max(validation.rms("smoothness"), 1e-2)
+        self.smoothing = cost / max(validation.rms("smoothness"), _LEAST_CURVATURE)
 
     def _tension(self) -> float:
         """The share of the equations' residual that a step would remove if the misfit were 0."""
@@ -94,20 +95,16 @@ class InverseLearner(CollocationLearner):
         )
         return float((caused / whole).nan_to_num())
 
-    def _is_steady(self, rounds: int = 1) -> bool:
-        misfits = self.misfits
-        return len(misfits) > rounds and misfits[-1] >= (1 - _STEADY) * misfits[-1 - rounds]
+    def _is_steady(self) -> bool:
+        return len(self.misfits) > 1 and self.misfits[-1] >= (1 - _STEADY) * self.misfits[-2]
 
     def _has_settled(self, share: float) -> bool:
         pairs = zip(*self.trace[-2:], strict=True)
         return all(abs(now - before) <= share * abs(now) for before, now in pairs)
 
     def _is_done(self, residual: float) -> bool:
-        if (
-            len(self.trace) > 2
-            and self._has_settled(_ROUGHLY_SETTLED)
-            and better_units(self.current)
-        ):
+        has_arrived = len(self.trace) > 2 and self._has_settled(_ROUGHLY_SETTLED)
+        if has_arrived and better_units(self.current):  # the next stage goes on in those
             return True
         tolerance, misfit = self.settings.tolerance, self.misfits[-1]
         if misfit <= tolerance:

@@ -16,11 +16,11 @@ from inr_cli.tasks.base import Result
 from inr_cli.tasks.pde import checks, growth, uncertainty
 from inr_cli.tasks.pde.figure import Summary
 from inr_cli.tasks.pde.model import PdeModel
+from inr_cli.tasks.pde.peaks import narrow_peaks
 from inr_cli.tasks.pde.plan import plan
 from inr_cli.tasks.pde.sampling import Validation, counts
 from inr_cli.tasks.pde.scaling import estimate
 from inr_cli.tasks.pde.settings import PdeSettings
-from inr_cli.tasks.pde.singularities import narrow_peaks
 from inr_cli.tasks.pde.solve import FAILED, Solver
 from inr_cli.tasks.pde.spec import read_spec
 from inr_cli.tasks.pde.truth import find_truth
@@ -56,12 +56,16 @@ class PdeJob:
         self.solution = Solver(self.problem, self.units, self.compute, trainer).solve(self.plan)
 
     @cached_property
+    def sensitivity(self) -> uncertainty.Sensitivity:
+        solved = self.solution.windows[0]
+        points = 2 * self.plan.points(solved.bank.network)
+        return uncertainty.Sensitivity(solved, self.solution.weights, points, _FRESH_SEED)
+
+    @cached_property
     def constants(self) -> uncertainty.Constants:
         if not self.problem.parameters:
             return uncertainty.Constants({}, {}, [])
-        solved = self.solution.windows[0]
-        points = 2 * self.plan.points(solved.bank.network)
-        return uncertainty.constants(solved, self.solution.weights, points, _FRESH_SEED)
+        return self.sensitivity.constants()
 
     @cached_property
     def model(self) -> PdeModel:
@@ -125,8 +129,8 @@ class PdeJob:
         verdict = evidence.verdict()
         if self._baseline["residual"] < _ROUNDING and not self.problem.observations:
             verdict.warnings = [CONSTANT]
-        verdict.warnings += uncertainty.data_warnings(self.solution.windows[0])
-        verdict.warnings += self.constants.warnings()
+        if self.problem.is_inverse and not verdict.failure:
+            verdict.warnings += self.sensitivity.warnings() + self.constants.warnings()
         explained = verdict.failure or verdict.warnings or self.problem.observations
         if self.truth and not explained and scores["relative_l2"] > FAILED:
             verdict.warnings.append(

@@ -17,7 +17,6 @@ from inr_cli.tasks.pde.places import is_convex
 from inr_cli.tasks.pde.problem import Problem
 from inr_cli.tasks.pde.scaling import FASTEST, SLOWEST
 from inr_cli.tasks.pde.settings import PdeSettings
-from inr_cli.tasks.pde.singularities import discontinuities
 from inr_cli.tasks.pde.stability import rates
 from inr_cli.tasks.pde.units import Units
 
@@ -78,7 +77,7 @@ def plan(problem: Problem, units: Units, settings: PdeSettings, device: torch.de
         )
     # A nonlinear evolution can steepen its solution into fronts.
     fronts = problem.evolves and not problem.linear and problem.domain.axes > 1
-    sharp = fronts or not is_convex(problem.domain) or bool(discontinuities(problem))
+    sharp = fronts or not is_convex(problem.domain) or bool(problem.discontinuities)
     depth = settings.model.depth or (4 if sharp else 2)
     # Small components keep a shallow LRNN nearly linear, but would fade out through a deep one.
     amplitude = settings.model.amplitude or (0.25 if depth <= 2 else 0.8)

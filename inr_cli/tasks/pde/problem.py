@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from torch import Tensor
 
 from inr_cli.tasks.pde.names import stream_name
 from inr_cli.tasks.pde.places import Domain, Place, Points
@@ -58,6 +60,11 @@ class Constraint:
         return points, points._replace(x=x)
 
 
+class Discontinuity(NamedTuple):
+    text: str  # a clause that names it
+    x: Tensor  # [axes, points] on it
+
+
 @dataclass(frozen=True)
 class Problem:
     variables: tuple[str, ...]
@@ -68,6 +75,7 @@ class Problem:
     reference: Path | None = None
     parameters: dict[str, float] = field(default_factory=dict)  # constants to fit: first guesses
     complex_unknowns: tuple[str, ...] = ()
+    discontinuities: tuple[Discontinuity, ...] = ()  # of the conditions
     notes: tuple[str, ...] = ()  # warnings from reading it
 
     @property

@@ -14,6 +14,7 @@ from inr_cli.tasks.pde.window import Solved, Window
 
 _FACE_DENSITY = 2  # times the points that a grid of the inner ones would have on a face
 _ALL = 1 << 24  # separate points, such as data, are never thinned
+_JUMP_REACH = 0.25  # in local coordinates
 _STEEPNESS_POWER = 0.7  # below 1, so that a front does not take all the points
 
 
@@ -41,7 +42,18 @@ def draw(window: Window, sizes: list[int], seed: int, reach: float = 1) -> list[
         on_host = part.place.sample(domain, size, (seed * 257 + index) % 2**63)
         points, count = Points(*map(window.compute.upload, on_host)), on_host.x.shape[1]
         samples.append(Sample(points, points.x.new_full((count,), (count or 1) ** -0.5)))
+        if window.problem.discontinuities and part.kind != "data":
+            discount = _discount(window.problem, on_host.x) ** (1 if index else 2)
+            samples[-1] = samples[-1].weighted(window.compute.upload(discount))
     return samples
+
+
+def _discount(problem: Problem, x: Tensor) -> Tensor:
+    """From 0 on a jump to 1 away from it. Derivatives grow without bound towards a jump, and their
+    residual there would otherwise take over the fit."""
+    centres = problem.domain.to_local(torch.cat([jump.x for jump in problem.discontinuities], 1))
+    distances = torch.cdist(problem.domain.to_local(x).T, centres.T).amin(1)
+    return (distances / _JUMP_REACH).clamp(max=1)
 
 
 @dataclass
@@ -117,4 +129,5 @@ def _thin(sample: Sample, need: Tensor, size: int) -> Sample:
         return sample
     kept = (torch.arange(1, count + 1, device=need.device) / density).topk(size, largest=False)
     share = 1 / (kept.values[-1] * density[kept.indices] / count).clamp(max=1)
-    return Sample(sample.points.take(kept.indices), (share / share.sum()).sqrt())
+    discount = sample.root_weight[kept.indices] / count**-0.5
+    return Sample(sample.points.take(kept.indices), discount * (share / share.sum()).sqrt())

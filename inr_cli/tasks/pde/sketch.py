@@ -8,10 +8,10 @@ import torch
 
 from inr_cli.tasks import plots
 from inr_cli.tasks.pde import checks
+from inr_cli.tasks.pde.peaks import narrow_peaks
 from inr_cli.tasks.pde.places import Place, mesh_points
 from inr_cli.tasks.pde.problem import Constraint, Problem
 from inr_cli.tasks.pde.scaling import estimate
-from inr_cli.tasks.pde.singularities import discontinuities, narrow_peaks
 from inr_cli.tasks.pde.spec import read_spec
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Sketch:
         self.problem = problem = read_spec(path)
         self.warnings = [*problem.notes, *checks.posing_warnings(problem)]
         self.warnings += checks.exact_warnings(problem, estimate(problem))
-        self.warnings += [f"{jump.text}." for jump in discontinuities(problem)]
+        self.warnings += [f"{jump.text}." for jump in problem.discontinuities]
         self.warnings += [f"{peak.text(problem)}." for peak in narrow_peaks(problem)]
         self.marks = _marks(problem)
 

@@ -9,6 +9,7 @@ from typing import Any
 from inr_cli.errors import InputError, unknown
 from inr_cli.tasks.pde import regions
 from inr_cli.tasks.pde.complex_numbers import parts
+from inr_cli.tasks.pde.discontinuities import discontinuities
 from inr_cli.tasks.pde.document import MOST, Document, all_text, one_line
 from inr_cli.tasks.pde.interfaces import with_interfaces
 from inr_cli.tasks.pde.measurements import data_constraints, read_data
@@ -70,7 +71,7 @@ class _Reader:
             problem = with_interfaces(_with_time(problem), self.scope.fluxes)
             if problem.domain.interfaces and domain.axes == MOST["variables"]:
                 raise InputError(f"With a jump, the limit is {MOST['variables'] - 1} variables.")
-        return problem
+        return replace(problem, discontinuities=discontinuities(problem))
 
     def _define_names(self) -> None:
         self.document.limit("variables", len(self.ranges))

@@ -10,11 +10,11 @@ from torch import Tensor
 from inr_cli.solvers.loop import Outcome
 from inr_cli.tasks.pde import stability
 from inr_cli.tasks.pde.checks import undefined_message
+from inr_cli.tasks.pde.peaks import Peak
 from inr_cli.tasks.pde.plan import DEFAULT_SECONDS
 from inr_cli.tasks.pde.problem import Equation, Problem
 from inr_cli.tasks.pde.sampling import Validation
 from inr_cli.tasks.pde.scaling import FASTEST
-from inr_cli.tasks.pde.singularities import Discontinuity, Peak, discontinuities
 from inr_cli.tasks.pde.solve import FAILED, Solution
 from inr_cli.tasks.pde.tree import Symbol
 
@@ -64,16 +64,16 @@ class Evidence:
                 "network did not resolve it. Widen it, or cut it out of the domain and give its "
                 "flux as a condition on the hole."
             )
+        if self.problem.discontinuities and worst <= FAILED:
+            text = (
+                f"{self.problem.discontinuities[0].text}, which a smooth network rounds off. The "
+                "solution is inaccurate near any such jump, and the residual discounts those parts."
+            )
+            return Verdict([text])
         if worst <= ROUGH and not self.solution.is_lost:
             return self._amplified() or Verdict(self._constant(worst))
-        jumps = discontinuities(self.problem)
-        if jumps and (elsewhere := self._away_from(jumps)) <= FAILED:
-            return Verdict([
-                f"{jumps[0].text}, which a smooth network rounds off. The solution is inaccurate "
-                f"near any such jump. Elsewhere the residual is at most {elsewhere:.2g}."
-            ])  # fmt: skip
         fact = f"the residual of '{equation.label}' is still {worst:.2g} of the size of its terms."
-        advice = self._advice(equation, jumps)
+        advice = self._advice(equation)
         if worst > FAILED or self.solution.is_lost:
             return Verdict(failure=f"The equation was not solved: {fact} {advice}")
         return self._amplified() or Verdict([f"The solution is rough: {fact} {advice}"])
@@ -101,23 +101,12 @@ class Evidence:
                 return []
         return [CONSTANT]
 
-    def _away_from(self, jumps: list[Discontinuity]) -> float:
-        """The largest residual outside the jumps' neighbourhoods."""
-        domain, validations = self.problem.domain, []
-        centres = domain.to_local(torch.cat([jump.x for jump in jumps], 1)).T
-        for whole in self.validations:
-            x = [domain.to_local(sample.points.x.cpu()).T for sample in whole.samples]
-            far = [torch.cdist(points, centres).amin(1) > _NEAR for points in x]
-            kept = [part.cpu() * mask for part, mask in zip(whole.residuals, far, strict=True)]
-            validations.append(Validation(whole.problem, whole.samples, kept, whole.steepness))
-        return max(rms_residuals(validations).values())
-
-    def _advice(self, equation: Equation, jumps: list[Discontinuity]) -> str:
+    def _advice(self, equation: Equation) -> str:
         cut = [o for o in self.solution.outcomes if o.reason in ("steps", "time", "interrupted")]
         if any(map(_was_gaining, cut)):
             return self._more(cut[-1])
-        if jumps:
-            return f"{jumps[0].text}, and a network is smooth. Round the jump off, as with tanh."
+        if jumps := self.problem.discontinuities:
+            return f"{jumps[0].text}, and a network cannot carry a jump. Spread it, as with tanh."
         if self.peaks:
             return f"{self.peaks[0].text(self.problem)}. Widen it."
         if self.problem.is_marched_ode and (cause := self._ode_cause()):

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.linalg import expm
 
 import inr_cli
+from inr_cli.tasks.pde.peaks import narrow_peaks
 from inr_cli.tasks.pde.scaling import estimate
-from inr_cli.tasks.pde.singularities import discontinuities, narrow_peaks
 
 SMALL = {"params": 150, "tolerance": 1e-5}
 SQUARE = "variables: {x: [-1, 1], y: [-1, 1]}\nunknowns: u\n"
@@ -104,10 +104,18 @@ def test_a_constant_with_a_range_is_covered_by_one_fit(solve):
     assert run.report["warnings"] == []
 
 
+def test_a_jump_in_the_start_is_a_warning_that_names_it(solve):
+    heat = "variables: {x: [-1, 1], t: [0, 1]}\nunknowns: u\nequations: u_t = 0.1*u_xx\n"
+    heat += "conditions: {t = 0: u = step(x - 0.25), boundary: u_x = 0}"
+    report = solve(heat, params=250, steps=70).report
+    assert report["failure"] is None
+    assert "jumps at x = 0.25, t = 0" in report["warnings"][0]
+
+
 def test_conditions_that_disagree_where_they_meet_are_found(problem):
     head = SQUARE + "equations: laplacian(u) = 0\nconditions: {abs(x) = 1: u = 0, y = 1: u = "
-    assert "disagree at x = -1, y = 1" in discontinuities(problem(head + "1}"))[0].text
-    assert discontinuities(problem(head + "sin(pi*x)}")) == []
+    assert "disagree at x = -1, y = 1" in problem(head + "1}").discontinuities[0].text
+    assert problem(head + "step(x)*sin(pi*x)}").discontinuities == ()
 
 
 @pytest.mark.parametrize(

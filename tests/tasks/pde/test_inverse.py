@@ -43,6 +43,12 @@ def test_data_that_the_equation_does_not_describe(solve, data):
     assert "not noise" in solve(DECAY, params=100).report["warnings"][0]
 
 
+def test_data_that_leave_the_solution_open(solve, data):
+    data(t=[1], u=[2])
+    content = "variables: {t: [0, 2]}\nunknowns: u\nequations: u'' = -u\ndata: data.csv"
+    assert "do not determine u" in solve(content, params=60, steps=30).report["warnings"][0]
+
+
 def test_an_unknown_source(solve, data):
     x = np.linspace(0, 1, 100)
     data(x=x, u=np.sin(3 * x) + x**4)

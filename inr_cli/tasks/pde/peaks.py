@@ -1,96 +1,25 @@
-"""Features of a spec that a smooth network cannot follow, or that random points would miss."""
+"""Narrow sources, which random points would miss."""
 
 import math
-from collections.abc import Callable, Iterator
-from itertools import combinations
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from inr_cli.tasks.pde.interfaces import jump_levels
 from inr_cli.tasks.pde.places import Domain, Place, Points
 from inr_cli.tasks.pde.problem import Equation, Problem
 from inr_cli.tasks.pde.tree import Node, at_points, evaluate, walk
-from inr_cli.tasks.pde.units import point_values, rms
+from inr_cli.tasks.pde.units import rms
 from inr_cli.tasks.pde.window import Solved
 
 _PROBES = 1024
-_MOST_COMPARED = 64  # conditions, of which each two are checked where they meet
-_DISAGREEMENT = 1e-2  # of the values of two conditions
 _BUMPS = ("exp", "sech", "tanh", "erf", "erfc", "step", "sign", "max", "min", "div")
 _MOST_BUMPS = 24  # searched in one equation
 _ZOOMS, _ZOOM = 20, 0.35  # a search shrinks its box so often, by this factor
 _NARROW = 1e-3  # of the domain's volume: about one training point's share
 _WIDTHS = 2.0 ** torch.arange(-24, 1, dtype=torch.float64)  # that are tried, as shares of the box
 _MISSED = 0.05  # of a peak's height: with a larger residual on it, it was not resolved
-
-
-class Discontinuity(NamedTuple):
-    text: str  # a clause that names it
-    x: Tensor  # [axes, points] on it
-
-
-def discontinuities(problem: Problem) -> list[Discontinuity]:
-    """Jumps within a condition, and between two conditions that meet."""
-    return [*_jumps(problem), *_corners(problem)]
-
-
-def _jumps(problem: Problem) -> Iterator[Discontinuity]:
-    domain = problem.domain
-    for part in problem.conditions:
-        for equation in part.equations:
-            for level in jump_levels([equation.residual], part.place, domain):
-                if part.place.surface is None:
-                    x = Place(part.place.fixed, level).sample(domain, _PROBES, 0).x
-                else:  # a place has one surface, so take its points that lie nearest to the other
-                    x = part.place.sample(domain, 16 * _PROBES, 0).x
-                    x = x[:, at_points([level], x)[0].abs().argsort()[:64]]
-                if x.numel():
-                    where = problem.describe(x[:, 0].tolist())
-                    yield Discontinuity(f"'{equation.label}' jumps at {where}", x)
-
-
-def _corners(problem: Problem) -> Iterator[Discontinuity]:
-    values = [
-        (part.place, equation)
-        for part in problem.conditions
-        for equation in part.equations
-        if _gives_a_value(equation) and not part.is_paired
-    ]
-    for (one, first), (other, second) in combinations(values[:_MOST_COMPARED], 2):
-        apart = any(other.fixed.get(axis, value) != value for axis, value in one.fixed.items())
-        if first is second or first.unknowns != second.unknowns or apart:
-            continue
-        if one.surface is not None and other.surface is not None:
-            continue
-        meeting = Place(
-            one.fixed | other.fixed, one.surface or other.surface, one.within + other.within
-        )
-        if meeting.dimension(problem.domain) < 0:
-            continue
-        points = meeting.sample(problem.domain, _PROBES, 0)
-        gap = (_value(first, points) - _value(second, points)).abs()
-        both = torch.cat(
-            [_value(e, p.sample(problem.domain, 64, 0)) for p, e in ((one, first), (other, second))]
-        )
-        wide = gap > _DISAGREEMENT * rms(both - both.mean()) + 1e-9 * (rms(both) or 1)
-        if wide.any():
-            where = problem.describe(points.x[:, gap.argmax()].tolist())
-            text = f"'{first.label}' and '{second.label}' disagree at {where}"
-            yield Discontinuity(text, points.x[:, wide])
-
-
-def _gives_a_value(equation: Equation) -> bool:
-    """Whether it is a Dirichlet condition."""
-    symbol, *others = (s for s in equation.residual.symbols if s.kind != "variable")
-    return not others and not symbol.stream and equation.slopes[0].is_known
-
-
-def _value(equation: Equation, points: Points) -> Tensor:
-    values = point_values(points) | {equation.unknowns[0]: points.x.new_zeros(())}
-    residual, slope = evaluate([equation.residual, equation.slopes[0]], values, points.x[0])
-    return -residual / slope
 
 
 class Peak(NamedTuple):
