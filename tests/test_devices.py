@@ -20,9 +20,10 @@ from inr_cli.kernels.compute import select
 from inr_cli.runs.resolve import resolve
 from inr_cli.solvers.scheduler import Goal, Ladder, TileScheduler
 from inr_cli.solvers.tiles import TileLearner
+from inr_cli.tasks.ct import slabs
 from inr_cli.tasks.ct.job import CtJob
-from inr_cli.tasks.ct.misfit import Misfit
-from inr_cli.tasks.ct.projector import Projector, back_projection
+from inr_cli.tasks.ct.reconstruction import SlabFit
+from inr_cli.tasks.ct.scaled import ScaledScan, Views
 from inr_cli.terms.patches import Patches
 from inr_cli.terms.samples import GridSamples
 
@@ -89,13 +90,15 @@ def test_a_single_networks_step(on, task, model):
 
 
 @pytest.mark.parametrize("single", [False, True])
-def test_a_ct_step(on, samples, single):
-    job = CtJob(samples / "sinogram.npy", resolve("ct", None, {"size": 32, "single": single}), on)
-    sinogram = torch.rand(60, 128, device=on.device)
-    job.fbp, job.tv_weight = back_projection(sinogram, job.geometry, on), 0.01
-    job.projector = Projector(job.geometry, on)
-    job.misfit = Misfit(job.projector, sinogram)
-    learner = fit.descent_learner(*job.problem(), fit.Solver(job.settings, on))
+def test_a_ct_step(on, cpu, samples, single):
+    settings = resolve("ct", None, {"size": 32, "single": single, "stripes": True})
+    job = CtJob(samples / "sinogram.npy", settings, cpu)
+    scaled = ScaledScan(job.scan, settings, cpu)  # its scale is read from real values
+    scaled.compute, scaled.used = on, Views(scaled.used.index, job.scan, on)
+    work = SlabFit(scaled, slabs.cut(job.plan)[0], 0.01, 0.01, 1, "", None)
+    estimate = torch.rand(32, 32, device=on.device)
+    terms = work.terms(scaled.used, estimate)
+    learner = fit.descent_learner(work.init(estimate), terms, fit.Solver(settings, on))
     check_steps(on, lambda: learner.step(0.5))
 
 

@@ -47,7 +47,14 @@ class Plan:
         return planes.to(device)
 
 
-def plan(shape: tuple[int, ...], channels: int, colour: bool, settings: SampledSettings) -> Plan:
+def plan(
+    shape: tuple[int, ...],
+    channels: int,
+    colour: bool,
+    settings: SampledSettings,
+    layout: Layout | None = None,
+) -> Plan:
+    """`layout` is for a task that cuts its own tiles."""
     values = math.prod(shape) * channels
     allowance = settings.params_per_value * max(values, _FEWEST_VALUES * channels)
     model = settings.model
@@ -63,7 +70,7 @@ def plan(shape: tuple[int, ...], channels: int, colour: bool, settings: SampledS
     budget = settings.params or int(allowance)
     marquardt = settings.solver.name == "lm"
     shares = _shares(channels, colour and not marquardt, budget / values)
-    layout = _layout(shape, model, settings, min(shares) * budget, budget / values)
+    layout = layout or _layout(shape, model, settings, min(shares) * budget, budget / values)
     networks = _networks(model, len(shape), shares, budget // layout.networks)
     needed = layout.networks * sum(network.size for network in networks)
     if needed > (settings.params or math.inf):

@@ -11,6 +11,7 @@ from tifffile import PHOTOMETRIC
 
 from inr_cli.errors import InputError
 from inr_cli.formats import limits
+from inr_cli.formats.files import atomic
 from inr_cli.formats.picture import Picture, from_floats, to_floats, upright
 
 MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -124,3 +125,9 @@ def read_stack(path: Path) -> np.ndarray:
             return page.asarray()
         stack = file.asarray(key=slice(None)) if len(file.pages) > 1 else file.series[0].asarray()
         return stack.reshape(-1, page.imagelength, page.imagewidth)
+
+
+def write_stack(path: Path, pages: np.ndarray) -> None:
+    """Grey pages (pages, H, W), in their own type."""
+    with atomic(path) as temporary:
+        tifffile.imwrite(temporary, pages, photometric="minisblack")

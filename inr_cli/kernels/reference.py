@@ -16,7 +16,7 @@ Factors = Sequence[tuple[Tensor, Tensor]]
 
 ROOT_EPSILON = 1e-20  # keeps the derivative of sin(u)·√|u| finite at 0
 NORM_EPSILON = 1e-5
-VARIATION_SMOOTHING = 3e-3  # √(g² + this²) is differentiable at 0
+VARIATION_SMOOTHING = 1e-3  # √(g² + this²) is differentiable at 0
 VARIATION_REACH = 3  # samples: one for a slope, and two for the mean of five around it
 
 

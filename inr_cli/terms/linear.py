@@ -30,6 +30,12 @@ class Linear(Term):
     data: Tensor
     weigh: Callable[[Tensor], Tensor] = lambda residual: residual  # W, within each row
     rows_per_step: int | None = None
+    # Unknowns besides the grid, such as an offset for each sensor, are fitted anew at each step:
+    # this gives the part of a residual that they explain.
+    nuisance: Callable[[Tensor], Tensor] | None = None
+    # Measure max(x, 0), and pass the gradient straight through. With `NonNegative` that solves the
+    # constrained problem exactly (Robinson's normal map), so clipping the result costs nothing.
+    clipped: bool = False
 
     @property
     def subsets(self) -> int:
@@ -45,11 +51,14 @@ class Linear(Term):
     def __call__(self, image: Tensor, rows: slice = slice(None)) -> tuple[Tensor, Tensor]:
         """The loss and its gradient. A subset of the rows is scaled to stand for them all."""
         residual = self.operator.forward(image, rows) - self.data[rows]
+        if self.nuisance:
+            residual = residual - self.nuisance(residual)
         weighted = self.weigh(residual) * (len(self.data) / len(residual))
         return (residual * weighted).sum() / 2, self.operator.adjoint(weighted, rows)
 
     def on_grid(self, grid: Tensor, step: int | None) -> tuple[Tensor, Tensor]:
-        loss, grad = self(grid[0], slice(None) if step is None else self._rows(step))
+        image = grid[0].clamp(min=0) if self.clipped else grid[0]
+        loss, grad = self(image, slice(None) if step is None else self._rows(step))
         return loss, grad[None]
 
     def curvature(self, like: Tensor) -> Tensor:

@@ -3,6 +3,7 @@ description: One plain network of about 180k parameters on the plain measurement
 base: common/paper
 params: 180k
 ramp: false
+validation: 0
 views_per_step: 10000
 prior: {weight: 0, non_negative: false}
 model: {width: null}

@@ -31,6 +31,8 @@ class At(Listener):
         self.step, self.action, self.first = step, action, None
 
     def progress(self, stage):
+        if stage.name.startswith("pixel TV"):  # CT's baseline is checkpointed only when it is done
+            return
         self.first = self.first or stage.outcome.steps
         if stage.outcome.steps == self.step:
             self.action()

@@ -14,7 +14,7 @@ from inr_cli.kernels.reference import VARIATION_REACH, VARIATION_SMOOTHING
 Array = Any  # a contiguous float32 array, as numba sees it
 Triple = Any  # three vectors, or three strides
 
-_FLOOR = VARIATION_SMOOTHING**2
+_FLOOR = VARIATION_SMOOTHING**2  # under each root
 
 
 @kernel

@@ -8,6 +8,14 @@ from scipy.ndimage import median_filter
 from inr_cli.errors import InputError
 
 _LEAST_TRANSMISSION = 1e-5
+_DEAD_GAIN = 0.02  # of the usual open beam
+_ERRATIC = 6  # times the usual swing of a bin about its neighbours
+_FEWEST_VIEWS = 16  # to judge that
+_MEDIAN_DEVIATION = 0.6745  # of a standard normal variable
+_FEWEST_IN_AIR = 50  # readings
+_SHADOW_OVER_AIR = 1.5  # fewer photons make the shadow noisier
+_LEAST_NOISE_SHARE = 0.4  # texture finer than a pixel acts as noise too
+_SHADOW = 0.05  # of the largest line integral
 
 
 def edge_columns(bins: int) -> int:
@@ -15,34 +23,35 @@ def edge_columns(bins: int) -> int:
 
 
 def line_integrals(
-    counts: np.ndarray, flat: np.ndarray | None, dark: np.ndarray | None, warnings: list[str]
-) -> np.ndarray:
-    """-ln((counts - dark)/(flat - dark)). With no flat, the brighter edge is the open beam."""
+    counts: np.ndarray, flat: np.ndarray | None, dark: np.ndarray | None
+) -> tuple[np.ndarray, int]:
+    """-ln((counts - dark)/(flat - dark)), and the number of readings at or below the dark level.
+    With no flat, the brighter edge is the open beam."""
     bins = counts.shape[1]
-    for name, frames in (("flat", flat), ("dark", dark)):
-        if frames is not None and frames.shape[1] not in (1, bins):
+    for name, frame in (("flat", flat), ("dark", dark)):
+        if frame is not None and len(frame) not in (1, bins):
             raise InputError(
-                f"The {name} frames have {frames.shape[1]} bins and the scan has {bins}. "
+                f"The {name} frames have {len(frame)} bins and the scan has {bins}. "
                 "Give frames of the same detector, or check --layout."
             )
-    floor = 0.0 if dark is None else dark.mean(0)
+    floor = 0.0 if dark is None else dark
     signal, edge = counts - floor, edge_columns(bins)
     if flat is None:
         beam = np.full(bins, max(np.median(signal[:, :edge]), np.median(signal[:, -edge:])))
     else:
-        beam = np.broadcast_to(flat.mean(0) - floor, bins)
+        beam = np.broadcast_to(flat - floor, bins)
     if not np.median(beam) > 0:
-        raise InputError("The open beam is no brighter than the dark. Check --values and --flat.")
-    alive = beam > 0.02 * np.median(beam)
-    transmission = signal / np.where(alive, beam, np.inf)
+        raise InputError(
+            "The open beam is no brighter than the dark. Check --values, --flat and --slice."
+        )
+    transmission = signal / np.where(beam > _DEAD_GAIN * np.median(beam), beam, np.inf)
     invalid = transmission <= 0
     if invalid.any():
-        warnings.append(f"{invalid.sum():,} reading(s) at or below the dark level were clamped.")
         transmission = fill_columns(transmission, invalid.all(0))
         transmission = np.where(
             transmission <= 0, median_filter(transmission, (1, 3)), transmission
         )
-    return -np.log(np.maximum(transmission, _LEAST_TRANSMISSION))
+    return -np.log(np.maximum(transmission, _LEAST_TRANSMISSION)), int(invalid.sum())
 
 
 def fill_columns(sinogram: np.ndarray, dead: np.ndarray) -> np.ndarray:
@@ -53,32 +62,38 @@ def fill_columns(sinogram: np.ndarray, dead: np.ndarray) -> np.ndarray:
 
 
 def dead_bins(sinogram: np.ndarray, raw: bool) -> np.ndarray:
-    """Bins that stand out from their neighbours in most views. In processed data only one that
-    never changes counts, since a thin wire on the axis would look the same."""
-    residual = np.abs(sinogram - median_filter(sinogram, (1, 5), mode="nearest"))
-    noise = np.median(np.abs(np.diff(sinogram, axis=1, append=sinogram[:, -1:])), axis=0)
-    usual = np.maximum(median_filter(noise, 21, mode="nearest"), 1e-3 * np.ptp(sinogram))
-    stuck = (np.ptp(sinogram, axis=0) == 0) & (sinogram[0] <= 0)
-    stuck &= (sinogram < median_filter(sinogram, (1, 5), mode="nearest")).all(0)
-    erratic = (np.quantile(residual, 0.8, axis=0) > 8 * usual) & (len(sinogram) >= 16)
-    return stuck | (erratic & raw)
+    """Bins that are stuck, or in raw data erratic. One that only differs from its neighbours by a
+    constant is no such bin: it is a stripe, or a thin ring about the axis."""
+    residual = sinogram - median_filter(sinogram, (1, 5), mode="nearest")
+    constant = np.ptp(sinogram, axis=0) == 0
+    stuck = constant & (sinogram[0] <= 0) & (residual < 0).all(0)
+    if not raw or len(sinogram) < _FEWEST_VIEWS:
+        return stuck
+    swing = np.quantile(np.abs(residual - np.median(residual, axis=0)), 0.8, axis=0)
+    usual = np.maximum(median_filter(swing, 21, mode="nearest"), 1e-3 * np.ptp(sinogram))
+    nearby = np.maximum(np.roll(swing, 2), np.roll(swing, -2))  # a wire near the axis swings these
+    slope = median_filter(np.median(np.abs(np.gradient(sinogram, axis=1)), axis=0), 5)
+    erratic = swing > _ERRATIC * np.max([usual, nearby / 2, slope / 2], axis=0)
+    frozen = constant & ~np.roll(constant, 2) & ~np.roll(constant, -2)
+    return stuck | erratic | frozen
 
 
-def suppress_stripes(sinogram: np.ndarray) -> np.ndarray:
-    """Subtract each bin's lasting offset from its neighbours, which would become a ring.
-
-    A median follows any monotonic profile exactly, so the edge of a centred object survives.
-    """
-    residual = sinogram - median_filter(sinogram, (1, 9), mode="nearest")
-    quiet = np.abs(residual) <= np.quantile(np.abs(residual), 0.8, axis=0)
-    return sinogram - (residual * quiet).sum(0) / quiet.sum(0)
-
-
-def noise_level(sinogram: np.ndarray) -> float:
+def noise_level(sinogram: np.ndarray, everywhere: bool = False) -> float:
     """The standard deviation of white noise within the object's shadow, from eighth differences
     along the detector: they keep only the highest frequencies, and a median ignores edges."""
-    if sinogram.shape[1] < 9:
+    if sinogram.shape[-1] < 9:
         return 0.0
-    differences = np.abs(np.diff(sinogram, 8, axis=1)) / math.sqrt(math.comb(16, 8))
-    shadow = np.abs(sinogram[:, 4:-4]) >= 0.05 * np.abs(sinogram[:, 4:-4]).max()
-    return float(np.median(differences[shadow]) / 0.6745)
+    differences = np.abs(np.diff(sinogram, 8)) / math.sqrt(math.comb(16, 8))
+    size = np.abs(sinogram[..., 4:-4])
+    chosen = differences if everywhere else differences[size >= _SHADOW * size.max()]
+    return float(np.median(chosen) / _MEDIAN_DEVIATION)
+
+
+def noise_without_texture(sinogram: np.ndarray) -> float:
+    """Fine texture passes for noise within the shadow, so that in the air limits the estimate."""
+    inside, size = noise_level(sinogram), np.abs(sinogram)
+    steps = np.diff(sinogram, axis=0)[np.maximum(size[1:], size[:-1]) < _SHADOW * size.max()]
+    if steps.size < _FEWEST_IN_AIR:
+        return inside
+    in_air = np.median(np.abs(steps)) / _MEDIAN_DEVIATION / math.sqrt(2)
+    return float(np.clip(_SHADOW_OVER_AIR * in_air, _LEAST_NOISE_SHARE * inside, inside))

@@ -7,7 +7,7 @@ import numpy as np
 
 from inr_cli.solvers.loop import Stage
 from inr_cli.tasks import plots
-from inr_cli.tasks.ct.scan import Measurements
+from inr_cli.tasks.ct.measurements import Measurements
 from inr_cli.tasks.image.figure import crops
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def _caption(scores: dict[str, float]) -> str:
     if "psnr" in scores:
         return f"{plots.level(scores['psnr'])}, SSIM {scores['ssim']:.3f}"
     if "held_out_error" in scores:
-        return f"error on unused views {scores['held_out_error']:.2%}"
+        return f"error on held-out views {scores['held_out_error']:.2%}"
     return f"sinogram error {scores['sinogram_error']:.2%}"
 
 
@@ -37,28 +37,47 @@ def draw(
     figure: "Figure",
     stages: list[Stage],
 ) -> None:
-    truth, ours = scan.truth, next(iter(images.values()))
-    figure.set_size_inches(13 if truth is None else 16, 7)
-    panels = figure.subplots(2, 4 if truth is None else 5)
-    shape = f"{len(scan.sinogram)} views × {scan.geometry.bins} bins"
-    plots.show(panels[0, 0], scan.sinogram, f"Sinogram (line integrals)\n{shape}", aspect="auto")
-    panels[0, 0].set_box_aspect(1)
-    plots.convergence(panels[1, 0], stages)
-    panels[1, 0].set_box_aspect(1)
-    low, high = window(ours if truth is None else truth)
+    """A slice has a detail below it; a volume has two more planes through its busiest point."""
+    ours = next(iter(images.values()))
+    truth = None if scan.truth is None else scan.truth.reshape(ours.shape)
     titles = [f"{_TITLES.get(name, name)}\n{_caption(scores[name])}" for name in images]
     columns = list(zip(titles, images.values(), strict=True))
     columns = [*columns[1:], columns[0], *([] if truth is None else [("Truth", truth)])]
-    crop = plots.busiest(np.hypot(*np.gradient(ours)))
+    row, cuts = (0, _details(ours)) if ours.ndim == 2 else _planes(ours, scan.first_row)
+    figure.set_size_inches(1 + 3 * (1 + len(columns)), 3.5 * len(cuts))
+    panels = figure.subplots(len(cuts), 1 + len(columns))
+    shape = f"{len(scan.sinogram)} views × {scan.geometry.bins} bins"
+    title = f"Sinogram (line integrals)\n{shape}"
+    plots.show(panels[0, 0], scan.sinogram[:, row], title, aspect="auto")
+    plots.convergence(panels[-1, 0], stages)
+    if len(cuts) > 2:
+        plots.show(panels[1, 0], scan.sinogram[0], "First view")
+    for axes in (panels[0, 0], panels[-1, 0]):
+        axes.set_box_aspect(1)
+    low, high = window(ours if truth is None else truth)
     for k, (title, image) in enumerate(columns, 1):
-        plots.show(panels[0, k], image, title, bar=k == len(columns), vmin=low, vmax=high)
-        plots.show(
-            panels[1, k], image[crop], "Detail", vmin=low, vmax=high, interpolation="nearest"
-        )
+        for j, (name, cut) in enumerate(cuts.items()):
+            text = name if j else f"{title}\n{name}".strip()
+            style = {"interpolation": "nearest"} if name == "Detail" else {}
+            bar = j == 0 and k == len(columns)
+            plots.show(panels[j, k], image[cut], text, bar, vmin=low, vmax=high, **style)
+
+
+def _details(image: np.ndarray) -> dict[str, Any]:
+    return {"": ..., "Detail": plots.busiest(np.hypot(*np.gradient(image)))}
+
+
+def _planes(volume: np.ndarray, first_row: int) -> tuple[int, dict[str, Any]]:
+    """The slice with the most contrast, and the three planes through it that hold the most."""
+    z = int(np.argmax([image.std() for image in volume]))
+    y, x = (int(np.square(volume[z]).sum(axis).argmax()) for axis in (1, 0))
+    planes = {f"slice {first_row + z}": z, f"y = {y}": np.s_[:, y], f"x = {x}": np.s_[:, :, x]}
+    return z, planes
 
 
 def compared(
     path: Path, settings: Any, folder: Path, models: dict[str, Any]
 ) -> list[plots.Drawing]:
-    renders = {title: model.render() for title, model in models.items()}
-    return crops({"pixel TV": np.load(folder / "tv.npy"), **renders})
+    images = {"pixel TV": np.load(folder / "tv.npy")}
+    images |= {title: model.render() for title, model in models.items()}
+    return crops({title: x[len(x) // 2] if x.ndim == 3 else x for title, x in images.items()})

@@ -9,6 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+_GAP_STEPS, _LEAST_GAP = 3, 0.2  # a gap is wider than so many usual steps, and so many radians
+_WHOLE_TURN, _ALL_AROUND = 1.97 * math.pi, 0.85 * math.pi
+_FADE_ANGLE = 0.3  # radians at each end of a short scan, over which its views fade in
+_CENTRED = 0.8  # the detector's shorter arm over its longer one, above which both count the same
+
 
 @dataclass(frozen=True)
 class Geometry:
@@ -23,6 +28,11 @@ class Geometry:
     @property
     def parallel(self) -> bool:
         return math.isinf(self.source)
+
+    @property
+    def all_around(self) -> bool:
+        """Whether rays run in nearly every direction."""
+        return bool(angle_shares(self.angles, math.pi).sum() > _ALL_AROUND)
 
     def views(self, which: np.ndarray | slice) -> "Geometry":
         return replace(self, angles=self.angles[which])
@@ -57,31 +67,61 @@ class Geometry:
     def view_weights(self) -> np.ndarray:
         """The angle that each view stands for. Opposite parallel views share theirs, and a gap in
         the coverage counts as missing, so a limited-angle scan does not come out too bright."""
-        period = math.pi if math.isinf(self.source) else 2 * math.pi
-        order = np.argsort(self.angles % period)
-        folded = (self.angles % period)[order]
-        steps = np.diff(np.unique(self.angles))
-        usual = float(np.median(steps)) if len(steps) else period
-        gaps = np.diff(folded, append=folded[0] + period)
-        gaps = np.where(gaps > max(3 * usual, 0.2), usual, gaps)
-        weights = np.empty(len(order))
-        weights[order] = (gaps + np.roll(gaps, 1)) / 2
-        return weights
+        return angle_shares(self.angles, math.pi if self.parallel else 2 * math.pi)
 
     def redundancy(self) -> np.ndarray:
         """[views, bins]: 1 for a fan's ray that is measured once, and ½ if it is measured twice,
         with smooth transitions (Silver's generalisation of Parker's weights)."""
-        if math.isinf(self.source):
+        if is_whole_turn(self.angles):
+            shares = self._overlap_shares() * np.ones((len(self.angles), 1))
+            return 2 * shares if self.parallel else shares  # `view_weights` has halved those
+        if self.parallel:
             return np.ones((len(self.angles), 1))
         span = self.view_weights().sum()
-        if span > 1.97 * math.pi:
-            return np.full((len(self.angles), 1), 0.5)
         first = self.angles.min() - span / len(self.angles) / 2
 
         def window(angle: np.ndarray) -> np.ndarray:
             inside = (angle - first) % (2 * math.pi)
-            return np.sin(np.clip(np.minimum(inside, span - inside) / 0.3, 0, 1) * math.pi / 2) ** 2
+            return _fade_in(np.minimum(inside, span - inside) / _FADE_ANGLE)
 
         fan = np.arctan((np.arange(self.bins) - self.center) / self.source)
         own = window(self.angles[:, None]) + 1e-9
         return own / (own + window(self.angles[:, None] + math.pi - 2 * fan))
+
+    def _overlap_shares(self) -> np.ndarray:
+        """[bins]: over a whole turn, a bin shares its rays with its mirror image about the axis,
+        if the detector reaches that far."""
+        near, far = sorted([self.center + 0.5, self.bins - 0.5 - self.center])
+        if near > _CENTRED * far:
+            return np.full(self.bins, 0.5)
+        outward = (np.arange(self.bins) - self.center) * np.sign(self.bins - 1 - 2 * self.center)
+        own, mirrored = (_fade_in((near + s) / near) for s in (outward, -outward))
+        return own / (own + mirrored)
+
+
+def _fade_in(t: np.ndarray) -> np.ndarray:
+    return np.sin(t.clip(0, 1) * math.pi / 2) ** 2
+
+
+def widest_step(angles: np.ndarray) -> float:
+    """Neighbouring views that are further apart than this have a gap between them."""
+    return max(_GAP_STEPS * _usual_step(angles), _LEAST_GAP)
+
+
+def _usual_step(angles: np.ndarray) -> float:
+    steps = np.diff(np.unique(angles))
+    return float(np.median(steps)) if len(steps) else math.pi
+
+
+def angle_shares(angles: np.ndarray, period: float) -> np.ndarray:
+    order = np.argsort(angles % period)
+    folded = (angles % period)[order]
+    gaps = np.diff(folded, append=folded[0] + period)
+    gaps = np.where(gaps > widest_step(angles), _usual_step(angles), gaps)
+    shares = np.empty(len(order))
+    shares[order] = (gaps + np.roll(gaps, 1)) / 2
+    return shares
+
+
+def is_whole_turn(angles: np.ndarray) -> bool:
+    return bool(angle_shares(angles, 2 * math.pi).sum() > _WHOLE_TURN)

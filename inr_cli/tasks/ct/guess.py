@@ -1,18 +1,76 @@
 """Work out from a sinogram what the user did not say. None means that the data cannot decide."""
 
 import math
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d, maximum_filter1d
-from scipy.signal import fftconvolve
 
+from inr_cli.errors import InputError
+from inr_cli.formats import radiographs
 from inr_cli.tasks.ct.cleaning import edge_columns, noise_level
+
+_CLEARLY_LESS = 0.6  # the ratio of two spreads that decides a layout
+_FAR_LESS = 0.3  # the same for a stack, where the usual order is assumed in case of doubt
+_LEAST_CONTRAST = 0.02  # of the signal; less is rounding, noise or drift
+_FEWEST_RADIOGRAPHS, _SAMPLED_RADIOGRAPHS, _SAMPLED_ROWS = 4, 12, 64
+_SMOOTHING = 1.5  # bins
+_OTHER_SPANS = (30, 45, 60, 90, 120, 150, 210, 240, 270, 300)  # degrees; these need --angles
+# Ratios of inconsistencies: with the right angles over none, another span's over the best one's,
+# and with the end point over without it.
+_EXPLAINED, _BETTER_SPAN, _BETTER_END = 0.5, 0.4, 0.7
+_ROUND = 1e-3  # an inconsistency with no angles at all that is only rounding
+_PARALLEL_ARC, _FAN_ARC = 0.6 * math.pi, 1.9 * math.pi  # the least for a centre by mass
 
 
 def views_come_first(data: np.ndarray) -> bool | None:
     """Every view sees the whole object, so views have nearly equal means, and bins do not."""
     rows, columns = data.mean(1).std(), data.mean(0).std()
-    return True if rows < 0.6 * columns else False if columns < 0.6 * rows else None
+    if rows < _CLEARLY_LESS * columns:
+        return True
+    return False if columns < _CLEARLY_LESS * rows else None
+
+
+def rows_come_first(stack: np.ndarray) -> bool | None:
+    """Whether a stack is (rows, views, bins). A row's mass is the same in every view. Where it is
+    also the same in every row, the views are the axis along which the shadow changes."""
+    if are_counts(stack.reshape(-1, stack.shape[2])):
+        stack = -np.log(stack.clip(1e-3 * stack.max()))
+    edge = edge_columns(stack.shape[2])
+    ends = np.minimum(stack[..., :edge].mean(2), stack[..., -edge:].mean(2))
+    stack = gaussian_filter1d(stack - ends[..., None], _SMOOTHING)
+    mass, size = stack.mean(2), np.abs(stack).mean()
+    mass_change = [mass.std(axis).mean() for axis in (0, 1)]
+    change = [stack.std(axis).mean() for axis in (0, 1)]
+    for views, rows in ((0, 1), (1, 0)):
+        if mass_change[rows] > _LEAST_CONTRAST * size:
+            # If the other axis changes nothing, the object is round; or it is a prism that loses
+            # mass as it turns out of sight, by less than its shadow changes.
+            prism = max(change[views], mass_change[rows]) < _FAR_LESS * change[rows]
+            clear = mass_change[views] < _FAR_LESS * mass_change[rows] and not prism
+        else:
+            still = max(change[rows], mass_change[views], _LEAST_CONTRAST * size)
+            clear = still < _FAR_LESS * change[views]
+        if clear:
+            return views == 1
+    return None
+
+
+def are_radiographs(files: list[Path]) -> bool:
+    """Whether files are the views of one scan, and not sinograms. In case of doubt they are not."""
+    pictures = [path for path in files if path.suffix.lower() in radiographs.SUFFIXES]
+    views = [path for path in pictures if radiographs.kind_of(path.name) == "data"]
+    by_folder = Counter(path.parent for path in views)
+    views = [path for path in views if path.parent == max(by_folder, key=by_folder.__getitem__)]
+    if len(views) < _FEWEST_RADIOGRAPHS:
+        return False
+    try:
+        sampled = radiographs.Frames(views[:: math.ceil(len(views) / _SAMPLED_RADIOGRAPHS)])
+        stack = sampled[:, :: math.ceil(sampled.shape[1] / _SAMPLED_ROWS)]
+    except InputError:  # the run of the odd file will say what is wrong with it
+        return False
+    return rows_come_first(stack.astype(float)) is False
 
 
 def are_counts(data: np.ndarray) -> bool | None:
@@ -20,17 +78,9 @@ def are_counts(data: np.ndarray) -> bool | None:
     profile, edge = data.mean(0), edge_columns(data.shape[1])
     ends = (profile[:edge].mean() + profile[-edge:].mean()) / 2
     contrast = (ends - profile.mean()) / (np.ptp(profile) or 1)
-    if abs(contrast) < 0.02:
+    if abs(contrast) < _LEAST_CONTRAST:
         return None
     return bool(contrast > 0 and np.median(data) > 0)
-
-
-def _air(sinogram: np.ndarray) -> tuple[float, bool]:
-    """The level of the detector's ends, and whether the object reaches beyond them."""
-    ends = sinogram[:, [0, -1]]
-    level = float(np.median(ends))
-    truncated = np.quantile(gaussian_filter1d(ends, 2, axis=0), 0.95) > 0.25 * sinogram.mean()
-    return (0.0, True) if truncated else (min(level, float(ends.mean(0).min())), False)
 
 
 def _harmonics(angles: np.ndarray, order: int) -> np.ndarray:
@@ -73,21 +123,22 @@ def angles(sinogram: np.ndarray, parallel: bool) -> np.ndarray | None:
         for closed in (False, True)
     }
     best = min(scores.values())
-    if change < 1e-3 or (
-        best > 0.5 * change and change < 2 * _inconsistency(jitter, np.zeros(views - 2), middle)
+    if change < _ROUND or (
+        best > _EXPLAINED * change
+        and change < 2 * _inconsistency(jitter, np.zeros(views - 2), middle)
     ):
         return even(180 if parallel else 360)  # a round object: any angles give the same slice
     span = min((key for key in scores if parallel or key[0] == 360), key=scores.__getitem__)[0]
     best = min(scores[span, False], scores[span, True])
-    other = min(misfit(even(span)) for span in (30, 45, 60, 90, 120, 150, 210, 240, 270, 300))
-    if best > 0.5 * change or other < 0.4 * best:
+    other = min(misfit(even(span)) for span in _OTHER_SPANS)
+    if best > _EXPLAINED * change or other < _BETTER_SPAN * best:
         return None
-    clearly = scores[span, True] < 0.7 * scores[span, False]
+    clearly = scores[span, True] < _BETTER_END * scores[span, False]
     return even(span, clearly or (span == 360 and _last_view_repeats_first(sinogram)))
 
 
 def _last_view_repeats_first(sinogram: np.ndarray) -> bool:
-    before, last, first, after = gaussian_filter1d(sinogram[[-2, -1, 0, 1]], 1.5, axis=1)
+    before, last, first, after = gaussian_filter1d(sinogram[[-2, -1, 0, 1]], _SMOOTHING, axis=1)
     jump, step = first - last, (after - first + last - before) / 2
     across = after - before  # three steps, or two; it shares no view, and so no noise, with `jump`
     noise = 0.6 * len(jump) * noise_level(sinogram) ** 2
@@ -96,8 +147,9 @@ def _last_view_repeats_first(sinogram: np.ndarray) -> bool:
 
 def _shadow(sinogram: np.ndarray) -> np.ndarray:
     """The sinogram with the air set to zero, since a drift in it would pull the centre of mass."""
-    clean = sinogram - _air(sinogram)[0]
-    dense = gaussian_filter1d(clean, 1.5, axis=1) > min(
+    ends = sinogram[:, [0, -1]]
+    clean = sinogram - min(np.median(ends), ends.mean(0).min())
+    dense = gaussian_filter1d(clean, _SMOOTHING, axis=1) > min(
         3 * noise_level(sinogram), 0.2 * clean.mean()
     )
     return clean * maximum_filter1d(dense, 7, axis=1)
@@ -112,27 +164,9 @@ def _mass_center(shadow: np.ndarray, angles: np.ndarray) -> float | None:
     return found if 0 < found < shadow.shape[1] - 1 else None
 
 
-def center(sinogram: np.ndarray, angles: np.ndarray, parallel: bool = True) -> float | None:
-    mirrored = _mirror_center(sinogram, angles) if parallel and _air(sinogram)[1] else None
-    if mirrored is not None:
-        return mirrored
+def center_by_mass(sinogram: np.ndarray, angles: np.ndarray, parallel: bool) -> float | None:
+    """For an object that every view sees whole."""
     span = np.ptp(angles) * len(angles) / (len(angles) - 1)
-    if span < (0.6 if parallel else 1.9) * math.pi or len(angles) < 4:
+    if span < (_PARALLEL_ARC if parallel else _FAN_ARC) or len(angles) < 4:
         return None
     return _mass_center(_shadow(sinogram), angles)
-
-
-def _mirror_center(sinogram: np.ndarray, angles: np.ndarray) -> float | None:
-    """Opposite views are mirror images about the axis, even where the object is cut off."""
-    turn = np.abs((angles[None] - angles[:64, None]) % (2 * math.pi) - math.pi)
-    first, second = np.nonzero(turn <= turn.min() + 1e-6)
-    if turn.min() > math.radians(1.5):
-        return None
-    a, b, ones = sinogram[first], sinogram[second], np.ones((1, sinogram.shape[1]))
-    # Entry k of each convolution pairs bin i with bin k - i, which mirrors about k/2.
-    error = fftconvolve(a * a + b * b, ones, axes=1) - 2 * fftconvolve(a, b, axes=1)
-    error = error.sum(0) / np.convolve(ones[0], ones[0])
-    low = len(error) // 4
-    k = low + int(error[low:-low].argmin())
-    before, here, after = error[k - 1 : k + 2]
-    return (k + 0.5 * (before - after) / ((before - 2 * here + after) or 1)) / 2

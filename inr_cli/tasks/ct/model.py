@@ -1,11 +1,19 @@
-"""A reconstructed slice."""
+"""A reconstructed slice or volume."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from inr_cli.errors import InputError
+from inr_cli.fields.field import Coordinate
+from inr_cli.formats import tiff
+from inr_cli.formats.models import StoredModel
+from inr_cli.kernels.compute import Compute
 from inr_cli.settings import Positive
 from inr_cli.tasks.image.model import ImageModel, ImageSignal
+from inr_cli.tasks.model import FieldModel
 
 
 class CtSignal(ImageSignal):
@@ -21,6 +29,12 @@ class CtModel(ImageModel):
     task = "ct"
     Signal = CtSignal
 
+    @classmethod
+    def open(cls, stored: StoredModel, compute: Compute) -> FieldModel:
+        if cls is CtModel and len(stored.meta["field"]["axes"]) == 3:
+            return CtVolume.open(stored, compute)
+        return super().open(stored, compute)
+
     def _finish(self, values: np.ndarray) -> np.ndarray:
         values = super()._finish(values)
         return values.clip(0, None, out=values) if self.signal.non_negative else values
@@ -32,8 +46,34 @@ class CtModel(ImageModel):
 
     def _on_grid(self, positions: list[np.ndarray]) -> np.ndarray:
         return super()._on_grid(positions) * self._inside(
-            positions[1] - 0.5, positions[0][:, None] - 0.5
+            positions[-1] - 0.5, positions[-2][:, None] - 0.5
         )
 
     def at(self, points: Any) -> np.ndarray:
-        return super().at(points) * self._inside(*np.asarray(points, np.float64).T)
+        return super().at(points) * self._inside(*np.asarray(points, np.float64).T[:2])
+
+
+class CtVolume(CtModel):
+    """The third coordinate, z, counts the reconstructed slices from 0. `render` gives every slice,
+    as (slices, H, W), and its options apply to each."""
+
+    def _coordinates(self, shape: tuple[int, ...]) -> tuple[Coordinate, ...]:
+        return tuple(Coordinate(name, 2 - k, -0.5, 1.0) for k, name in enumerate("xyz"))
+
+    def domain(self) -> str:
+        return f"{super().domain()}, with {self.field.layout.shape[0]} slices"
+
+    def _check_inside(self, low: Sequence[float], high: Sequence[float], what: str) -> None:
+        depth = (0.0,) if len(low) == 2 else ()  # a crop has no z
+        super()._check_inside((*depth, *low), (*depth, *high), what)
+
+    def _check_size(self, lengths: Sequence[float]) -> None:
+        super()._check_size((self.field.layout.shape[0], *lengths))
+
+    def _on_grid(self, positions: list[np.ndarray]) -> np.ndarray:
+        return super()._on_grid([np.arange(self.field.layout.shape[0]) + 0.5, *positions])
+
+    def _write(self, path: Path, values: np.ndarray, options: dict[str, Any]) -> None:
+        if path.suffix.lower() not in (".tif", ".tiff"):
+            raise InputError(f"A volume cannot be written as {path.name}. Name it .tif or .npy.")
+        tiff.write_stack(path, values)

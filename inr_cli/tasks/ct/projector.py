@@ -45,8 +45,9 @@ class _ParallelRays:
 
     def __init__(self, table: np.ndarray, size: int, compute: Compute) -> None:
         starts, comb = table[..., 0], table[:, table.shape[1] // 2].copy()
-        # Pixels wider than the bins take several combs, each shifted by a part of a pixel.
-        self.phases = math.ceil(1 / np.abs(starts[:, 1] - starts[:, 0]).min() - 0.01) or 1
+        # Several combs, each shifted by a part of a pixel, lie closer than the wanted rays do.
+        # With only as many as that takes, aliasing costs a reconstruction 0.15 dB.
+        self.phases = 1 + math.ceil(1 / np.abs(starts[:, 1] - starts[:, 0]).min() - 0.01)
         self.size, self.count, self.kernels = size, (2 * size + 4) * self.phases, compute.kernels
         comb[:, 0] = comb[:, 0] % (1 / self.phases) - 1 - np.ceil(size * comb[:, 1].clip(0, 1))
         shifts = np.outer(np.arange(self.phases) / self.phases, [1, 0, 0])

@@ -1,160 +1,112 @@
 """From a file and the settings to line integrals and their geometry."""
 
 import math
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from inr_cli.errors import InputError
-from inr_cli.formats.scans import Scan, read_frames, read_scan
+from inr_cli.formats.scans import Scan, Selection, read_scan
 from inr_cli.tasks.ct import angles as angle_lists
-from inr_cli.tasks.ct import cleaning, guess
-from inr_cli.tasks.ct.geometry import Geometry
+from inr_cli.tasks.ct import guess, opposites, readings, stripes
+from inr_cli.tasks.ct.cleaning import noise_level
+from inr_cli.tasks.ct.geometry import Geometry, is_whole_turn
+from inr_cli.tasks.ct.measurements import Findings, Measurements, origin
+from inr_cli.tasks.ct.readings import Readings
 from inr_cli.tasks.ct.settings import CtSettings
 
-
-@dataclass
-class Findings:
-    """What was given, read or worked out. It is printed, and kept in the report."""
-
-    values: dict[str, Any] = field(default_factory=dict)
-    lines: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-    def add(self, key: str, value: Any, text: str, source: str) -> None:
-        self.values[key] = value
-        self.lines.append(f"{key.replace('_', ' ')}: {text} ({source})")
-
-
-@dataclass
-class Measurements:
-    sinogram: np.ndarray  # (views, bins) line integrals
-    geometry: Geometry
-    bin_length: float  # of a bin at the axis, in the user's unit
-    shape: tuple[int, ...]  # of the input
-    findings: Findings
-    truth: np.ndarray | None = None
+# A picture holds the object if less than this share of the shadow's sum falls outside its own
+# shadow, and no reading there exceeds this share of the largest.
+_OUTSIDE_SUM, _OUTSIDE_PEAK = 0.01, 0.02
+_SMOOTHING = 5  # bins
 
 
 def measure(path: Path, settings: CtSettings, size: int | None) -> Measurements:
-    scan, found = read_scan(path, settings.slice, settings.key), Findings()
-    if np.ptp(scan.data) == 0:
+    found = Findings()
+    listed = angle_lists.listed(settings.angles) if settings.angles else None
+    scan = _read(path, settings, listed, found)
+    listed = listed if settings.angles else scan.angles
+    data = readings.oriented(scan, settings, listed, found)
+    clean = readings.line_integrals(data, scan, settings, found)
+    source, bin_length = beam(settings, scan.scalars, found)
+    angles = _angles(clean, scan, settings, listed, source, found)
+    center = _center(clean, angles, settings, scan, source, found)
+    geometry = place_picture(clean.sinogram, angles, center, source, size)
+    side, unit = geometry.pixel * bin_length, "" if settings.pixel_size else scan.length_unit
+    found.add(
+        "picture",
+        {"size": geometry.size, "pixel": side} | ({"unit": unit} if unit else {}),
+        f"{geometry.size}×{geometry.size}, pixels of {side:.6g} {unit}".strip(),
+        origin(size, "--size"),
+    )
+    views, rows, bins = scan.data.shape
+    shape = (views, rows, bins) if settings.volume else (views, bins)
+    first_row = scan.rows.start
+    truncated = _is_truncated(clean.cut, geometry, found)
+    return Measurements(
+        clean.sinogram, geometry, bin_length, shape, found, None, first_row, truncated
+    )
+
+
+def _read(path: Path, settings: CtSettings, listed: np.ndarray | None, found: Findings) -> Scan:
+    selection = Selection(
+        settings.slice,
+        settings.key,
+        guess.rows_come_first if settings.layout == "auto" else settings.layout.startswith("rows"),
+        None if listed is None else len(listed),
+        tuple(settings.other_inputs()),
+    )
+    scan = read_scan(path, selection)
+    if scan.data.min() == scan.data.max():
         raise InputError(
             f"Every value in {path} is {scan.data.flat[0]:g}. Check --slice and --key."
         )
-    if scan.rows > 1:
-        found.add(
-            "slice", scan.row, f"{scan.row} of {scan.rows}", _source(settings.slice, "--slice")
-        )
-    listed = angle_lists.listed(settings.angles) if settings.angles else scan.angles
-    data = _oriented(scan, settings, listed, found)
-    sinogram = _cleaned(data, scan, settings, found)
-    source, bin_length = beam(settings, scan.scalars, found)
-    angles = _angles(sinogram, scan, settings, listed, math.isinf(source), found)
-    center = _center(sinogram, angles, settings, scan, math.isinf(source), found)
-    geometry = place_picture(sinogram, angles, center, source, size)
-    side = geometry.pixel * bin_length
-    found.add(
-        "picture",
-        {"size": geometry.size, "pixel": side},
-        f"{geometry.size}×{geometry.size}, pixels of {side:.6g}",
-        _source(size, "--size"),
-    )
-    return Measurements(sinogram, geometry, bin_length, scan.data.shape, found)
-
-
-def _source(given: object, flag: str, otherwise: str = "the default") -> str:
-    return "given" if given not in (None, "auto") else f"{otherwise}; {flag} overrides"
-
-
-def _oriented(
-    scan: Scan, settings: CtSettings, listed: np.ndarray | None, found: Findings
-) -> np.ndarray:
-    shape, first = scan.data.shape, guess.views_come_first(scan.data)
-    if settings.layout != "auto" or scan.stacked:
-        first = settings.layout != "bins-views"
-    elif first is None and listed is not None and shape.count(len(listed)) == 1:
-        first = shape[0] == len(listed)
-    elif first is None:
-        raise InputError(
-            f"The data do not show which axis of {shape} holds the views. "
-            "Add --layout views-bins, or --layout bins-views as scikit-image writes it."
-        )
-    data = scan.data if first else scan.data.T
-    if listed is not None and len(listed) != len(data):
-        raise InputError(
-            f"There are {len(listed)} angles for {len(data)} views (of {data.shape[1]} bins). "
-            "Give one angle a view, or check --layout."
-        )
-    layout = "views-bins" if first else "bins-views"
-    text = f"{layout}, {len(data)} views of {data.shape[1]} bins"
-    found.add("layout", layout, text, _source(settings.layout, "--layout", "from the data"))
-    return np.ascontiguousarray(data)
-
-
-def _cleaned(data: np.ndarray, scan: Scan, settings: CtSettings, found: Findings) -> np.ndarray:
-    flat = read_frames(settings.flat, scan.row, scan.rows) if settings.flat else scan.flat
-    dark = read_frames(settings.dark, scan.row, scan.rows) if settings.dark else scan.dark
-    counts: bool | None = settings.values == "counts"
-    if settings.values == "auto":
-        counts = flat is not None or dark is not None or guess.are_counts(data)
-    if counts is None:
-        raise InputError(
-            "The data do not show whether they are counts or line integrals. "
-            "Add --values counts or --values integrals."
-        )
-    text = "line integrals"
-    if counts:
-        data = cleaning.line_integrals(data, flat, dark, found.warnings)
-        text = "counts, against " + ("the detector's edge" if flat is None else "the flat field")
-    kind = "counts" if counts else "integrals"
-    found.add("values", kind, text, _source(settings.values, "--values", "from the data"))
-    dead = cleaning.dead_bins(data, bool(counts))
-    if dead.any():
-        bins = np.flatnonzero(dead).tolist()
-        found.add("dead_bins", bins, ", ".join(map(str, bins[:12])), "filled from their neighbours")
-        data = cleaning.fill_columns(data, dead)
-    stripes = counts if settings.stripes is None else settings.stripes
-    return cleaning.suppress_stripes(data) if stripes else data
+    first, end = scan.rows.start, scan.rows.stop
+    if settings.volume:
+        found.add("slices", [first, end], f"{first}:{end} of {scan.height}", "given")
+    elif scan.height > 1:
+        found.add("slice", first, f"{first} of {scan.height}", origin(settings.slice, "--slice"))
+    return scan
 
 
 def beam(settings: CtSettings, scalars: dict[str, float], found: Findings) -> tuple[float, float]:
     """The source's distance in bins, and the length of a bin as seen at the axis."""
     pitch = settings.pixel_size or scalars.get("pixel_size")
     source = settings.source_distance or scalars.get("source")
-    detector = (
-        scalars.get("detector")
-        if settings.detector_distance is None
-        else settings.detector_distance
-    )
-    if detector is None and source and "source_to_detector" in scalars:
-        detector = scalars["source_to_detector"] - source
-    if source is None and detector is None:
+    detector = settings.detector_distance
+    if source is None and detector is None:  # a parallel beamline, too, records its detector's
         found.values["beam"] = "parallel"
         return math.inf, pitch or 1.0
+    detector = scalars.get("detector") if detector is None else detector
+    if detector is None and source and "source_to_detector" in scalars:
+        detector = scalars["source_to_detector"] - source
     if source is None or detector is None or detector < 0:
         raise InputError(
             "A fan beam needs both --source-distance and --detector-distance, "
             "each measured from the rotation axis in the unit of --pixel-size."
         )
+    if settings.volume:
+        raise InputError(
+            "A volume needs a parallel beam: from a point source, only the middle row sees one "
+            "slice. Give --slice a single row."
+        )
     zoom = (source + detector) / source
     text = f"fan, source {source:g} and detector {detector:g} from the axis, bins of {pitch or 1:g}"
-    origin = _source(settings.source_distance, "--source-distance", "from the file")
-    found.add("beam", "fan", f"{text}, magnification {zoom:.4g}", origin)
+    whence = origin(settings.source_distance, "--source-distance", "from the file")
+    found.add("beam", "fan", f"{text}, magnification {zoom:.4g}", whence)
     return source * zoom / (pitch or 1), (pitch or 1) / zoom
 
 
 def _angles(
-    sinogram: np.ndarray,
+    clean: Readings,
     scan: Scan,
     settings: CtSettings,
     listed: np.ndarray | None,
-    parallel: bool,
+    source: float,
     found: Findings,
 ) -> np.ndarray:
-    angles: np.ndarray | None
+    sinogram = clean.sinogram.mean(1, dtype=float)  # that of the mean slice
     if settings.angles:
         given = angle_lists.spread(settings.angles, len(sinogram)) if listed is None else listed
         angles = angle_lists.to_radians(given, settings.radians)
@@ -163,58 +115,135 @@ def _angles(
         angles = angle_lists.to_radians(
             listed, settings.radians or scan.angle_unit == "rad" or small
         )
-    elif (angles := guess.angles(sinogram, parallel)) is None:
+    else:
+        angles = _guess_angles(sinogram, bool(clean.cut.any()), source, found)
+    if math.isfinite(source):
+        known = settings.angles is not None or listed is not None
+        center = scan.scalars.get("center") if settings.center is None else settings.center
+        backwards = opposites.turns_backwards(sinogram, angles, source, center)
+        _report_direction(backwards, known, found)
+        angles = 0.0 - angles if backwards else angles
+    first, last = np.degrees(angles[[0, -1]]).round(6).tolist()
+    whence = origin(
+        settings.angles, "--angles", "from the " + ("data" if listed is None else "file")
+    )
+    value = {"first": first, "last": last, "count": len(angles)}
+    found.add("angles", value, f"{first:.6g}° to {last:.6g}°", whence)
+    return angles
+
+
+def _guess_angles(sinogram: np.ndarray, cut: bool, source: float, found: Findings) -> np.ndarray:
+    angles = opposites.whole_turn(sinogram, source) if cut else None
+    if angles is not None:
+        return angles
+    angles = guess.angles(sinogram, math.isinf(source))
+    if angles is None:
         raise InputError(
             "The views do not look like even steps over 180° or 360°. "
             "Give --angles, as a file or a range such as 0:120."
         )
-    ends = np.degrees(angles[[0, -1]]).round(6).tolist()
-    origin = _source(
-        settings.angles, "--angles", "from the " + ("data" if listed is None else "file")
-    )
-    value = {"first": ends[0], "last": ends[1], "count": len(angles)}
-    found.add("angles", value, f"{ends[0]:.6g}° to {ends[1]:.6g}°", origin)
+    if cut:
+        found.warnings.append("The object is cut off, so its angles are a guess. Give --angles.")
     return angles
 
 
+def _report_direction(backwards: bool | None, known: bool, found: Findings) -> None:
+    if backwards is None:
+        found.warnings.append(
+            "These views cannot show the fan's direction of turn. If edges come out smeared, "
+            "give --angles with the other sign."
+        )
+    elif backwards:
+        found.add("direction", "reversed", "the angles take the other sign", "from the data")
+        if known:
+            found.warnings.append(
+                "Opposite rays agree only if the scan turns in the other direction, so the sign "
+                "of the angles was changed."
+            )
+
+
 def _center(
-    sinogram: np.ndarray,
+    clean: Readings,
     angles: np.ndarray,
     settings: CtSettings,
     scan: Scan,
-    parallel: bool,
+    source: float,
     found: Findings,
 ) -> float:
-    bins, origin = sinogram.shape[1], "from the file"
+    bins, whence = clean.sinogram.shape[2], "from the file"
     center = scan.scalars.get("center") if settings.center is None else settings.center
     if center is None:
-        center, origin = guess.center(sinogram, angles, parallel), "from the data"
+        center, whence = _find_center(clean, angles, source, found), "from the data"
     if center is None:
-        center, origin = (bins - 1) / 2, "the detector's middle"
+        center, whence = (bins - 1) / 2, "the detector's middle"
         found.warnings.append(
             "These views cannot show the rotation centre, so the detector's middle was taken. "
             "If it lies elsewhere, give --center."
         )
     if not 0 <= center <= bins - 1:
         raise InputError(f"The centre {center:g} is off the detector. Give 0 to {bins - 1}.")
-    found.add("center", center, f"{center:.2f}", _source(settings.center, "--center", origin))
+    found.add("center", center, f"{center:.2f}", origin(settings.center, "--center", whence))
     return center
+
+
+def _find_center(
+    clean: Readings, angles: np.ndarray, source: float, found: Findings
+) -> float | None:
+    """By mass, which uses every view, unless lost mass, the air level or stripes pull that."""
+    sinogram = clean.sinogram.mean(1, dtype=float)
+    by_mass = guess.center_by_mass(sinogram, angles, math.isinf(source))
+    pulled = clean.cut.any() or clean.levelled or stripes.scatter(sinogram)
+    if by_mass is not None and not pulled:
+        return by_mass
+    mirrored = opposites.Opposites(sinogram, angles, source).center()
+    if mirrored is None and by_mass is not None and clean.cut.any():
+        found.warnings.append(
+            "The object is cut off and no views are opposite, so the centre is rough. "
+            "Check it with --preview, and give --center."
+        )
+    return by_mass if mirrored is None else mirrored
+
+
+def _is_truncated(cut: np.ndarray, geometry: Geometry, found: Findings) -> bool:
+    """Over a whole turn, the detector's longer arm also sees what the shorter one misses."""
+    longer = int(geometry.center < (geometry.bins - 1) / 2)
+    truncated = bool(cut[longer] if is_whole_turn(geometry.angles) else cut.any())
+    if truncated:
+        found.add("truncated", True, "the object is wider than the detector", "from the data")
+        found.warnings.append(
+            "The object is wider than the detector, so the part outside was estimated. Edges are "
+            "reliable, but the values can be off by a smooth amount."
+        )
+    return truncated
+
+
+def _holds_object(sinogram: np.ndarray, angles: np.ndarray, center: float, size: int) -> bool:
+    """Whether a picture of `size` bins a side does."""
+    reach = size / 2 * (np.abs(np.cos(angles)) + np.abs(np.sin(angles)))[:, None] + 1
+    outside = np.abs(np.arange(sinogram.shape[2]) - center) > reach
+    if not outside.any():
+        return True
+    mean = sinogram.mean(1, dtype=float)
+    peak = max(uniform_filter1d(row * outside, _SMOOTHING).max() for row in sinogram.swapaxes(0, 1))
+    noise = noise_level(sinogram[:, sinogram.shape[1] // 2], everywhere=True)
+    faint = peak <= _OUTSIDE_PEAK * sinogram.max() + 5 * noise / math.sqrt(_SMOOTHING)
+    return bool(faint and (mean * outside).sum() <= _OUTSIDE_SUM * mean.sum())
 
 
 def place_picture(
     sinogram: np.ndarray, angles: np.ndarray, center: float, source: float, size: int | None
 ) -> Geometry:
-    """A pixel is one bin wide if the object then fits; if not, the picture spans the detector."""
-    bins = sinogram.shape[1]
-    size = size or bins
-    reach = size / 2 * (np.abs(np.cos(angles)) + np.abs(np.sin(angles)))[:, None] + 1
-    beyond = (sinogram * (np.abs(np.arange(bins) - center) > reach)).sum()
-    pixel = (
-        1.0 if size == bins or (size < bins and beyond <= 0.01 * sinogram.sum()) else bins / size
-    )
+    """The picture spans the detector, or if the object needs it, all that the detector sweeps.
+    A smaller `size` crops it if the object then fits; any other changes the pixels."""
+    bins = span = sinogram.shape[2]
+    offset = center - (bins - 1) / 2
+    if abs(offset) > 1 and not _holds_object(sinogram, angles, center, bins):
+        span = bins + 2 * math.ceil(abs(offset))
+    size = size or span
+    cropped = size < span and _holds_object(sinogram, angles, center, size)
+    pixel = 1.0 if cropped else span / size
     # scikit-image turns about index N//2, and ASTRA and TomoPy about (N - 1)/2. An axis near the
     # middle keeps its offset in the picture, which suits both.
-    offset = center - (bins - 1) / 2
     axis = (size - 1) / 2 + (offset / pixel if abs(offset) <= 1 else 0)
     if pixel == 1 and abs(center - bins // 2) < 0.25 and bins == math.ceil(math.sqrt(2) * size):
         axis = size // 2 + center - bins // 2  # `radon` with circle=False

@@ -1,9 +1,10 @@
 """The settings of a CT reconstruction. None means: from the file, or else from the data."""
 
+import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from inr_cli.errors import InputError
 from inr_cli.fitting.settings import TiledSettings
@@ -12,7 +13,7 @@ from inr_cli.tasks.ct.angles import is_range
 
 
 class PriorSettings(Settings):
-    weight: NonNegative | None = None  # of total variation; None: from the noise in the data
+    weight: NonNegative | None = None  # of total variation; None: from held-out views
     strength: NonNegative = 1.0  # multiplies that weight
     edges: bool = True  # spare the edges that the picture already has, and smooth along them
     curvature: NonNegative = 0.5  # the second-order term's share
@@ -22,17 +23,22 @@ class PriorSettings(Settings):
 class CtSettings(TiledSettings):
     params_per_value: Positive = 1.5  # a pixel; the budget where `params` is not given
     default_steps: int = Field(400, ge=1)  # without `steps` or `time`
+    fewest_steps: int | None = Field(None, ge=1)  # a large picture gets fewer, down to this
     prior: PriorSettings = PriorSettings()
     ramp: bool = True  # weight the measurement loss by a ramp filter
     views_per_step: int = Field(64, ge=1)
+    validation: float = Field(0.125, ge=0, le=0.5)  # the share of views held out at first
 
     key: str | None = None  # the sinogram's name in its file
-    slice: int | None = Field(None, ge=0)
-    layout: Literal["auto", "views-bins", "bins-views"] = "auto"
+    slice: int | str | None = None  # a detector row; "all" or "A:B" for a volume
+    layout: Literal["auto", "views-bins", "bins-views", "views-rows-bins", "rows-views-bins"] = (
+        "auto"
+    )
     values: Literal["auto", "counts", "integrals"] = "auto"
     flat: Path | None = None
     dark: Path | None = None
-    stripes: bool | None = None  # suppress them; None: in counts only
+    stripes: bool | None = None  # fit an offset for each bin; None: if they are likely
+    air: bool = True  # a level end of the detector sees air, whatever it reads
     angles: str | None = None  # a file or a range
     radians: bool = False
     center: float | None = None  # the detector index of the axis, from 0
@@ -46,6 +52,21 @@ class CtSettings(TiledSettings):
     simulate: bool = False
     views: int | None = Field(None, ge=2, le=10_000)
     noise: NonNegative | None = None  # standard deviation, as a share of the mean line integral
+
+    @field_validator("slice", mode="before")
+    @classmethod
+    def _rows(cls, value: Any) -> Any:
+        if value is None or re.fullmatch(r"all|\d*:\d*", str(value)):
+            return value
+        if not re.fullmatch(r"\d+(\.0)?", str(value)):
+            raise InputError(
+                f"--slice is a row from 0, 'all', or A:B with B left out: not {value}."
+            )
+        return int(float(value))
+
+    @property
+    def volume(self) -> bool:
+        return isinstance(self.slice, str)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -7,57 +7,78 @@ import numpy as np
 import torch
 
 from inr_cli.errors import InputError
+from inr_cli.formats import tiff
+from inr_cli.formats.arrays import NPY_MAGIC, npy_shape, read_npy, require_finite
+from inr_cli.formats.files import decoding, first_bytes
 from inr_cli.formats.images import read_image
+from inr_cli.formats.picture import to_floats
+from inr_cli.formats.scans import choose_rows
 from inr_cli.kernels.compute import Compute
 from inr_cli.tasks.ct import angles as angle_lists
 from inr_cli.tasks.ct.geometry import Geometry
+from inr_cli.tasks.ct.measurements import Findings, Measurements
 from inr_cli.tasks.ct.projector import Projector
-from inr_cli.tasks.ct.scan import Findings, Measurements, beam
+from inr_cli.tasks.ct.scan import beam
 from inr_cli.tasks.ct.settings import CtSettings
 
 _DEFAULT_VIEWS = 60
+_MOST_CHANNELS = 4  # an array whose last axis is longer is a volume
+_HOUNSFIELD_AIR = -900
+_LUMA = (0.2125, 0.7154, 0.0721)
 
 
-def read_slice(path: Path, found: Findings) -> np.ndarray:
-    """Grey values (H, W). A clinical slice is windowed, since its padding would swamp the range."""
-    picture = read_image(path)
-    pixels = picture.pixels
-    if pixels.dtype.kind != "u" and pixels.min() <= -900:
-        found.warnings.append(f"{path.name} is in Hounsfield units: -1000..1000 became 0..1.")
-        return (pixels[..., 0].clip(-1000, 1000) + 1000) / 2000
-    values = picture.floats().astype(np.float64)
-    return values[..., :3] @ [0.2125, 0.7154, 0.0721] if values.shape[2] > 2 else values[..., 0]
+def read_slices(path: Path, warnings: list[str], pages: bool = False) -> np.ndarray:
+    """Grey values (slices, H, W), of a picture or of a volume: a 3-D array, or with `pages` a TIFF
+    stack. A clinical scan is windowed, since its padding would swamp the range."""
+    start = first_bytes(path)
+    shape = npy_shape(path) if start.startswith(NPY_MAGIC) else ()
+    if len(shape) == 3 and shape[2] > _MOST_CHANNELS:
+        pixels = read_npy(path)[..., None]
+    elif pages and start.startswith(tiff.MAGICS):
+        with decoding(path, "a TIFF stack"):
+            stack = tiff.read_stack(path)
+        pixels = stack.reshape(-1, *stack.shape[-2:], 1)
+    else:
+        pixels = read_image(path).pixels[None]
+    require_finite(pixels, path)
+    if pixels.dtype.kind != "u" and pixels.min() <= _HOUNSFIELD_AIR:
+        warnings.append(f"{path.name} is in Hounsfield units: -1000..1000 became 0..1.")
+        return (pixels[..., 0].astype(np.float64).clip(-1000, 1000) + 1000) / 2000
+    values = to_floats(pixels).astype(np.float64)
+    return values[..., :3] @ _LUMA if values.shape[3] > 2 else values[..., 0]
 
 
-def read_truth(path: Path, size: int | None, found: Findings) -> np.ndarray:
-    truth = read_slice(path, found)
-    if truth.shape != (size or len(truth),) * 2:
+def read_truth(path: Path, settings: CtSettings, warnings: list[str]) -> np.ndarray:
+    truth = read_slices(path, warnings, settings.volume)
+    if truth.shape[1:] != (settings.size or truth.shape[1],) * 2:
         raise InputError(
-            f"{path} has shape {truth.shape}. The truth must be square, of side --size."
+            f"{path} has shape {truth.squeeze().shape}. The truth must be square, of side --size."
         )
     return truth
 
 
-def _square(image: np.ndarray, size: int | None) -> np.ndarray:
-    extra = [max(image.shape) - side for side in image.shape]
-    image = np.pad(image, [(n // 2, n - n // 2) for n in extra])
-    if size in (None, len(image)):
-        return image
+def _square(slices: np.ndarray, size: int | None) -> np.ndarray:
+    extra = [max(slices.shape[1:]) - side for side in slices.shape[1:]]
+    slices = np.pad(slices, [(0, 0), *((n // 2, n - n // 2) for n in extra)])
+    if size in (None, slices.shape[1]):
+        return slices
     from skimage.transform import resize_local_mean
 
-    return resize_local_mean(image, (size, size))
+    return resize_local_mean(slices, (size, size), channel_axis=0)
 
 
 def simulate(path: Path, settings: CtSettings, compute: Compute) -> Measurements:
     """Three rays a bin, where the reconstruction uses one, so the two models are not the same."""
     found = Findings()
-    image = read_slice(path, found)
-    truth = _square(image, settings.size)
-    if len(truth) < 4 or not truth.max() > 0:
+    whole = read_slices(path, found.warnings, settings.volume)
+    rows = choose_rows(settings.slice if len(whole) > 1 else None, len(whole), path)
+    truth = _square(whole[rows.start : rows.stop], settings.size)
+    size = truth.shape[1]
+    if size < 4 or not truth.max() > 0:
         raise InputError(f"{path} is blank or under 4 pixels wide, so there is nothing to scan.")
-    size, (source, bin_length) = len(truth), beam(settings, {}, found)
+    source, bin_length = beam(settings, {}, found)
     along = np.arange(size) - (size - 1) / 2
-    radius = max(size / 2, np.hypot(along[:, None], along)[truth != 0].max() + 1)
+    radius = max(size / 2, np.hypot(along[:, None], along)[truth.any(0)].max() + 1)
     if source <= max(1.05 * radius, size / math.sqrt(2)):
         raise InputError("The source lies inside the picture. Raise --source-distance.")
     bins = math.ceil(2 * radius / math.sqrt(1 - (radius / source) ** 2))
@@ -70,16 +91,12 @@ def simulate(path: Path, settings: CtSettings, compute: Compute) -> Measurements
     center = (bins - 1) / 2 if settings.center is None else settings.center
     geometry = Geometry(angles, bins, center, size, (size - 1) / 2, 1.0, source)
     attenuation = torch.from_numpy(truth * bin_length).float().to(compute.device)
-    clean = (
-        Projector(geometry, compute, per_bin=3, ray_by_ray=True)
-        .forward(attenuation)
-        .cpu()
-        .double()
-        .numpy()
-    )
+    projector = Projector(geometry, compute, per_bin=3, ray_by_ray=True)
+    clean = projector.forward(attenuation).cpu().double().numpy()
     spread = (settings.noise or 0) * abs(clean.mean())
     sinogram = clean + np.random.default_rng(settings.seed).normal(0, spread, clean.shape)
     scan = {"views": len(angles), "bins": bins, "noise": settings.noise or 0}
     text = f"{len(angles)} views of {bins} bins, noise {settings.noise or 0:.3g} of the mean"
     found.add("simulation", scan, text, "--views, --noise")
-    return Measurements(sinogram, geometry, bin_length, image.shape, found, truth)
+    shape = (len(rows), *whole.shape[1:]) if settings.volume else whole.shape[1:]
+    return Measurements(sinogram, geometry, bin_length, shape, found, truth, rows.start)

@@ -14,7 +14,8 @@ TASK = Task(
     job="inr_cli.tasks.ct.job:CtJob",
     model="inr_cli.tasks.ct.model:CtModel",
     outputs=_outputs,
-    suffixes=(".npy", ".npz", ".tif", ".tiff", ".mat", ".h5", ".hdf5", ".hdf"),
+    suffixes=(".npy", ".npz", ".tif", ".tiff", ".mat", ".h5", ".hdf5", ".hdf", ".nxs", ".nx"),
     headline=("psnr", "ssim", "held_out_error", "sinogram_error"),
     comparison=CompareRules("inr_cli.tasks.ct.figure:compared"),
+    checkpoint=2,
 )

@@ -40,7 +40,7 @@ class ImageModel(FieldModel):
         return self.signal.low, self.signal.span
 
     def domain(self) -> str:
-        height, width = self.field.layout.shape
+        height, width = self.field.layout.shape[-2:]
         return f"which is {width} pixels wide and {height} high"
 
     def _finish(self, values: np.ndarray) -> np.ndarray:
@@ -61,7 +61,7 @@ class ImageModel(FieldModel):
             raise InputError("A picture's crop is LEFT,TOP,WIDTH,HEIGHT, in its own pixels.")
         if size is not None and len(size) != 2:
             raise InputError("A picture's size is WIDTHxHEIGHT, such as 1024x768.")
-        left, top, width, height = crop or (0, 0, *reversed(self.field.layout.shape))
+        left, top, width, height = crop or (0, 0, *reversed(self.field.layout.shape[-2:]))
         self._check_inside((top, left), (top + height, left + width), "The crop")
         factor = 1 if scale is None else scale
         wanted = size or (width * factor, height * factor)
@@ -71,7 +71,7 @@ class ImageModel(FieldModel):
         values = self._on_grid(
             [first + (np.arange(n) + 0.5) * (side / n) for first, side, n in spans]
         )
-        return values[..., 0] if values.shape[2] == 1 else values
+        return values[..., 0] if values.shape[-1] == 1 else values
 
     def _write(self, path: Path, values: np.ndarray, options: dict[str, Any]) -> None:
         dtype = np.dtype(self.signal.dtype)

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from skimage.transform import iradon, radon
 
 from inr_cli.kernels.compute import select
-from inr_cli.tasks.ct.baseline import pixel_total_variation
+from inr_cli.solvers import loop
+from inr_cli.tasks.ct.baseline import PixelVariation
 from inr_cli.tasks.ct.geometry import Geometry
 from inr_cli.tasks.ct.misfit import Misfit
 from inr_cli.tasks.ct.projector import Projector, back_projection
@@ -102,5 +103,6 @@ def test_the_misfits_gradient_and_the_baselines_minimum(cpu):
     misfit, step = Misfit(projector, projector.forward(truth)), torch.rand(32, 32)
     difference = (misfit(0.5 * step)[0] - misfit(-0.5 * step)[0]).item()  # exact for a quadratic
     assert (misfit(0 * step)[1] * step).sum() == pytest.approx(difference, rel=1e-3)
-    found = pixel_total_variation(misfit, 0 * step, torch.tensor(geometry.support()), 2e-3, 200)
-    assert (found - truth).abs().mean() < 0.003
+    learner = PixelVariation(misfit, 0 * step, 2e-3)
+    loop.run(learner, loop.Limits(200))
+    assert (learner.x - truth).abs().mean() < 0.003

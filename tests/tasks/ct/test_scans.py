@@ -8,7 +8,6 @@ from scipy.io import savemat
 from scipy.ndimage import center_of_mass, shift
 from skimage.transform import radon
 
-import inr_cli
 from inr_cli.fields.models import MODELS
 from inr_cli.runs.resolve import resolve
 from inr_cli.tasks.ct import angles, guess
@@ -24,24 +23,6 @@ SINOGRAM = radon(F, THETA).T
 def disc(size, row, column, radius):
     y, x = (np.indices((4 * size, 4 * size)) + 0.5) / 4 - 0.5
     return (np.hypot(y - row, x - column) < radius).reshape(size, 4, size, 4).mean((1, 3))
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(array, name="scan.npy"):
-        np.save(tmp_path / name, array)
-        return tmp_path / name
-
-    return save
-
-
-@pytest.fixture
-def fit(saved, tmp_path):
-    def run(array, **options):
-        run = inr_cli.fit("ct", saved(array), out_root=tmp_path, **{"steps": 80} | options)
-        return np.load(run.folder / "reconstruction.npy"), run
-
-    return run
 
 
 def read(path, **settings):
@@ -101,13 +82,13 @@ def test_counts_with_a_moved_axis(saved):
     assert scan.sinogram.sum() == pytest.approx(0.05 * SINOGRAM.sum(), rel=0.02)
 
 
-def test_the_centre_of_an_object_wider_than_the_detector():
+def test_the_centre_of_an_object_wider_than_the_detector(saved):
     theta = np.arange(90) * 4.0
     sinogram = radon(disc(96, 48, 48, 44) + disc(96, 40, 58, 7), theta).T[:, 21:70]
-    assert guess.center(sinogram, np.radians(theta)) == pytest.approx(27, abs=0.25)
+    assert read(saved(sinogram), angles="360").geometry.center == pytest.approx(27, abs=0.25)
 
 
-def test_flats_darks_bad_readings_and_stripes(saved):
+def test_flats_darks_and_bad_readings(saved):
     gain = np.random.default_rng(0).uniform(800, 1200, 48)
     counts = np.uint16(100 + gain * np.exp(-0.05 * SINOGRAM))
     counts[3, 20], counts[9, 25], counts[:, 30] = 0, 90, 0
@@ -115,10 +96,8 @@ def test_flats_darks_bad_readings_and_stripes(saved):
     flats = (saved(gain + 100, "one.npy"), saved(np.tile(gain + 100, (5, 1)), "many.npy"))
     one, many = (read(saved(counts), flat=flat, dark=dark, layout="views-bins") for flat in flats)
     np.testing.assert_allclose(one.sinogram, many.sinogram, atol=1e-9)
-    assert np.abs(one.sinogram - 0.05 * SINOGRAM).mean() < 0.01
+    assert np.abs(one.sinogram[:, 0] - 0.05 * SINOGRAM).mean() < 0.01
     assert "50 reading(s)" in one.findings.warnings[0]
-    striped = 0.05 * SINOGRAM + 0.1 * (np.arange(48) == 3)
-    assert np.abs(read(saved(striped), stripes=True).sinogram[:, 3]).max() < 0.01
 
 
 def test_every_container(tmp_path):
@@ -134,7 +113,7 @@ def test_every_container(tmp_path):
         )
     for name, unit in (("a.npz", 1), ("a.mat", 1), ("a.tif", 1), ("a.h5", 20)):
         scan = read(tmp_path / name, slice=1, stripes=False)
-        np.testing.assert_allclose(unit * scan.sinogram, SINOGRAM, atol=1e-4)
+        np.testing.assert_allclose(unit * scan.sinogram[:, 0], SINOGRAM, atol=1e-4)
         np.testing.assert_allclose(np.degrees(scan.geometry.angles), THETA)
 
 

@@ -1,0 +1,72 @@
+"""What an object that is wider than the detector adds to the rays from outside the picture.
+
+Left in the data, it would pile up as a bright rim, and raise everything within.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from inr_cli.kernels.compute import Compute
+from inr_cli.solvers.loop import Limits, Trainer
+from inr_cli.tasks.ct.baseline import PixelVariation
+from inr_cli.tasks.ct.geometry import Geometry
+from inr_cli.tasks.ct.misfit import Misfit
+from inr_cli.tasks.ct.projector import Projector, back_projection
+
+_NARROWEST, _WIDEST = 1.15, 3.0  # the object's radius, over that which the detector sweeps
+_COARSE_SIZE = 256  # pixels across the whole object
+_WEIGHT, _STEPS = 2e-3, 60  # of total variation
+
+
+def _reach(sinogram: np.ndarray, geometry: Geometry) -> float:
+    """The radius of the centred disc whose shadow falls as the mean view does at its ends. For a
+    disc, p² is linear in s², and zero at the radius."""
+    profile, width = sinogram.reshape(-1, geometry.bins).mean(0), max(2, geometry.bins // 8)
+    s = np.arange(geometry.bins) - geometry.center
+    far = max(-s[0], s[-1])
+    radii = [0.0]
+    for end in (slice(None, width), slice(-width, None)):
+        if np.abs(s[end]).max() > far / 2:  # the axis may lie near the other end
+            slope, height = np.polyfit(s[end] ** 2, profile[end].clip(0) ** 2, 1)
+            radii.append(math.sqrt(max(0, -height / slope)) if slope < 0 else math.inf)
+    return float(np.clip(max(radii), _NARROWEST * far, min(_WIDEST * far, geometry.source / 2)))
+
+
+def _extended(sinogram: Tensor, geometry: Geometry, reach: float) -> tuple[Tensor, Geometry]:
+    """Each view goes on from its ends as that disc's shadow would."""
+    before = max(0, math.ceil(reach - geometry.center))
+    after = max(0, math.ceil(reach - (geometry.bins - 1 - geometry.center)))
+    index = torch.arange(-before, geometry.bins + after, device=sinogram.device)
+    nearest = index.clamp(0, geometry.bins - 1)
+    chord, at_end = ((reach**2 - (k - geometry.center) ** 2).clamp(min=0) for k in (index, nearest))
+    fade = torch.where(index == nearest, 1, (chord / at_end.clamp(min=1)).sqrt())
+    wider = replace(geometry, bins=len(index), center=geometry.center + before)
+    return sinogram[..., nearest] * fade, wider
+
+
+def line_integrals(
+    sinogram: Tensor, geometry: Geometry, used: np.ndarray, trainer: Trainer, compute: Compute
+) -> Tensor:
+    """Of the part outside the picture, for every view. The whole object is reconstructed coarsely
+    from the `used` views of a sinogram [views, bins] whose object has values near 0..1."""
+    measured, seen = sinogram[used], geometry.views(used)
+    reach = _reach(measured.cpu().numpy(), seen)
+    margin = max(0, math.ceil(reach / geometry.pixel - geometry.size / 2))
+    fine = replace(geometry, size=geometry.size + 2 * margin, axis=geometry.axis + margin)
+    size = min(fine.size, _COARSE_SIZE)
+    zoom = fine.size / size
+    coarse = replace(seen, size=size, axis=(fine.axis + 0.5) / zoom - 0.5, pixel=fine.pixel * zoom)
+    extended, wider = _extended(measured, coarse, reach)
+    misfit = Misfit(Projector(coarse, compute), measured)
+    misfit.support = compute.upload(torch.from_numpy(wider.support()).float())
+    learner = PixelVariation(misfit, back_projection(extended, wider, compute), _WEIGHT)
+    trainer.aside(learner, Limits(_STEPS), "outside the picture")
+    whole = interpolate(learner.x[None, None], (fine.size, fine.size), mode="bilinear")[0, 0]
+    inner = slice(margin, margin + geometry.size)
+    whole[inner, inner] *= compute.upload(torch.from_numpy(~geometry.support()))
+    return Projector(fine, compute).forward(whole)

@@ -1,0 +1,56 @@
+"""`inrfit ct --preview`: back-projections of one slice over a sweep of rotation centres."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from inr_cli.kernels.compute import Compute
+from inr_cli.tasks import plots
+from inr_cli.tasks.ct.figure import window
+from inr_cli.tasks.ct.job import read
+from inr_cli.tasks.ct.measurements import Measurements
+from inr_cli.tasks.ct.projector import back_projection
+from inr_cli.tasks.ct.settings import CtSettings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SHIFTS = (-8, -3, -1, 0, 1, 3, 8)  # of the centre, in bins; more on a wide detector
+_WIDE = 1024  # bins
+_MOST_VIEWS = 360
+
+
+@dataclass
+class Preview:
+    scan: Measurements
+    images: dict[float, np.ndarray]  # by centre
+
+    def draw(self, figure: "Figure") -> None:
+        """Each slice, and below it the same detail."""
+        chosen = self.images[self.scan.geometry.center]
+        (low, high), crop = window(chosen), plots.busiest(np.hypot(*np.gradient(chosen)))
+        figure.set_size_inches(2.8 * len(self.images), 6.2)
+        columns = figure.subplots(2, len(self.images), squeeze=False).T
+        for (center, image), (whole, detail) in zip(self.images.items(), columns, strict=True):
+            title = f"--center {center:.2f}" + ("\n(as it stands)" if image is chosen else "")
+            plots.show(whole, image, title, vmin=low, vmax=high)
+            plots.show(detail, image[crop], "Detail", vmin=low, vmax=high)
+
+
+def preview(path: Path, settings: CtSettings, compute: Compute) -> Preview:
+    scan = read(path, settings, compute)
+    views = slice(None, None, max(settings.every, math.ceil(len(scan.sinogram) / _MOST_VIEWS)))
+    middle = scan.sinogram[views, scan.sinogram.shape[1] // 2]
+    sinogram = compute.upload(torch.from_numpy(middle / (np.abs(middle).max() or 1)).float())
+    geometry = scan.geometry.views(views)
+    centers = [geometry.center + k * math.ceil(geometry.bins / _WIDE) for k in _SHIFTS]
+    images = {
+        center: back_projection(sinogram, replace(geometry, center=center), compute).cpu().numpy()
+        for center in centers
+        if 0 <= center <= geometry.bins - 1
+    }
+    return Preview(scan, images)
