@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-import torch
+import numpy as np
 from harness import CAMERAMAN, INRFIT, SCRATCH, check, finish, fit, measured, paper_steps
 from scale import crops
 
@@ -16,6 +16,7 @@ import inr_cli
 from inr_cli import process
 from inr_cli.kernels.compute import select
 from inr_cli.kernels.cpu import ops
+from inr_cli.kernels.cpu.linalg import factorize, scratch
 
 
 def commands(data, old):
@@ -48,12 +49,22 @@ def factorisations_alone(task, path):
     inr_cli.fit(task, path, out_root=SCRATCH, force=True, figure=False)
     ops.marquardt_step = step
     blocks, samples, _ = max(calls, key=lambda call: (call[1], sum(h * d for h, d, _ in call[0])))
-    factors = [tuple(torch.randn(8, rows, samples) for rows in block[:2]) for block in blocks]
-    compute, chunks = select("cpu"), 100
+    rows, order = (
+        [n for block in blocks for n in block[:2]],
+        min(samples, sum(h * d for h, d, _ in blocks)),
+    )
+    pairs, compute, repeats = ops._pairs(rows), select("cpu"), 500
+
+    def work(_):
+        x, u, none = scratch(sum(rows), samples), scratch(order + 3, order), scratch(0, order)
+        x[:, :samples] = np.random.default_rng(0).normal(size=(sum(rows), samples))
+        for _ in range(repeats):
+            factorize(x, pairs, samples, np.float32(1), none, u)
+
     for _ in range(2):  # the first may compile
         start = time.perf_counter()
-        compute.each(lambda _: bool(ops.damped_step(factors, torch.ones(8))), range(chunks))
-    each = (time.perf_counter() - start) / (8 * chunks)
+        compute.each(work, range(compute.threads))
+    each = (time.perf_counter() - start) / (repeats * compute.threads)
     return each * sum(count for shape, _, count in calls if shape == blocks)
 
 

@@ -3,23 +3,26 @@
 Nothing heavy is imported until one of them is called, which keeps `inrfit --help` quick.
 """
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from inr_cli.errors import FitError, InputError, InrError
+from inr_cli.runs.listener import Callback, Listener, Status
 from inr_cli.version import __version__
 
 if TYPE_CHECKING:
-    from inr_cli.runs.listener import Listener
+    from numpy.typing import ArrayLike
+
     from inr_cli.runs.setup import Run
 
-__all__ = ["FitError", "InputError", "InrError", "__version__", "fit", "load"]
+__all__ = ["FitError", "InputError", "InrError", "Status", "__version__", "fit", "load"]
 
 
 def fit(
     task: str,
-    input: str | Path,
+    input: "str | os.PathLike[str] | ArrayLike",
     *,
     preset: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -29,21 +32,35 @@ def fit(
     threads: int | None = None,
     force: bool = False,
     figure: bool = True,
-    listener: "Listener | None" = None,
+    save: bool = True,
+    rate: int | None = None,
+    progress: Callable[[Status], object] | None = None,
+    listener: Listener | None = None,
     **flags: Any,
 ) -> "Run":
-    """Fit one input, write its run folder, and return that with its report.
+    """Fit a file, a NumPy array or a tensor, and return the run with its report.
 
     `settings` takes dotted keys, as `--set` does. Any other keyword is a flag of the command, such
-    as `model="siren"` or `params="200k"`. Bad input raises `InputError`. Ctrl-C saves the best
-    result so far and then raises `KeyboardInterrupt`.
+    as `model="siren"` or `params="200k"`. An array of sound needs its `rate`. With `save=False`
+    nothing is written. `progress` is called with a `Status` several times a second.
+
+    Bad input raises `InputError`. Ctrl-C saves the best result so far and then raises
+    `KeyboardInterrupt`.
+
+    >>> import numpy as np
+    >>> picture = np.random.default_rng(0).integers(0, 256, (16, 24), np.uint8)
+    >>> run = fit("image", picture, save=False)
+    >>> run.report["reached_target"]
+    True
+    >>> run.load().render(scale=2).shape
+    (32, 48)
     """
     from inr_cli.runs.run import execute
-    from inr_cli.runs.setup import Request
+    from inr_cli.runs.setup import Request, input_path
 
     request = Request(
         task,
-        Path(input),
+        input_path(task, input, rate),
         None if preset is None else str(preset),
         settings or {},
         flags,
@@ -53,8 +70,9 @@ def fit(
         threads,
         force,
         figure=figure,
+        save=save,
     )
-    return execute(request, listener)
+    return execute(request, Callback(progress, listener) if progress else listener)
 
 
 def load(
@@ -64,9 +82,20 @@ def load(
     threads: int | None = None,
     plugin: str | Path | None = None,
 ) -> Any:
-    """Open a model file or a run folder. A fitted field has `render`, `render_to` and `at`.
+    """Open a model file or a run folder. A fitted field has `render`, `at` and `module`.
 
     A model that was fitted with `model="FILE.py:NAME"` needs that file as `plugin`.
+
+    >>> import numpy as np, tempfile, torch
+    >>> y, x = np.indices((32, 32))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     model = load(fit("image", np.sin(x / 4) + y / 10, out=folder).folder, "cpu")
+    >>> round(model.at([[2 * np.pi, 5]]).item(), 2)
+    1.5
+    >>> point = torch.tensor([[4 * np.pi, 5]], requires_grad=True)
+    >>> (slope,) = torch.autograd.grad(model.module()(point).sum(), point)
+    >>> [round(value, 2) for value in slope[0].tolist()]
+    [-0.25, 0.1]
     """
     from inr_cli.runs.setup import load
 

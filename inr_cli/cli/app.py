@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from inr_cli import process
-from inr_cli.cli import batch, compare, ct, fit, linearizer, pde, tools, vn
+from inr_cli.cli import batch, compare, ct, export, fit, linearizer, pde, tools, vn
 from inr_cli.errors import InrError, explain
 from inr_cli.version import __version__
 
@@ -49,7 +49,7 @@ app.add_typer(linearizer.app, name="linearizer", rich_help_panel="Fit")
 app.add_typer(vn.app, name="vn", rich_help_panel="Fit")
 for many in (compare.compare, batch.batch):
     app.command(rich_help_panel="Fit many")(many)
-for tool in (tools.render, tools.info, tools.metrics, tools.presets, tools.doctor):
+for tool in (tools.render, export.export, tools.info, tools.metrics, tools.presets, tools.doctor):
     app.command(rich_help_panel="Use")(tool)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from inr_cli.cli.fitting import fit_inputs
 from inr_cli.cli.flags import FIELD, INPUT, Flag, Inputs, with_flags
 
-_SIGNAL = (*FIELD, "tile", "single", "target_psnr", "holdout")
+_SIGNAL = (*FIELD, "tile", "single", "target_psnr", "holdout", "init")
 
 
 @with_flags(

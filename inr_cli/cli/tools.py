@@ -28,6 +28,7 @@ def _numbers(flag: str, text: str, kind: type, example: str) -> list[Any]:
     size=Flag(str, "WxH", "The size of the result."),
     rate=Flag(int, "HZ", "The sample rate."),
     at=Flag(Path, "POINTS.npy", "A row for each point."),
+    derivative=Flag(str, "gradient|laplacian", "To .npy, per unit of the coordinates of --at."),
     crop=Flag(str, "BOX", "LEFT,TOP,WIDTH,HEIGHT in pixels; START,DURATION in seconds."),
 )
 def render(
@@ -45,9 +46,12 @@ def render(
 
     at, options = flags["at"], _render_options(flags)
     Guard([model_file(model), at, flags["plugin"]]).named([out], [".npy"] if at else [])
-    loaded = _load_field(model, flags)
+    loaded = load_field(model, flags)
+    if kind := flags["derivative"]:
+        options["derivative"] = kind
     if at:
-        values = loaded.at(read_npy(at))
+        points = read_npy(at)
+        values = loaded.differentiated(kind, lambda m: m.at(points)) if kind else loaded.at(points)
         write_npy(out, values)
     shape = values.shape if at else loaded.render_to(out, **options)
     warnings = loaded.compute.warnings()
@@ -75,7 +79,7 @@ def _render_options(flags: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _load_field(path: Path, flags: dict[str, Any]) -> Any:
+def load_field(path: Path, flags: dict[str, Any]) -> Any:
     backend = flags["backend"] or "auto"
     model = inr_cli.load(path, flags["device"], backend, flags["threads"], flags["plugin"])
     if not hasattr(model, "field"):

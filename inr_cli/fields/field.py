@@ -18,11 +18,12 @@ class Bank:
     theta: Tensor  # [networks, parameters]
     tiles: Tensor | None = None  # ascending, if it covers only some of the layout's
 
-    def find(self, tile: Tensor) -> tuple[Tensor, Tensor]:
-        """Which entries of `tile` are this bank's, and their rows in θ."""
+    def find(self, tile: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Which entries of `tile`, each below `count`, are this bank's; and their rows in θ."""
         assert self.tiles is not None
-        row = torch.searchsorted(self.tiles, tile).clamp(max=len(self.tiles) - 1)
-        which = (self.tiles[row] == tile).nonzero()[:, 0]
+        rows = torch.arange(len(self.theta), device=tile.device)
+        row = tile.new_full((count,), -1).scatter(0, self.tiles, rows)[tile]
+        which = (row >= 0).nonzero()[:, 0]
         return which, row[which]
 
     def to(self, device: torch.device) -> "Bank":
@@ -92,12 +93,17 @@ class Field:
 
     def __call__(self, points: Tensor) -> Tensor:
         """The values [points, channels], in plain torch: differentiable by points and weights."""
-        positions, parts = self.positions(points), []
-        for tile, new in self.layout.corners(positions):
-            x, weight = self.layout.seen_from(tile, positions)
-            outputs = torch.cat([by_bank(group, tile, x, _at_points) for group in self.groups], 1)
-            parts.append(outputs * (weight * new).to(outputs.dtype)[:, None])
-        values = torch.stack(parts).sum(0)
+        positions = self.positions(points)
+        corners = list(self.layout.corners(positions))
+        # Only a point in a margin goes through more than one network.
+        tile, new = (torch.stack(each, 1) for each in zip(*corners, strict=True))
+        point, corner = new.nonzero().unbind(1)
+        tile = tile[point, corner]
+        x, weight = self.layout.seen_from(tile, positions[point])
+        outputs = torch.cat([by_bank(group, tile, x, _at_points) for group in self.groups], 1)
+        weighted = outputs * weight.to(outputs.dtype)[:, None]
+        values = outputs.new_zeros(points.shape[0], self.channels)
+        values = values.scatter_add(0, point[:, None].expand_as(weighted), weighted)
         if self.opponent:
             colour = values[:, :3] @ opponent_matrix().to(values)
             values = torch.cat([colour, values[:, 3:]], 1)
@@ -112,10 +118,16 @@ def by_bank(
     """`evaluate(bank, rows, x)`, with each entry of x going to the bank that has its tile."""
     if group[0].tiles is None:
         return evaluate(group[0], tile, x)
-    found = [(bank, *bank.find(tile)) for bank in group]
-    parts = [(which, evaluate(bank, rows, x[which])) for bank, which, rows in found if len(which)]
-    order, values = (torch.cat(each) for each in zip(*parts, strict=True))
-    return torch.empty_like(values).index_copy(0, order, values)
+    count = sum(len(bank.theta) for bank in group)
+    order, values = [], []
+    for bank in group:
+        which, rows = bank.find(tile, count)
+        # One more entry, which is dropped again: no network has to cope with none.
+        spare = which.new_zeros(1)
+        values.append(evaluate(bank, torch.cat([rows, spare]), x[torch.cat([which, spare])])[:-1])
+        order.append(which)
+    joined = torch.cat(values)
+    return torch.zeros_like(joined).index_put((torch.cat(order),), joined)
 
 
 def _at_points(bank: Bank, rows: Tensor, x: Tensor) -> Tensor:

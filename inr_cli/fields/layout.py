@@ -97,6 +97,11 @@ class Layout:
     def networks(self) -> int:
         return math.prod(self.counts)
 
+    @property
+    def tile_samples(self) -> int:
+        """With those that a tile shares with its neighbours."""
+        return math.prod(axis.tile + 2 * axis.overlap for axis in self.axes)
+
     def corners(self, positions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """The tiles that share positions [points, axes], as 2^axes pairs: a tile for each point,
         and whether it is new for that point. Only a point in a margin has several."""

@@ -100,9 +100,8 @@ class Network:
     def unpack(self, theta: Tensor) -> Weights:
         """Views of θ by block. An activation's parameters get a last axis for the samples."""
         parts = zip(self.blocks, theta.split([block.size for block in self.blocks], 1), strict=True)
-        return {
-            b.name: part.unflatten(1, b.shape if b.axes else (*b.shape, 1)) for b, part in parts
-        }
+        # Not `unflatten`, which ONNX's tracer would tie to this number of networks.
+        return {b.name: part.view(-1, *b.shape if b.axes else (*b.shape, 1)) for b, part in parts}
 
     def pack(self, weights: Weights) -> Tensor:
         return torch.cat([weights[block.name].flatten(1) for block in self.blocks], 1)
@@ -131,7 +130,7 @@ class Network:
         }
 
     def _encode(self, weights: Weights, x: Tensor, kernels: Backend) -> Tensor:
-        x = x.expand(len(weights["out"]), -1, -1)
+        x = x.expand(weights["out"].shape[0], -1, -1)  # `len` would be a constant in ONNX
         if self.encoding is None or self.encoding.activation is None:
             return x
         return self.encoding.activation(x, self.encoding.parameters(weights), kernels)
@@ -192,3 +191,17 @@ def _as_real_map(weight: Tensor) -> Tensor:
 def linear_network(inputs: int) -> Network:
     """No hidden layer: a plane, for a tile with next to no detail."""
     return Network(ModelSettings(name="siren", width=1).model_copy(update={"depth": 0}), inputs, 1)
+
+
+def widened(network: Network, theta: Tensor, wider: Network, filler: Tensor) -> Tensor:
+    """The same function in a wider network, unless a LayerNorm mixes the neurons. New ones
+    keep their weights from `filler`, and reach the old ones and the read-out with weight 0."""
+    old, result = network.unpack(theta), filler.clone()
+    for block, new in zip(wider.blocks, wider.unpack(result).values(), strict=True):
+        kept = old[block.name]
+        if block.axes:  # [networks, inputs + 1, outputs], with the bias last
+            columns = new[..., : kept.shape[2]].zero_()
+            columns[:, : kept.shape[1] - 1], columns[:, -1] = kept[:, :-1], kept[:, -1]
+        else:
+            new[:, : kept.shape[1]] = kept
+    return result

@@ -1,8 +1,8 @@
 """A field as named tensors and JSON, and back."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import Field as Bounded
@@ -14,6 +14,7 @@ from inr_cli.fields.network import Network, linear_network
 from inr_cli.fields.settings import COMMON, Architecture, ModelSettings
 from inr_cli.settings import NonNegative, Settings
 
+EXPONENT_STEPS = 16
 _COARSE = "coarse."  # starts the names of the next level's tensors
 
 
@@ -37,8 +38,30 @@ class _Description(Settings):
     coarse: dict[str, Any] | None = None
 
 
-def describe(field: Field) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    banks, tensors = [], {}
+class Rounded(NamedTuple):
+    """A bank's θ as integers. Each group of a network's weights has a range of its own."""
+
+    levels: Tensor  # [networks, parameters], int8 or int16
+    exponents: Tensor  # [networks, groups], int16; a range is ±2^(exponent/EXPONENT_STEPS)
+
+
+def column_groups(network: Network) -> Tensor:
+    """The group of each of θ's columns: one for each block, and the read-out's bias apart."""
+    sizes = [block.size for block in network.blocks]
+    sizes[-1:] = [sizes[-1] - network.outputs, network.outputs]
+    return torch.repeat_interleave(torch.tensor(sizes))
+
+
+def step_sizes(network: Network, exponents: Tensor, bits: int) -> Tensor:
+    ranges = (exponents.double() / EXPONENT_STEPS).exp2()
+    return (ranges / (2 ** (bits - 1) - 1)).float().clamp(min=1e-37)[:, column_groups(network)]
+
+
+def describe(
+    field: Field, rounding: Callable[[Bank, Layout], Rounded] | None = None
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    banks = []
+    tensors: dict[str, Tensor] = {}
     for k, bank in enumerate(field.banks):
         network, parts = bank.network, bank.network.unpack(bank.theta)
         stored = {*COMMON, *network.model.reads} & Architecture.model_fields.keys()
@@ -46,6 +69,10 @@ def describe(field: Field) -> tuple[dict[str, Any], dict[str, Tensor]]:
         banks.append(
             {"model": architecture if network.settings.depth else None, "outputs": network.outputs}
         )
+        if rounding:
+            named = rounding(bank, field.layout)._asdict()
+            tensors |= {f"bank{k}.{name}": tensor for name, tensor in named.items()}
+            continue
         for block in network.blocks:
             tensors[f"bank{k}.{block.name}"] = parts[block.name].reshape(-1, *block.shape).clone()
     axes = [asdict(axis) for axis in field.layout.axes]
@@ -53,7 +80,7 @@ def describe(field: Field) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if any(bank.tiles is not None for bank in field.banks):
         description["assignment"] = [_letters(group, field.layout) for group in field.groups]
     if field.coarse:
-        description["coarse"], below = describe(field.coarse)
+        description["coarse"], below = describe(field.coarse, rounding)
         tensors |= {f"{_COARSE}{name}": tensor for name, tensor in below.items()}
     return description, tensors
 
@@ -76,6 +103,19 @@ def _tiles(assignment: list[str], layout: Layout) -> Iterator[Tensor | None]:
         yield from ((codes == code).nonzero()[:, 0] if len(used) > 1 else None for code in used)
 
 
+def _theta(network: Network, count: int, tensors: dict[str, Tensor], prefix: str) -> Tensor:
+    if (levels := tensors.get(f"{prefix}levels")) is not None:
+        if levels.shape != (count, network.size) or levels.dtype not in (torch.int8, torch.int16):
+            raise ValueError(f"{prefix}levels has shape {tuple(levels.shape)}")
+        return levels * step_sizes(network, tensors[f"{prefix}exponents"], 8 * levels.itemsize)
+    parts = {block.name: tensors[prefix + block.name] for block in network.blocks}
+    for block in network.blocks:
+        part, wanted = parts[block.name], (count, *block.shape)
+        if part.shape != wanted or part.dtype not in (torch.float32, torch.float64):
+            raise ValueError(f"{block.name} has shape {tuple(part.shape)}, not {wanted}")
+    return network.pack(parts)
+
+
 def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> Field:
     """Raises ValueError unless the description matches the tensors; it allocates nothing itself."""
     checked = _Description.model_validate(description)
@@ -89,12 +129,7 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> Field:
         network = (
             Network(bank.model, inputs, bank.outputs) if bank.model else linear_network(inputs)
         )
-        parts = {block.name: tensors[f"bank{k}.{block.name}"] for block in network.blocks}
-        for block in network.blocks:
-            part, wanted = parts[block.name], (count, *block.shape)
-            if part.shape != wanted or part.dtype not in (torch.float32, torch.float64):
-                raise ValueError(f"{block.name} has shape {tuple(part.shape)}, not {wanted}")
-        banks.append(Bank(network, network.pack(parts), tiles))
+        banks.append(Bank(network, _theta(network, count, tensors, f"bank{k}."), tiles))
     field = Field(layout, banks, checked.opponent)
     if checked.coarse:
         below = {k.removeprefix(_COARSE): v for k, v in tensors.items() if k.startswith(_COARSE)}

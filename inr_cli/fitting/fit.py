@@ -10,6 +10,7 @@ import torch
 
 from inr_cli.errors import InputError
 from inr_cli.fields.field import Bank, Field
+from inr_cli.fitting import warm
 from inr_cli.fitting.init import from_samples, init_tiles
 from inr_cli.fitting.plan import EXACT, Plan
 from inr_cli.fitting.settings import FieldSettings
@@ -30,6 +31,7 @@ from inr_cli.terms.samples import Samples
 _MOST_MARQUARDT_STEPS = 100
 _FEWEST_DESCENT_STEPS = 500
 _BLOW_UP, _RECOVERED = 10.0, 0.5  # times the first loss
+_WARM = 0.1  # of the usual first damping: earlier weights are near a minimum
 _FEWEST_TO_JUDGE = 30  # steps
 
 
@@ -45,6 +47,7 @@ class Solver:
     passes: float = 0  # descent: over the data, without `steps` or `time`
     name: str = "fit"  # of the stage
     warm: bool = False  # the weights are trained already, so the loss need not fall far
+    earlier: Field | None = None  # whose weights to start from; see `warm.in_units`
 
     def run(self, learner: Learner, usual_steps: int) -> Outcome:
         steps, seconds = self.settings.steps, self.settings.time
@@ -72,6 +75,8 @@ def fit(
         if marquardt and len(terms) == 1 and first.separable and plan.networks[0].outputs == 1:
             return _by_tiles(plan, first, solver)
         init = from_samples(plan, first, solver.settings.seed)
+    if solver.earlier:
+        init, solver = warm.for_descent(solver.earlier, init), replace(solver, warm=True)
     if not marquardt:
         return _by_descent(init, terms, solver)
     if plan.layout.networks * len(plan.networks) > 1 or not all(term.dense for term in terms):
@@ -91,8 +96,14 @@ def tile_learner(plan: Plan, samples: Samples, solver: Solver) -> TileLearner:
     variance, mass = torch.stack([patches.spread.square(), patches.mass]).flatten(1).cpu().numpy()
     ladder = _ladder(plan, patches, solver.compute)
     scheduler = TileScheduler(variance * mass, mass.astype(float), ladder, solver.goal)
-    init = partial(init_tiles, patches, settings.seed)
-    return TileLearner(plan.ladder, patches, init, scheduler, settings.solver, solver.compute)
+    init, steps = partial(init_tiles, patches, settings.seed), settings.solver
+    if solver.earlier:
+        units = (moment.reshape(-1, 1) for moment in (patches.mean, patches.spread))
+        earlier = warm.WarmTiles(solver.earlier, *units)
+        scheduler.keep(earlier.sizes())
+        init = partial(earlier.init, init)
+        steps = steps.model_copy(update={"guide_steps": 0, "damping": _WARM * steps.damping})
+    return TileLearner(plan.ladder, patches, init, scheduler, steps, solver.compute)
 
 
 def _ladder(plan: Plan, patches: Patches, compute: Compute) -> Ladder:
@@ -126,6 +137,7 @@ def descent_learner(init: Standardized, terms: Sequence[Term], solver: Solver) -
 
 def _by_descent(init: Standardized, terms: Sequence[Term], solver: Solver) -> Fitted:
     learner = descent_learner(init, terms, solver)
+    learner.warm = solver.warm
     steps = math.ceil(solver.passes * learner.objective.batches)
     outcome = solver.run(learner, max(_FEWEST_DESCENT_STEPS, steps))
     field, best_step = init.folded(learner.finish()), int(learner.best_step)

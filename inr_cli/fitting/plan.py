@@ -79,13 +79,22 @@ def plan(
     return replace(chosen, ladder=_ladder(model, chosen)) if marquardt else chosen
 
 
+def with_budget(chosen: Plan, budget: int) -> Plan:
+    """The same tiles for Levenberg-Marquardt, with fewer parameters."""
+    model = chosen.networks[0].settings.model_copy(update={"width": None})
+    count, axes = len(chosen.networks), len(chosen.layout.axes)
+    equal = largest(model, axes, 1, budget // (count * chosen.layout.networks))
+    smaller = replace(chosen, networks=[equal] * count, budget=budget)
+    return replace(smaller, ladder=_ladder(model, smaller))
+
+
 def _ladder(model: ModelSettings, chosen: Plan) -> list[Network]:
     """A plane, and then ever wider networks up to one that fits a tile exactly. A width that the
     user gave is every tile's."""
     equal, axes = chosen.networks[0], len(chosen.layout.axes)
     if model.width:
         return [equal]
-    samples = math.prod(axis.tile + 2 * axis.overlap for axis in chosen.layout.axes)
+    samples = chosen.layout.tile_samples
     size = min(equal.size, max(_AMPLE * samples, _USEFUL_SIZE))
     if equal.size <= EXACT * samples:
         affordable = min(_MOST_UNEQUAL * equal.size, _LARGEST_SYSTEM, _LARGEST_JACOBIAN // samples)

@@ -1,5 +1,6 @@
 """The settings of every task that fits a field."""
 
+from pathlib import Path
 from typing import Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -7,6 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from inr_cli.errors import InputError
 from inr_cli.fields.models import check_name, find_model, plugin_file
 from inr_cli.fields.settings import ModelSettings
+from inr_cli.formats.models import model_file
 from inr_cli.settings import Count, NonNegative, Positive, RunSettings
 from inr_cli.solvers.settings import SolverSettings
 
@@ -55,7 +57,11 @@ class SampledSettings(TiledSettings):
     margin: NonNegative = 0.5  # half the width of the cross-fade between tiles, in samples
     target_psnr: float | None = Field(120.0, gt=0, le=400)
     holdout: float = Field(0.0, ge=0, lt=1)  # the share of the samples that is only scored
+    init: Path | None = None  # a run or a model file, whose weights the fit starts from
     passes: Positive = 30  # SOAP and Adam: the length of a run without `steps` or `time`
+
+    def other_inputs(self) -> list[Path]:
+        return [model_file(self.init)] if self.init else []
 
     def unread(self) -> dict[str, str]:
         unread = super().unread()

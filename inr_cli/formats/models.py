@@ -26,11 +26,15 @@ class StoredModel:
 
 
 def write_model(path: Path, model: StoredModel) -> None:
+    write_bytes(path, as_bytes(model))
+
+
+def as_bytes(model: StoredModel) -> bytes:
     from safetensors.torch import save
 
     header = json.dumps({"format": FORMAT, "task": model.task, **model.meta})
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in model.tensors.items()}
-    write_bytes(path, save(tensors, {_KEY: header}))
+    return save(tensors, {_KEY: header})
 
 
 def model_file(path: Path) -> Path:

@@ -109,7 +109,8 @@ class Backend:
     def product_layer(self, h: Tensor, weight: Tensor, v: Tensor, kind: Wave) -> Tensor:
         if self.usable("product_layer", kind, h):
             return self._call("product_layer", kind, h.contiguous(), weight.contiguous(), v)
-        return self.product(self.affine(weight, h).unflatten(1, v.shape[1:3]), v, kind)
+        z = self.affine(weight, h)
+        return self.product(z.view(z.shape[0], *v.shape[1:3], z.shape[2]), v, kind)
 
     def hermite(self, z: Tensor, a: Tensor) -> Tensor:
         return self._call("hermite", None, z.contiguous(), a)

@@ -48,7 +48,7 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
 def affine(weight: Tensor, h: Tensor) -> Tensor:
     """A linear map stored as [networks, inputs + 1, outputs], its bias last."""
     matrix, bias = weight.split([h.shape[1], 1], 1)
-    return torch.baddbmm(bias.mT, matrix.mT, h)
+    return torch.baddbmm(bias.transpose(1, 2), matrix.transpose(1, 2), h)  # ONNX has no .mT
 
 
 def product_layer(h: Tensor, weight: Tensor, v: Tensor, kind: Wave) -> Tensor:

@@ -1,15 +1,20 @@
 """A run that has to be fitted: prepare the job, train it, and save it."""
 
-from inr_cli.formats.models import write_model
+import time
+from functools import partial
+
+from inr_cli.formats.models import as_bytes, write_model
 from inr_cli.formats.ownership import MODEL
 from inr_cli.kernels.compute import Compute, select
 from inr_cli.runs.listener import Listener
-from inr_cli.runs.report import Record, write_run
-from inr_cli.runs.setup import Run, Setup
+from inr_cli.runs.pages import as_png
+from inr_cli.runs.report import Record, drawing, make_report, write_run
+from inr_cli.runs.scores import strict
+from inr_cli.runs.setup import Run, Setup, Unsaved
 from inr_cli.runs.stop import Stop
 from inr_cli.runs.trainer import RunTrainer
 from inr_cli.solvers.loop import Stage
-from inr_cli.tasks.base import Job
+from inr_cli.tasks.base import Job, Result
 
 _ESTIMATE_AFTER = 2.0  # seconds of fitting
 
@@ -45,6 +50,10 @@ def fit_and_write(setup: Setup, listener: Listener) -> tuple[Run | None, int | N
                 f"With {setup.large / 1e6:.1f} million values, this input gets the preset 'fast'. "
                 "For an exact fit, add --preset default."
             )
+        if not request.save:
+            with stop.listening():
+                trainer = RunTrainer(None, 0, compute, listener, stop)
+                return _train_in_memory(setup, job, trainer, compute), stop.signal
         with folder.locked(request.wait), stop.listening():
             if run := setup.finished():  # by another process
                 return run, None
@@ -54,13 +63,27 @@ def fit_and_write(setup: Setup, listener: Listener) -> tuple[Run | None, int | N
             return _train(setup, job, trainer, compute), stop.signal
 
 
-def _train(setup: Setup, job: Job, trainer: RunTrainer, compute: Compute) -> Run | None:
-    folder, record = setup.folder, Record(setup, compute, trainer.stages)
+def _fit(setup: Setup, job: Job, trainer: RunTrainer, compute: Compute) -> Record:
+    record = Record(setup, compute, trainer.stages)
     for warning in record.unread():
         trainer.say(f"Warning: {warning}")
-    compiled, start = compute.kernels.compile_seconds, trainer.clock()
+    record.seconds["compile"], start = -compute.kernels.compile_seconds, trainer.clock()
     job.fit(trainer)
-    fitted = trainer.clock()
+    record.seconds["fit"] = trainer.clock() - start + trainer.earlier_seconds
+    record.earlier_seconds = trainer.earlier_seconds
+    return record
+
+
+def _score(job: Job, trainer: RunTrainer, record: Record) -> Result:
+    start, result = trainer.clock(), job.result()
+    result.stored.meta["model"] = strict(result.model)
+    record.seconds["score"] = trainer.clock() - start
+    record.seconds["compile"] += record.compute.kernels.compile_seconds
+    return result
+
+
+def _train(setup: Setup, job: Job, trainer: RunTrainer, compute: Compute) -> Run | None:
+    folder, record = setup.folder, _fit(setup, job, trainer, compute)
     # From here on a crash loses nothing: the model is saved, or if one is there, a checkpoint.
     occupied = (folder.path / MODEL).exists()
     trainer.release(save=occupied)
@@ -68,14 +91,17 @@ def _train(setup: Setup, job: Job, trainer: RunTrainer, compute: Compute) -> Run
         return None
     if not occupied:
         write_model(folder.path / MODEL, job.stored())
-    result = job.result()
-    record.earlier_seconds = trainer.earlier_seconds
-    record.seconds = {
-        "fit": fitted - start + trainer.earlier_seconds,
-        "compile": compute.kernels.compile_seconds - compiled,
-        "score": trainer.clock() - fitted,
-    }
-    report = write_run(record, result)
+    report = write_run(record, _score(job, trainer, record))
     if record.reason != "interrupted":
         folder.finish()
     return Run(folder.path, report)
+
+
+def _train_in_memory(setup: Setup, job: Job, trainer: RunTrainer, compute: Compute) -> Run:
+    record = _fit(setup, job, trainer, compute)
+    result = _score(job, trainer, record)
+    record.seconds |= {"write": 0.0, "total": time.perf_counter() - setup.started}
+    report = make_report(record, result, len(as_bytes(result.stored)), {})
+    report["files"] = []
+    figure = partial(as_png, *drawing(record, result, report))
+    return Run(setup.folder.path, report, unsaved=Unsaved(result.stored, figure))

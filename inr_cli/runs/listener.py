@@ -1,6 +1,7 @@
 """How a run speaks to whoever started it."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from inr_cli.solvers.loop import Stage
@@ -14,3 +15,26 @@ class Listener:
 
     def progress(self, stage: "Stage") -> None:
         pass
+
+
+class Status(NamedTuple):
+    """Where a fit stands."""
+
+    stage: str
+    step: int
+    seconds: float
+    loss: float
+    fraction: float  # of the stage, from 0 to 1
+
+
+class Callback(Listener):
+    def __init__(self, function: Callable[[Status], object], also: Listener | None) -> None:
+        self.function, self.also = function, also or Listener()
+
+    def say(self, text: str) -> None:
+        self.also.say(text)
+
+    def progress(self, stage: "Stage") -> None:
+        now = stage.outcome
+        self.function(Status(stage.name, now.steps, now.seconds, now.loss, now.fraction))
+        self.also.progress(stage)

@@ -20,6 +20,12 @@ _STYLE: Any = {"font.size": 9, "axes.titlesize": 10, "text.usetex": False}
 def write_figure(
     path: Path, draw: Callable[["Figure"], None], title: str, caption: str = ""
 ) -> bytes:
+    png = as_png(draw, title, caption)
+    write_bytes(path, png)
+    return png
+
+
+def as_png(draw: Callable[["Figure"], None], title: str, caption: str) -> bytes:
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -32,7 +38,6 @@ def write_figure(
         if caption:
             figure.supxlabel(caption, parse_math=False, fontsize=8, color="#555555")
         figure.savefig(buffer, format="png", dpi=120, pil_kwargs={"compress_level": 3})
-    write_bytes(path, buffer.getvalue())
     return buffer.getvalue()
 
 

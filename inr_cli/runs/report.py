@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from inr_cli import metrics
@@ -78,22 +79,15 @@ def write_run(record: Record, result: Result) -> Report:
     """The files are staged, and replace an earlier run's only once they are all whole."""
     start, setup = time.perf_counter(), record.setup
     path = setup.folder.staging
-    result.stored.meta["model"] = strict(result.model)
     write_model(path / MODEL, result.stored)
     config = yamlfile.dump({"task": setup.request.task, **setup.settings.model_dump(mode="json")})
     write_text(path / CONFIG, config)
     write_csv(path / HISTORY, _history(record.stages))
-    report = strict(_report(record, result, result.write(path)))
-    model, (figure_name, page_name) = result.model, FIGURES
-    title = f"{setup.request.input.name}: {model['name']}, {model['parameters']:,} parameters"
+    report = make_report(record, result, (path / MODEL).stat().st_size, result.write(path))
+    figure_name, page_name = FIGURES
     pending = [REPORT]
     if setup.request.figure:
-        figure = pages.write_figure(
-            path / figure_name,
-            lambda f: result.draw(f, record.stages),
-            title,
-            scores.caption(report),
-        )
+        figure = pages.write_figure(path / figure_name, *drawing(record, result, report))
         pending.append(page_name)
     now = time.perf_counter()
     report["seconds"] |= {
@@ -107,9 +101,10 @@ def write_run(record: Record, result: Result) -> Report:
         pages.write_page(
             path / page_name,
             "report.html",
-            title=title,
+            title=_title(report),
             report=report,
             figure=base64.b64encode(figure).decode(),
+            sounds={name: base64.b64encode(wav).decode() for name, wav in result.sounds().items()},
             header=header,
             rows=rows,
             facts=scores.facts(report),
@@ -121,6 +116,16 @@ def write_run(record: Record, result: Result) -> Report:
     return report
 
 
+def _title(report: Report) -> str:
+    model, name = report["model"], Path(report["input"]["path"]).name
+    return f"{name}: {model['name']}, {model['parameters']:,} parameters"
+
+
+def drawing(record: Record, result: Result, report: Report) -> tuple[Any, str, str]:
+    """The arguments of `pages.as_png`."""
+    return lambda figure: result.draw(figure, record.stages), _title(report), scores.caption(report)
+
+
 def _history(stages: list[Stage]) -> Iterator[dict[str, Any]]:
     elapsed = 0.0
     for stage in stages:
@@ -130,7 +135,8 @@ def _history(stages: list[Stage]) -> Iterator[dict[str, Any]]:
         elapsed += stage.outcome.seconds
 
 
-def _report(record: Record, result: Result, written: dict[str, Any]) -> Report:
+def make_report(record: Record, result: Result, size: int, written: dict[str, Any]) -> Report:
+    """`size` is that of the model file, in bytes."""
     setup, failure = record.setup, result.failure
     steps = sum(stage.outcome.steps for stage in record.stages)
     if record.reason == "diverged":
@@ -138,12 +144,14 @@ def _report(record: Record, result: Result, written: dict[str, Any]) -> Report:
         kept = "its best weights" if best is None else f"the weights of step {best:,} of {steps:,}"
         failure = f"The fit diverged; {kept} were saved. {setup.settings.steadier()}"
     has_ssim = math.isfinite(result.metrics.get("ssim") or math.nan)
-    return {
+    source = setup.request.input
+    stated = {"path": str(source), "sha256": setup.digest, "shape": result.shape}
+    report = {
         "schema": SCHEMA,
         "task": setup.request.task,
         "id": setup.folder.id,
-        "input": {"path": str(setup.request.input), "sha256": setup.digest, "shape": result.shape},
-        "model": result.model | {"bytes": (setup.folder.staging / MODEL).stat().st_size},
+        "input": stated | {"bytes": None if source.is_dir() else source.stat().st_size},
+        "model": result.model | {"bytes": size},
         "metrics": result.metrics | {key: result.metrics.get(key) for key in _ALWAYS},
         "written": {"psnr": None, "exact": False} | written,
         "baselines": result.baselines,
@@ -161,3 +169,4 @@ def _report(record: Record, result: Result, written: dict[str, Any]) -> Report:
         "warnings": record.unread() + result.warnings + record.missed() + record.compute.warnings(),
         **result.extra,
     }
+    return strict(report)

@@ -22,7 +22,9 @@ def _execute(request: Request, listener: Listener) -> Run:
     setup = Setup(request)
     if run := setup.finished(listener):
         return run
-    if not request.wait:  # fail early; the check that counts is the one under the lock
+    if (
+        request.save and not request.wait
+    ):  # fail early; the check that counts is the one under the lock
         setup.folder.check(setup.guard)
     from inr_cli.runs.fitting import fit_and_write
 

@@ -86,7 +86,10 @@ def _method(report: Report) -> list[tuple[str, str]]:
     size = f"{model['parameters']:,} parameters in {model['networks']:,} network(s)"
     if model.get("parameters_per_value"):
         size += f", {model['parameters_per_value']:.2f} per value"
-    rows.append(("model", f"{size}, {model['bytes']:,} bytes"))
+    size += f", {model['bytes']:,} bytes"
+    if source := report["input"].get("bytes"):
+        size += f" for the input's {source:,}"
+    rows.append(("model", size))
     if omega := model.get("omega"):
         text = f"ω up to {omega['top']:.3g}, median {omega['median']:.3g}, where a network spans ±1"
         rows.append(("first layer", text))

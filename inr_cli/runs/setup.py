@@ -1,7 +1,8 @@
 """A requested run: its settings, its folder, and whether anything is left to fit."""
 
+import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from inr_cli.formats import limits, ownership
 from inr_cli.formats.files import first_bytes
 from inr_cli.formats.folders import digest
 from inr_cli.formats.guard import Guard
-from inr_cli.formats.models import read_header, read_model, rebuilding
+from inr_cli.formats.models import StoredModel, read_model, rebuilding
 from inr_cli.runs import presets
 from inr_cli.runs.folder import RunFolder, default_name, identity
 from inr_cli.runs.listener import Listener
@@ -41,6 +42,7 @@ class Request:
     force: bool = False
     wait: bool = False  # for another process that is writing the same run
     figure: bool = True  # write summary.png and report.html
+    save: bool = True  # write anything at all
     gpu_jobs: int = 1  # processes that share the GPU's memory
 
     def resolve(
@@ -67,11 +69,36 @@ class Request:
         return self.resolve(self.preset)[0]
 
 
+def input_path(task: str, source: Any, rate: int | None) -> Path:
+    """A path as it is, or an array as a file in memory."""
+    if isinstance(source, str | os.PathLike):
+        if rate is not None:
+            raise InputError("rate= is for an array of sound. A file has its own.")
+        return Path(source)
+    from inr_cli.formats.memory import as_file
+
+    suffix = find_task(task).array_suffix
+    if suffix is None:
+        raise InputError(f"The task '{task}' takes the path of a file, not an array.")
+    return as_file(source, suffix, rate)
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """What a run folder would hold."""
+
+    model: StoredModel
+    figure: Callable[[], bytes]
+
+
 @dataclass(frozen=True)
 class Run:
-    folder: Path
+    """A fit. In a notebook it shows its figure."""
+
+    folder: Path  # with `save=False`, where it would have been
     report: Report
     reused: bool = False  # it was already finished, and nothing was fitted
+    unsaved: Unsaved | None = field(default=None, repr=False)
 
     @property
     def reached_target(self) -> bool | None:
@@ -79,22 +106,29 @@ class Run:
         return self.report.get("reached_target", self.report["stop_reason"] == "target" or None)
 
     def load(self, device: str = "auto", plugin: str | Path | None = None) -> Any:
-        return load(self.folder, device, plugin=plugin)
+        """The fitted model; see `inr_cli.load`."""
+        return load(self.unsaved.model if self.unsaved else self.folder, device, plugin=plugin)
+
+    def _repr_png_(self) -> bytes | None:
+        if self.unsaved:
+            return self.unsaved.figure()
+        path = self.folder / ownership.FIGURES[0]
+        return path.read_bytes() if path.exists() else None
 
 
 def load(
-    path: str | Path,
+    source: str | Path | StoredModel,
     device: str = "auto",
     backend: str = "auto",
     threads: int | None = None,
     plugin: str | Path | None = None,
 ) -> Any:
-    task = find_task(read_header(Path(path)).task)
+    stored = source if isinstance(source, StoredModel) else read_model(Path(source))
     from inr_cli.kernels.compute import select
 
-    stored, compute = read_model(Path(path)), select(device, backend, threads)
+    task, compute = find_task(stored.task), select(device, backend, threads)
     file = plugin_file(str(plugin)) or Path(plugin) if plugin else None  # :NAME may follow
-    with rebuilding(Path(path)), allowing_plugin(file):
+    with rebuilding(Path("The model" if stored is source else str(source))), allowing_plugin(file):
         return task.open(stored, compute)
 
 
@@ -148,7 +182,9 @@ class Setup:
         return RunFolder(path, ids, [*names, *self.task.outputs(self.settings)])
 
     def finished(self, listener: Listener | None = None) -> Run | None:
-        report = None if self.request.force else self.folder.finished_report()
+        report = (
+            None if self.request.force or not self.request.save else self.folder.finished_report()
+        )
         if report is None:
             return None
         if lack := self.folder.lacking(report):

@@ -26,14 +26,19 @@ class RunTrainer:
     """Implements `Trainer`. The checkpoint holds every stage so far, finished ones too."""
 
     def __init__(
-        self, folder: RunFolder, layout: int, compute: Compute, listener: Listener, stop: Stop
+        self,
+        folder: RunFolder | None,
+        layout: int,
+        compute: Compute,
+        listener: Listener,
+        stop: Stop,
     ) -> None:
-        """`layout` is the task's number for what its learners save."""
-        self.folder, self.say = folder.previews, listener.say
-        self._checkpoint = folder.path / CHECKPOINT
+        """`layout` is the task's number for what its learners save. With no folder, nothing is."""
+        self.folder, self.say = folder.previews if folder else None, listener.say
+        self._checkpoint = folder.path / CHECKPOINT if folder else None
         self.stages: list[Stage] = []
         self.earlier_seconds = 0.0  # spent before this process resumed the fit
-        self._stamp = {"id": folder.id, "layout": layout}
+        self._stamp = {"id": folder and folder.id, "layout": layout}
         self._compute, self._listener, self._stop = compute, listener, stop
         self._finished: State = {}
         self._saved = self._read_checkpoint()
@@ -109,7 +114,7 @@ class RunTrainer:
         self._finished, self._saved = {}, None
 
     def _read_checkpoint(self) -> StoredModel | None:
-        if not self._checkpoint.exists():
+        if not self._checkpoint or not self._checkpoint.exists():
             return None
         try:
             saved = read_model(self._checkpoint, "checkpoint")
@@ -147,6 +152,8 @@ class RunTrainer:
         return outcome
 
     def _write_checkpoint(self, state: State) -> None:
+        if self._checkpoint is None:
+            return
         start = time.perf_counter()
         meta = {
             "stamp": self._stamp,

@@ -59,6 +59,7 @@ class DescentLearner:
         self.best_loss = banks[0].theta.new_full((), math.inf)
         self.best_step = torch.zeros_like(self.best_loss, dtype=torch.int64)
         self.steps = 0
+        self.warm = False  # the first weights are trained already, and may remain the best
 
     def advance(self, spent: float) -> Progress:
         loss, best = torch.stack([self.step(spent), self.best_loss]).tolist()  # the one wait
@@ -70,6 +71,8 @@ class DescentLearner:
         loss, grads = self.objective.gradients(self.banks, self.steps)
         if every == 0:
             self._consider(loss)
+        elif self.steps == 0 and self.warm:
+            self._consider(self.objective.loss(self.banks))
         rate = scheduled_rate(self.settings, self.steps, spent)
         self.steps += 1
         for optimizer, grad in zip(self.optimizers, grads, strict=True):

@@ -83,7 +83,7 @@ class Stage:
 
 
 class Trainer(Protocol):
-    folder: Path  # the run folder, for previews written while training
+    folder: Path | None  # the run folder, for previews written while training
 
     def run(
         self,

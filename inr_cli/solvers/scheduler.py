@@ -20,6 +20,7 @@ _NEGLIGIBLE = 0.05  # of the mean error: a tight tile below this cannot move the
 _HEADROOM = 0.3
 _DEEP = 1e-6  # of the variance: tight networks would take too many steps to get so low
 _GROWTH_STEPS = 2 * _PATIENCE  # a target that is not met after each so many gets larger networks
+_WORTH_KEEPING = 2.0  # an earlier network, times the size that its tile needs now
 _MOST_MISJUDGED = 3.0  # a tile that is worse than this many times its curve was unlucky
 
 
@@ -64,6 +65,19 @@ class TileScheduler:
             curves[flat, 0], curves[:, -1] = 0, 0
         self.rung = self._allocate(curves)
         self.best_rung = self.rung.copy()
+
+    def keep(self, sizes: np.ndarray) -> None:
+        """Give tiles room for earlier networks of these sizes, where those are not far too large
+        and the budget allows."""
+        needed = self.ladder.sizes.searchsorted(sizes).clip(max=len(self.ladder.sizes) - 1)
+        near = self.ladder.sizes[needed] <= _WORTH_KEEPING * self.ladder.sizes[self.rung]
+        least = np.where(near, needed, 0)
+        chosen = np.maximum(self.rung, least)
+        if self.ladder.sizes[chosen].sum() > self.ladder.budget:
+            below = np.arange(len(self.ladder.sizes)) < least[:, None]
+            chosen = self._allocate(np.where(below, np.float32(np.inf), self.ladder.curves))
+        if self.ladder.sizes[chosen].sum() <= self.ladder.budget:
+            self.rung, self.best_rung = chosen, chosen.copy()
 
     def _allocate(self, curves: np.ndarray) -> np.ndarray:
         if len(self.ladder.sizes) == 1:

@@ -25,6 +25,7 @@ _CHUNKS_AT_A_TIME = 12  # for each worker, between two returns to the loop
 _WORTH_A_THREAD = 8  # tiles
 _RESTART = -1  # a tile's phase is this, or its age up to the point where that stops mattering
 Job = tuple[int, int, np.ndarray]  # rung, phase, tiles
+TileInit = Callable[[Network, Tensor, Tensor], Tensor]  # θ for (tiles, attempt)
 
 
 class TileData(Protocol):
@@ -53,7 +54,7 @@ class TileLearner:
         self,
         networks: list[Network],  # one for each rung of the scheduler's ladder
         data: TileData,
-        init: Callable[[Network, Tensor, Tensor], Tensor],  # θ for (tiles, attempt)
+        init: TileInit,
         scheduler: TileScheduler,
         settings: SolverSettings,
         compute: Compute,

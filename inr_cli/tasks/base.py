@@ -32,6 +32,7 @@ class Result:
     baselines: dict[str, dict[str, Any]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     failure: str | None = None  # why this is no success; it is still saved, and the exit code is 1
+    sounds: Callable[[], dict[str, bytes]] = dict  # WAV files for report.html's players, by title
     extra: dict[str, Any] = field(default_factory=dict)  # more top-level keys of the report
 
 
@@ -75,6 +76,8 @@ class Task:
     linked_files: Callable[[Path], list[Path]] = lambda _: []
     # The settings at which a fit stops as 'target'. One that the user gives replaces the others.
     targets: tuple[str, ...] = ()
+    signal: str | None = None  # "module:function" from (path, settings) to the input's values
+    array_suffix: str | None = ".npy"  # the kind of file that an array stands for, if it can
     checkpoint: int = 1  # raise it when the learners' saved state changes its meaning
 
     def prepare(self, path: Path, settings: RunSettings, compute: Compute) -> Job:

@@ -1,22 +1,28 @@
 """A saved field, ready to be evaluated. Each task subclasses this with its own coordinates."""
 
+import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 
-from inr_cli.errors import InputError
+from inr_cli.errors import InputError, unknown
 from inr_cli.fields import render, storage
 from inr_cli.fields.field import Coordinate, Field
+from inr_cli.fields.module import FieldModule, derivative
 from inr_cli.formats import limits
 from inr_cli.formats.arrays import require_finite, write_npy
-from inr_cli.formats.models import StoredModel
+from inr_cli.formats.models import StoredModel, read_model, rebuilding
 from inr_cli.kernels.compute import Compute
 from inr_cli.settings import Settings
+
+DERIVATIVES = {"gradient": 1, "laplacian": 2}  # and their orders
+_DERIVATIVE_CHUNK = 2048  # points; each holds a copy of its tile's weights
 
 
 class FieldModel:
@@ -26,6 +32,7 @@ class FieldModel:
 
     def __init__(self, field: Field, signal: Any, compute: Compute) -> None:
         self.signal, self.compute = signal, compute
+        self._instead: Callable[[np.ndarray], np.ndarray] | None = None  # see `differentiated`
         offset, scale = self._units()
         coordinates = self._coordinates(field.layout.shape)
         if len(coordinates) != len(field.layout.axes):
@@ -46,6 +53,13 @@ class FieldModel:
             compute = compute.for_float64()
         return cls(field.to(compute.device), cls.Signal(**stored.meta["signal"]), compute)
 
+    @classmethod
+    def earlier(cls, path: Path, compute: Compute) -> "FieldModel":
+        """The model that `--init` names."""
+        stored = read_model(path, cls.task)
+        with rebuilding(path):
+            return cls.open(stored, compute)
+
     def stored(self) -> StoredModel:
         description, tensors = storage.describe(self.field)
         meta = {"field": description, "signal": self.signal.model_dump(mode="json")}
@@ -53,10 +67,8 @@ class FieldModel:
 
     def summary(self, values: int | None = None, name: str | None = None) -> dict[str, Any]:
         """The report's `model`. A field of planes alone does not know its `name`."""
-        field, model = (
-            self.field,
-            max((b.network for b in self.field.banks), key=lambda n: n.size).settings,
-        )
+        field = self.field
+        model = max((bank.network for bank in field.banks), key=lambda n: n.size).settings
         values = values or math.prod(field.layout.shape) * field.channels
         return {
             "name": name or model.name,
@@ -108,9 +120,41 @@ class FieldModel:
         require_finite(points, "The list of points")
         positions = self._positions(points)
         self._check_inside(positions.min(0), positions.max(0), "A point")
+        if self._instead:
+            return self._instead(points)
         with self.compute.configured():
             values = render.at(self.field, torch.from_numpy(positions), self.compute)
         return self._finish(values.numpy())
+
+    def module(self) -> FieldModule:
+        """The field as a `torch.nn.Module` from points [N, coordinates] to values [N, outputs].
+
+        It equals `at`, but clips nothing and does not check that the points lie in the domain.
+        """
+        return FieldModule(self.field, self._function())
+
+    def _function(self) -> Callable[[Field, torch.Tensor], torch.Tensor]:
+        """From the field and points to what `at` gives."""
+        return Field.__call__
+
+    def differentiated(self, kind: str, evaluate: Callable[[Self], np.ndarray]) -> np.ndarray:
+        """The "gradient" or "laplacian" of what `evaluate` takes from a model, per unit of the
+        coordinates. A gradient adds a last axis for them."""
+        if kind not in DERIVATIVES:
+            raise unknown("derivative", kind, DERIVATIVES)
+        order, module = DERIVATIVES[kind], self.module().cpu().double().requires_grad_(False)
+        if order == 2 and not all(bank.network.smooth for bank in self.field.banks):
+            self.compute.notice("This model's activation has kinks, so its Laplacian means little.")
+
+        def along(axis: int, points: np.ndarray) -> np.ndarray:
+            parts = torch.from_numpy(np.ascontiguousarray(points)).split(_DERIVATIVE_CHUNK)
+            return torch.cat([derivative(module, part, axis, order) for part in parts]).numpy()
+
+        view, parts = copy.copy(self), []
+        for axis in range(len(self.coordinates)):
+            view._instead = partial(along, axis)
+            parts.append(evaluate(view))
+        return np.stack(parts, -1) if order == 1 else np.sum(parts, axis=0)
 
     def _check_inside(self, low: Sequence[float], high: Sequence[float], what: str) -> None:
         """A network says nothing about what lies beyond its data."""
@@ -128,6 +172,10 @@ class FieldModel:
             raise InputError("The scale, the size and the rate must be above 0.")
 
     def _on_grid(self, positions: list[np.ndarray]) -> np.ndarray:
+        if self._instead:
+            mesh = np.meshgrid(*positions, indexing="ij")
+            columns = [c.origin + c.spacing * mesh[c.axis].ravel() for c in self.field.coordinates]
+            return self._instead(np.stack(columns, 1)).reshape(*mesh[0].shape, -1)
         grid = [torch.from_numpy(axis) for axis in positions]
         with self.compute.configured():
             return self._finish(render.on_grid(self.field, grid, self.compute).numpy())
@@ -135,14 +183,22 @@ class FieldModel:
     def render(self, *arguments: Any, **options: Any) -> np.ndarray:
         raise NotImplementedError
 
-    def render_to(self, path: str | Path, **options: Any) -> tuple[int, ...]:
+    def render_to(
+        self, path: str | Path, derivative: str | None = None, **options: Any
+    ) -> tuple[int, ...]:
         """Render into a file whose suffix gives its format, and return the shape."""
         if others := options.keys() - set(self.options):
             allowed = ", ".join(f"--{option}" for option in self.options)
             raise InputError(
                 f"--{min(others)} does not apply to this {self.task} model. Use {allowed}."
             )
-        path, values = Path(path), self.render(**options)
+        path = Path(path)
+        if derivative and path.suffix.lower() != ".npy":
+            raise InputError("A derivative is written as floats. Name the file .npy.")
+        if derivative:
+            values = self.differentiated(derivative, lambda model: model.render(**options))
+        else:
+            values = self.render(**options)
         if path.suffix.lower() == ".npy":
             write_npy(path, values)
         else:

@@ -70,7 +70,7 @@ class LinearizerJob:
             learner = EarlyStopping(setup, settings.seed, PATIENCE_PER_PICTURE * len(pictures))
             # The clock includes setting up; `trained` includes the time before a resume.
             limits = _stage_limits(settings, done, share, max(trained, time.monotonic() - started))
-            previews = _Previews(self, trainer.folder / "previews", done, share)
+            previews = _Previews(self, trainer.folder, done, share)
             outcome = trainer.run(learner, limits, name, watch=previews.watch)
             if outcome.reason == "diverged":
                 break
@@ -165,15 +165,17 @@ class _Previews:
     """Writes a grid whenever a stage carries the whole fit past another tenth."""
 
     job: LinearizerJob
-    folder: Path
+    folder: Path | None
     start: float  # of the stage, as a share of the fit
     share: float
     written: int | None = None
 
     def watch(self, outcome: Outcome) -> None:
         reached = int(PREVIEWS * (self.start + self.share * outcome.fraction) + 1e-9)
-        if self.written is not None and reached > self.written:
-            write_grid(self.folder / f"{100 * reached // PREVIEWS:03}.png", *self.job.preview())
+        if self.folder and self.written is not None and reached > self.written:
+            write_grid(
+                self.folder / f"previews/{100 * reached // PREVIEWS:03}.png", *self.job.preview()
+            )
         self.written = reached
 
 

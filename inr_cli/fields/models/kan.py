@@ -32,7 +32,7 @@ class Splines(Activation):
         k = self.degree
         centres = torch.arange(self.splines, device=z.device) - (self.splines - 1) / 2
         t = z[:, :, None] / self.spacing - centres.to(z.dtype)[:, None]
-        side = torch.ones_like(t).copysign(t.detach())  # unlike sign(), never 0
+        side = 1 - 2 * (t < 0).to(t.dtype)  # unlike sign(), never 0
         terms = [torch.zeros_like(t) for _ in range(order + 1)]
         for j in range(k // 2 + 1):
             ramp = ((k + 1) / 2 - j - side * t).relu()

@@ -1,10 +1,12 @@
 """The summary figure of a recording's fit: waveforms above, spectrograms below."""
 
+import io
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import soundfile
 
 from inr_cli.formats.audio import Recording, read_audio
 from inr_cli.solvers.loop import Stage
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _COLUMNS = 600
+_HEARD_SECONDS = 10
 _EXCERPT = 300  # samples
 _DYNAMIC_RANGE = 100  # dB
 
@@ -72,6 +75,25 @@ def draw(
         panels[key].set(xlabel="seconds", ylabel="kHz", title="Spectrogram (dB)")
         plots.colour_bar(panels[key], drawn)
     plots.convergence(panels["z"], stages)
+
+
+def excerpts(recording: Recording, estimate: np.ndarray) -> dict[str, bytes]:
+    """The start of the input, the fit and their difference, for listening. The difference is
+    brought to the input's level, since it is mostly too faint to hear."""
+    part = np.s_[: _HEARD_SECONDS * min(recording.rate, 48_000), :2]
+    truth, fitted = recording.samples[part], estimate[part]
+    peak, error = (float(np.abs(x).max()) or 1.0 for x in (truth, fitted - truth))
+    louder = (
+        f"Difference, {20 * np.log10(peak / error):+.0f} dB"
+        if (fitted != truth).any()
+        else "No difference"
+    )
+    sounds = {"Input": truth, "Fit": fitted, louder: (fitted - truth) * (peak / error)}
+    files = {title: io.BytesIO() for title in sounds}
+    for title, samples in sounds.items():
+        audible = (samples / max(peak, 1)).clip(-1, 1)
+        soundfile.write(files[title], audible, recording.rate, "PCM_16", format="WAV")
+    return {title: file.getvalue() for title, file in files.items()}
 
 
 def compared(

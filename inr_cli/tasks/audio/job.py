@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from inr_cli import metrics
+from inr_cli.fitting import warm
 from inr_cli.fitting.fit import Solver, fit
 from inr_cli.fitting.plan import plan
 from inr_cli.formats.audio import read_audio, write_audio
 from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import LossDisplay, Trainer
-from inr_cli.tasks.audio.figure import draw
+from inr_cli.tasks.audio.figure import draw, excerpts
 from inr_cli.tasks.audio.model import AudioModel, AudioSignal
 from inr_cli.tasks.audio.task import AudioSettings
 from inr_cli.tasks.base import Result
@@ -26,12 +27,21 @@ _PEAK_POWER = 4.0  # PSNR is over the range from -1 to 1
 _EXACT_PSNR, _EXACT_SNR = 120, 60
 
 
+def read_values(path: Path, settings: AudioSettings) -> np.ndarray:
+    return read_audio(path, settings.start, settings.duration).samples
+
+
 class AudioJob:
     def __init__(self, path: Path, settings: AudioSettings, compute: Compute) -> None:
         self.recording = read_audio(path, settings.start, settings.duration)
         self.settings, self.compute = settings, compute
         frames, channels = self.recording.samples.shape
         self.plan = plan((frames,), channels, False, settings)
+        self.earlier = None
+        if settings.init:
+            earlier = AudioModel.earlier(settings.init, compute).field
+            warm.check_match(earlier, self.plan)
+            self.earlier = warm.in_units(earlier, 0, 1)
         samples, share = self.recording.samples, settings.holdout
         self.power = metrics.power(samples)
         self.holdout = Holdout(samples, share, settings.seed) if share else None
@@ -47,6 +57,7 @@ class AudioJob:
         goal = goal_for(mse, 2.0 ** (1 - bits) if bits else None, self.plan.layout)
         display = LossDisplay("snr", "SNR", self.power)
         solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
+        solver.earlier = self.earlier
         planes = self.plan.planes(seen, self.compute.device)
         weights = self.holdout.weights(planes.device) if self.holdout else None
         self.fitted = fit(self.plan, [GridSamples(planes, weights)], solver)
@@ -78,6 +89,7 @@ class AudioJob:
             draw=partial(draw, recording, estimate, scores),
             warnings=[*recording.notes, *warnings, *["The input is silent."] * (self.power == 0)],
             failure=failure,
+            sounds=partial(excerpts, recording, estimate),
             extra={"sample_rate": recording.rate, **self.fitted.extra},
         )
 

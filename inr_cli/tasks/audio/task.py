@@ -36,6 +36,8 @@ TASK = Task(
     headline=("snr", "psnr"),
     comparison=CompareRules("inr_cli.tasks.audio.figure:compared", TIGHT_BUDGET),
     count_values=count_values,
+    array_suffix=".wav",
+    signal="inr_cli.tasks.audio.job:read_values",
     checkpoint=2,
     targets=("target_psnr", "target_snr"),
 )

@@ -1,13 +1,15 @@
 """A reconstructed slice or volume."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from inr_cli.errors import InputError
-from inr_cli.fields.field import Coordinate
+from inr_cli.fields.field import Coordinate, Field
 from inr_cli.formats import tiff
 from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
@@ -21,6 +23,11 @@ class CtSignal(ImageSignal):
     radius: Positive  # of the scanned circle, in pixels; the slice is zero outside it
     pixel_size: Positive
     non_negative: bool
+
+
+def _within_circle(axis: float, radius: float, field: Field, points: Tensor) -> Tensor:
+    values, square = field(points), (points[:, :2] - axis).square().sum(1, keepdim=True)
+    return values * (square <= radius**2).to(values.dtype)
 
 
 class CtModel(ImageModel):
@@ -38,6 +45,9 @@ class CtModel(ImageModel):
     def _finish(self, values: np.ndarray) -> np.ndarray:
         values = super()._finish(values)
         return values.clip(0, None, out=values) if self.signal.non_negative else values
+
+    def _function(self) -> Callable[[Field, Tensor], Tensor]:
+        return partial(_within_circle, self.signal.axis, self.signal.radius)
 
     def _inside(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return (np.hypot(x - self.signal.axis, y - self.signal.axis) <= self.signal.radius)[

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from inr_cli import metrics
-from inr_cli.fitting.fit import Solver, fit
+from inr_cli.fitting import warm
+from inr_cli.fitting.fit import Solver
 from inr_cli.fitting.plan import plan
+from inr_cli.fitting.smooth import fit_picture
 from inr_cli.formats.images import fits_png, read_image, write_image
 from inr_cli.formats.models import StoredModel
 from inr_cli.formats.picture import from_floats, full_scale, value_range
@@ -36,6 +38,11 @@ class ImageJob:
         profile = base64.b64encode(icc).decode() if icc else None
         self.signal = ImageSignal(dtype=pixels.dtype.name, low=low, span=span, icc=profile)
         self.plan = plan(pixels.shape[:2], pixels.shape[2], pixels.shape[2] in (3, 4), settings)
+        self.earlier = None
+        if settings.init:
+            earlier = ImageModel.earlier(settings.init, compute).field
+            warm.check_match(earlier, self.plan)
+            self.earlier = warm.in_units(earlier, low, span)
 
     def _seen(self) -> np.ndarray:
         return self.holdout.seen if self.holdout else self.picture.floats()
@@ -46,9 +53,10 @@ class ImageJob:
         goal = goal_for(10 ** (-target / 10) if target else 0.0, quantum, self.plan.layout)
         display, settings = LossDisplay("psnr", "PSNR", 1.0), self.settings
         solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
+        solver.earlier = self.earlier
         planes = self.plan.planes((self._seen() - signal.low) / signal.span, self.compute.device)
         weights = self.holdout.weights(planes.device) if self.holdout else None
-        self.fitted = fit(self.plan, [GridSamples(planes, weights)], solver)
+        self.fitted = fit_picture(self.plan, GridSamples(planes, weights), solver)
         self.model = ImageModel(self.fitted.field, self.signal, self.compute)
 
     def stored(self) -> StoredModel:

@@ -24,3 +24,7 @@ def read_picture(path: Path, settings: ImageSettings) -> Picture:
         picture.pixels = from_floats(np.stack(shrunk, 2), pixels.dtype)
         picture.notes.append(f"Shrunk to {width}×{height}; the scores are against that picture.")
     return picture
+
+
+def read_values(path: Path, settings: ImageSettings) -> np.ndarray:
+    return read_picture(path, settings).floats()

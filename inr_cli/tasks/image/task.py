@@ -37,6 +37,7 @@ TASK = Task(
     headline=("psnr", "ssim"),
     comparison=CompareRules("inr_cli.tasks.image.figure:compared", TIGHT_BUDGET),
     count_values=count_values,
+    signal="inr_cli.tasks.image.reading:read_values",
     checkpoint=2,
     targets=("target_psnr",),
 )

@@ -30,6 +30,7 @@ TASK = Task(
     headline=("relative_l2", "psnr", "ssim", "residual"),
     comparison=CompareRules("inr_cli.tasks.pde.figure:compared", {"params": 1500}, True),
     linked_files=linked_files,
+    array_suffix=None,
     targets=("tolerance",),
     checkpoint=2,
 )

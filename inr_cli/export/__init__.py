@@ -1,0 +1,1 @@
+"""A fitted field in other forms: ONNX, or a model file of fewer bits."""

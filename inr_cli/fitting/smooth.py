@@ -1,0 +1,61 @@
+"""A smooth picture in two levels, so that its derivatives are right between the pixels too.
+
+A network that matches every pixel needs frequencies up to the pixel pitch, and those ripple between
+the pixels, by a tenth of the slope. So networks of low frequencies go first, and the exact ones
+then fit only what is left.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from inr_cli.fields import render
+from inr_cli.fields.budget import largest
+from inr_cli.fields.field import Field
+from inr_cli.fitting.fit import Fitted, Solver, fit
+from inr_cli.fitting.plan import EXACT, Plan, with_budget
+from inr_cli.solvers.scheduler import Goal
+from inr_cli.terms.samples import GridSamples
+
+_SMOOTH = 0.7  # fourth differences against first ones: 0.9 radians a pixel; a photo has 5
+_SHARE, _BANDWIDTH, _STEPS = 0.2, 0.6, 20  # of the coarse level: budget, frequencies and steps
+_LEAST_SIDE = 8
+
+
+def is_smooth(planes: Tensor) -> bool:
+    if min(planes.shape[1:]) < _LEAST_SIDE:
+        return False
+    sample = planes[:, :: 1 + planes.shape[1] // 256], planes.mT[:, :: 1 + planes.shape[2] // 256]
+    first, fourth = (sum(rows.diff(n).square().mean() for rows in sample) for n in (1, 4))
+    return bool(fourth < _SMOOTH**2 * first)
+
+
+def fit_picture(plan: Plan, samples: GridSamples, solver: Solver) -> Fitted:
+    """`fit`, under a coarse level if the picture is smooth and there is room for an exact fit."""
+    coarse, settings = solver.earlier and solver.earlier.coarse, solver.settings
+    unlimited = not (settings.steps or settings.time or settings.model.width or solver.earlier)
+    ample = plan.networks[0].size * (1 - _SHARE) > EXACT * plan.layout.tile_samples
+    if unlimited and ample and len(plan.ladder) > 1 and is_smooth(samples.values):
+        coarse = _coarse_level(plan, samples, solver)
+    if not coarse:
+        return fit(plan, [samples], solver)
+    centres = [torch.arange(length).double() + 0.5 for length in plan.layout.shape]
+    rendered = render.on_grid(replace(coarse, opponent=False), centres, solver.compute)
+    rest = samples.values - solver.compute.upload(rendered.movedim(-1, 0))
+    if plan.ladder and not settings.model.width:
+        plan = with_budget(plan, plan.budget - coarse.parameters)
+    fitted = fit(plan, [GridSamples(rest, samples.weights)], solver)
+    fitted.field.coarse = coarse
+    return fitted
+
+
+def _coarse_level(plan: Plan, samples: GridSamples, solver: Solver) -> Field:
+    model = solver.settings.model
+    # One layer: the LayerNorm of a narrow, deep network can make spikes between the pixels.
+    model = model.model_copy(update={"bandwidth": _BANDWIDTH * model.bandwidth, "depth": 1})
+    network = largest(model, len(plan.layout.axes), 1, int(_SHARE * plan.networks[0].size))
+    steps = solver.settings.solver.model_copy(update={"guide_steps": 0})
+    settings = solver.settings.model_copy(update={"steps": _STEPS, "solver": steps})
+    level = replace(solver, settings=settings, name="coarse level", goal=Goal(solver.goal.overall))
+    return fit(replace(plan, ladder=[network]), [samples], level).field

@@ -1,0 +1,109 @@
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import inr_cli
+from inr_cli.fields.models import MODELS
+
+pytestmark = pytest.mark.usefixtures("no_figures")
+PICTURE = ("image", "astronaut.png", {"max_side": 32, "params": 1500, "steps": 2})
+CASES = {name: (*PICTURE[:2], PICTURE[2] | {"model": name}) for name in MODELS}
+CASES |= {
+    "single": (*PICTURE[:2], PICTURE[2] | {"single": True}),
+    "paper": (
+        "image",
+        "cameraman.png",
+        {"max_side": 8, "preset": "paper", "steps": 1, "model.width": 4},
+    ),
+    "audio": ("audio", "bach.wav", {"duration": 0.03, "preset": "compact", "steps": 2}),
+    "ct": ("ct", "sinogram.npy", {"size": 32, "steps": 5, "prior.non_negative": False}),
+    "pde": ("pde", "heat.yaml", {"params": 200, "steps": 4, "windows": 2}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_module_and_onnx_agree_with_at(inrfit, samples, case):
+    task, name, options = CASES[case]
+    model = inr_cli.fit(task, samples / name, out="run", **options).load("cpu")
+    done = inrfit("export", "run", "--out", "m.onnx", "--json")
+    forms = [lambda points: model.module()(torch.tensor(points)).detach()]
+    if case == "hashgrid":
+        assert done.code == 2 and "hashgrid cannot be exported" in done.err
+    else:
+        assert done.code == 0 and done.report["largest_error"] < 1e-4, done.err
+        session = onnxruntime.InferenceSession("m.onnx")
+        forms.append(lambda points: session.run(["values"], {"points": points})[0])
+    field, random = model.field, np.random.default_rng(1)
+    for count in (300, 1):
+        inside = [
+            random.uniform(0.5, field.layout.shape[c.axis] - 0.5, count) for c in field.coordinates
+        ]
+        points = np.float32(
+            [c.origin + c.spacing * p for c, p in zip(field.coordinates, inside, strict=True)]
+        ).T
+        wanted, tolerance = model.at(points), 1e-4 * np.ptp(model.render())
+        for values in (form(points) for form in forms):
+            np.testing.assert_allclose(
+                values.clip(0, 1) if task == "image" else values, wanted, atol=tolerance
+            )
+
+
+@pytest.mark.parametrize("name", ["image", "single", "audio", "ct", "pde.safetensors"])
+def test_sixteen_bits_change_next_to_nothing(inrfit, fixtures, name):
+    done = inrfit(
+        "export", fixtures / "v1" / name, "--bits", 16, "--out", "m.safetensors", "--json"
+    )
+    before, after = (
+        inr_cli.load(path).render() for path in (fixtures / "v1" / name, "m.safetensors")
+    )
+    assert done.code == 0 and np.nanmax(np.abs(after - before)) < 2e-3 * np.nanmax(np.abs(before))
+
+
+def test_eight_bits_lose_little_and_every_command_opens_them(inrfit, samples):
+    flags = ("image", samples / "cameraman.png", "--max-side", 128, "--preset", "compact")
+    report = inrfit(*flags, "--steps", 12, "--out", "run", "--json").report
+    summary = inrfit("export", "run", "--bits", 8, "--out", "m.safetensors", "--json").report
+    assert summary["bytes"] == Path("m.safetensors").stat().st_size < 0.4 * report["model"]["bytes"]
+    assert (
+        summary["model_psnr"] == pytest.approx(report["metrics"]["psnr"])
+        and 0 < summary["loss_db"] < 0.5
+    )
+    commands = [
+        "info {}",
+        "render {} --out a.png",
+        "export {} --out a.onnx",
+        "export {} --bits 16 --out b.safetensors",
+    ]
+    assert [inrfit(*command.format("m.safetensors").split()).code for command in commands] == [
+        0
+    ] * 4
+    assert inrfit(*flags, "--steps", 1, "--init", "m.safetensors").code == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("run --out run/model.safetensors --bits 8", "own files"),
+        ("m.safetensors --out m.safetensors --bits 8", "is an input"),
+        ("run --out a.safetensors", "--bits"),
+        ("run --out a.onnx --bits 8", "--bits"),
+        ("run --out a.safetensors --bits 4", "8 or 16"),
+        ("run --out a.pt", ".onnx"),
+        ("vn.safetensors --out a.onnx", "not a field"),
+        ("run --out a.onnx", "pip install"),
+    ],
+)
+def test_what_cannot_be_exported(inrfit, fixtures, tmp_path, monkeypatch, flags, cause):
+    shutil.copytree(fixtures / "v1" / "whole", "run")
+    shutil.copy("run/model.safetensors", "m.safetensors")
+    shutil.copy(fixtures / "v1" / "vn.safetensors", ".")
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    done = inrfit("export", *flags.split())
+    assert done.code == 2 and cause in done.err
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
