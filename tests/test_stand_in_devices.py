@@ -104,6 +104,11 @@ FITS = {
         "cameraman.png",
         {"max_side": 16, "single": True, "params": 900, "steps": 12},
     ),
+    "restored": (
+        "image",
+        "astronaut.png",
+        {"max_side": 12, "denoise": True, "upscale": 2, "holdout": 0.2, "steps": 4},
+    ),
     "audio": ("audio", "bach.wav", {"duration": 0.02, "steps": 2}),
     "tight audio": ("audio", "bach.wav", {"duration": 0.02, "preset": "compact", "steps": 2}),
     "ct": ("ct", "sinogram_truth.npy", {"simulate": True, "size": 16, "views": 8, "steps": 12}),
@@ -118,7 +123,9 @@ FITS = {
 
 
 @pytest.mark.parametrize("case", FITS)
-def test_a_whole_fit(stand_in, samples, tmp_path, case):
+def test_a_whole_fit(stand_in, samples, tmp_path, monkeypatch, case):
+    for name in ("_STEPS", "_COARSE_STEPS"):
+        monkeypatch.setattr(f"inr_cli.restoring.variation.{name}", 2)
     task, name, options = FITS[case]
     device = stand_in.device.type
     run = inr_cli.fit(

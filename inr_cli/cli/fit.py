@@ -3,13 +3,15 @@
 from typing import Any
 
 from inr_cli.cli.fitting import fit_inputs
-from inr_cli.cli.flags import FIELD, INPUT, Flag, Inputs, with_flags
+from inr_cli.cli.flags import FIELD, INPUT, Flag, Inputs, switch, with_flags
 
-_SIGNAL = (*FIELD, "tile", "single", "target_psnr", "holdout", "init")
+_SIGNAL = (*FIELD, "tile", "single", "target_psnr", "holdout", "init", "mask", "truth")
 
 
 @with_flags(
     *_SIGNAL,
+    denoise=switch("The input is noisy: fit the picture behind the noise.", INPUT),
+    upscale=Flag(int, "N", "Fit a picture N times as wide, whose means are the input.", INPUT),
     max_side=Flag(int, "N", "Shrink a larger picture to this side.", INPUT),
     page=Flag(int, "N", "The TIFF page or frame, from 0.", INPUT),
 )

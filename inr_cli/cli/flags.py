@@ -79,6 +79,8 @@ _SHARED = {
     "tile": Flag(int, "N", "Tile side, or window length.", TUNING),
     "holdout": Flag(float, "F", "Never train on this share of the samples, and score it.", TUNING),
     "init": Flag(Path, "RUN", "Start from the weights of this run or model file.", TUNING),
+    "mask": Flag(Path, "FILE", "Fill the values where this is not zero.", INPUT),
+    "truth": Flag(Path, "FILE", "The whole, clean signal, which is only scored against.", INPUT),
     "seed": Flag(int, "N", "Default: 0.", TUNING),
     "set": Flag(list[str], "KEY=VALUE", "Change any setting of config.yaml. Repeatable.", TUNING),
     "out_root": Flag(Path, "DIR", "The parent of the run folders. Default: runs.", OUTPUT),

@@ -72,6 +72,14 @@ class SampledSettings(TiledSettings):
         return unread | ({"margin": "--single"} if self.single else {})
 
 
+class MaskedSettings(SampledSettings):
+    mask: Path | None = None  # a value other than zero in this file marks a missing one
+    truth: Path | None = None  # the whole, clean signal. It is only scored against.
+
+    def other_inputs(self) -> list[Path]:
+        return [*super().other_inputs(), *filter(None, (self.mask, self.truth))]
+
+
 def over_budget(needed: int, budget: int, model: ModelSettings, remedy: str = "") -> InputError:
     fixed = f" of width {model.width}" if model.width else ""
     return InputError(

@@ -37,6 +37,7 @@ class Recording:
     rate: int
     bits: int | None = None  # None: floats
     notes: list[str] = field(default_factory=list)
+    missing: np.ndarray | None = None  # like the samples; None: none is
 
 
 class _Decoder(soundfile.SoundFile):
@@ -67,8 +68,10 @@ def audio_shape(
     return len(recording.samples), recording.samples.shape[1], recording.rate
 
 
-def read_audio(path: Path, start: float = 0.0, duration: float | None = None) -> Recording:
-    """`start` and `duration` are in seconds."""
+def read_audio(
+    path: Path, start: float = 0.0, duration: float | None = None, gaps: bool = False
+) -> Recording:
+    """`start` and `duration` are in seconds. With `gaps`, NaN is `missing`, and read as 0."""
     with decoding(path, "sound"):
         stream = mended(path)
         with stream.file:
@@ -85,6 +88,8 @@ def read_audio(path: Path, start: float = 0.0, duration: float | None = None) ->
                     recording = _read_sndfile(file, stream, path, start, duration)
     if len(recording.samples) == 0:
         raise InputError(f"{path} holds no samples, or its header gives none. Export it again.")
+    if gaps and (missing := np.isnan(recording.samples)).any():
+        recording.samples, recording.missing = np.where(missing, 0, recording.samples), missing
     require_finite(recording.samples, path)
     require_magnitude(recording.samples, path, FAINTEST, LOUDEST)
     return recording

@@ -113,7 +113,8 @@ def image_shape(path: Path, page: int = 0) -> tuple[int, ...]:
             return image.height, image.width, Image.getmodebands(_plain_mode(image))
 
 
-def read_image(path: Path, page: int = 0) -> Picture:
+def read_image(path: Path, page: int = 0, gaps: bool = False) -> Picture:
+    """With `gaps`, NaN and no-data cells are `missing`. They then hold one of the other values."""
     start = first_bytes(path)
     with decoding(path, "a picture"):
         if start.startswith(tiff.MAGICS):
@@ -125,8 +126,15 @@ def read_image(path: Path, page: int = 0) -> Picture:
     pixels = picture.pixels
     if pixels.dtype.kind == "c" or pixels.size == 0:
         raise InputError(f"{path} holds no real-valued pixels. Save integers or floats.")
+    missing = _missing(picture)
+    if missing.any() and not gaps:
+        raise InputError(
+            f"{path} has {missing.sum():,} NaN or no-data value(s). 'inrfit image' fills them."
+        )
+    if missing.any():
+        pixels = np.where(missing, np.nan_to_num(pixels.flat[missing.argmin()]), pixels)
+        picture.missing = missing
     arrays.require_finite(pixels, path)
-    picture.notes += _no_data_notes(picture, path)
     if pixels.dtype.kind == "f":
         arrays.require_magnitude(pixels, path, *_MAGNITUDES[64 if pixels.itemsize > 4 else 32])
     pixels = pixels.astype(np.uint8) * np.uint8(255) if pixels.dtype == bool else pixels
@@ -134,24 +142,24 @@ def read_image(path: Path, page: int = 0) -> Picture:
     return picture
 
 
-def _no_data_notes(picture: Picture, path: Path) -> list[str]:
-    """Cells that hold a marker for 'no data' are fitted like the rest, unless they swamp it."""
+def _missing(picture: Picture) -> np.ndarray:
+    """NaN, the file's no-data value, and an untagged marker that would swamp the other values."""
     pixels = picture.pixels
-    extreme = max(float(pixels.min()), float(pixels.max()), key=abs)
-    if abs(extreme) >= _HUGE_MARKER:
-        others = float(np.abs(pixels[pixels != extreme]).max(initial=0))
-        if 0 < others < _RESOLUTION * abs(extreme):
-            raise InputError(
-                f"{path} has {(pixels == extreme).sum():,} cell(s) of {extreme:.3g}, which look "
-                f"like no-data cells and would swamp the others (at most {others:.3g}). "
-                "Crop them off, or fill them with a value like their neighbours'."
-            )
-    if picture.no_data is None or not (count := (pixels == picture.no_data).sum()):
-        return []
-    return [
-        f"{count:,} value(s) are the file's no-data value, {picture.no_data:g}. They were fitted "
-        "and scored like the others; crop or fill them first if that is not wanted."
-    ]
+    missing = np.isnan(pixels) if pixels.dtype.kind == "f" else np.zeros(pixels.shape, bool)
+    if picture.no_data is not None:
+        with np.errstate(over="ignore"):
+            tagged = pixels == picture.no_data
+        # In a colour picture, the marker is also an ordinary level of one channel.
+        missing |= tagged.all(2, keepdims=True) if pixels.dtype == np.uint8 else tagged
+    if pixels.dtype.kind == "f":
+        sizes = np.where(missing, 0, np.abs(pixels))
+        extreme = float(sizes.max())
+        marked = sizes == extreme
+        if _HUGE_MARKER <= extreme < np.inf and (
+            0 < float(sizes[~marked].max(initial=0)) < _RESOLUTION * extreme
+        ):
+            missing |= marked
+    return missing
 
 
 def _array_shape(path: Path) -> tuple[int, int, int]:

@@ -37,7 +37,7 @@ def _as_array(values: Any) -> np.ndarray:
             f"The input is a {type(values).__name__}. Give a path, an array or a tensor."
         )
     if np.ma.is_masked(values):
-        raise InputError("The array has masked values. Fill them first.")
+        raise InputError("The array has masked values. Give floats, with NaN in their place.")
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         raise InputError(f"The array has the dtype {array.dtype}. Give integers or real floats.")

@@ -11,6 +11,7 @@ class Picture:
     notes: list[str] = field(default_factory=list)  # what the reader left out or converted
     icc: bytes | None = None
     no_data: float | None = None  # the value that a GeoTIFF gives to cells without one
+    missing: np.ndarray | None = None  # (H, W, C); None: no value is
 
     def floats(self) -> np.ndarray:
         return to_floats(self.pixels)

@@ -101,6 +101,8 @@ def _against_the_input(folder: Path, model: FieldModel, written: FieldModel) -> 
     path = Path(report["input"]["path"]) if report.get("task") == model.task else None
     if not (reader and path and path.is_file() and digest(path) == report["input"]["sha256"]):
         return {}
+    if "restoration" in report:
+        return {}  # the model is not meant to equal its input
     truth = resolve_name(reader)(path, resolve(model.task, str(folder / CONFIG)))
     if truth.size != np.prod(model.field.layout.shape) * model.field.channels:
         return {}  # another run's model, which only lies here

@@ -1,5 +1,7 @@
 """Samples that a fit never sees, and their scores."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,17 +15,24 @@ _SMOOTHING_PASSES = 20
 class Holdout:
     """Splits a signal [*shape, channels] at random. All channels of a sample go together."""
 
-    def __init__(self, values: np.ndarray, share: float, seed: int) -> None:
+    def __init__(
+        self, values: np.ndarray, share: float, seed: int, missing: np.ndarray | None = None
+    ) -> None:
         self.hidden = np.zeros(values.shape[:-1], bool)
-        count = round(share * self.hidden.size)
-        if not 0 < count < self.hidden.size:
+        known = np.flatnonzero(~self.hidden if missing is None else ~missing.any(-1))
+        count = round(share * len(known))
+        if not 0 < count < len(known):
             raise InputError(
-                f"--holdout {share:g} of {self.hidden.size:,} samples leaves none to score or none "
+                f"--holdout {share:g} of {len(known):,} samples leaves none to score or none "
                 "to fit. Change it."
             )
-        self.hidden.flat[np.random.default_rng(seed).choice(self.hidden.size, count, False)] = True
-        self.truth = values[self.hidden]
-        self.seen = interpolated(values, self.hidden)  # all that the fit may use
+        self.hidden.flat[np.random.default_rng(seed).choice(known, count, False)] = True
+        self.values, self.truth = values, values[self.hidden]
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        """All that the fit may use."""
+        return interpolated(self.values, self.hidden)
 
     def weights(self, device: torch.device) -> Tensor:
         return torch.from_numpy(~self.hidden).float().to(device)

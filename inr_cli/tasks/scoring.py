@@ -19,7 +19,7 @@ from inr_cli.tasks.audio.task import TASK as AUDIO
 def score_files(reference: Path, estimate: Path, data_range: str | None) -> dict[str, Any]:
     paths = (reference, estimate)
     if any(path.suffix.lower() in AUDIO.suffixes for path in paths):
-        (a, rate), (b, other_rate) = map(_read_sound, paths)
+        (a, rate), (b, other_rate) = map(read_sound, paths)
         if rate and other_rate and rate != other_rate:
             raise InputError(f"The rates differ: {rate} and {other_rate} Hz. Render at the same.")
         _require_same_shape(a, b, paths)
@@ -44,7 +44,7 @@ def _peak(text: str | None, reference: np.ndarray, dtype: np.dtype) -> float:
     return peak
 
 
-def _read_sound(path: Path) -> tuple[np.ndarray, int | None]:
+def read_sound(path: Path) -> tuple[np.ndarray, int | None]:
     if first_bytes(path).startswith(NPY_MAGIC):
         samples = np.atleast_1d(read_npy(path))
         require_finite(samples, path)

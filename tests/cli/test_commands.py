@@ -129,7 +129,7 @@ def test_a_strangers_file_is_not_overwritten(inrfit, picture, tmp_path):
 )
 def test_bad_input_is_exit_2_and_writes_nothing(inrfit, picture, tmp_path, arguments, cause):
     (tmp_path / "empty.png").touch()
-    tifffile.imwrite("nan.tif", np.float32([[0, np.nan]]))
+    tifffile.imwrite("nan.tif", np.float32([[np.nan, np.nan]]))
     for name, values in (("a", [0.0, 0.5]), ("nan", [np.nan]), ("none", [])):
         soundfile.write(f"{name}.wav", np.array(values), 8000, "FLOAT")
     before, done = set(tmp_path.iterdir()), inrfit(*arguments.split())

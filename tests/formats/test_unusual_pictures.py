@@ -24,19 +24,21 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize("marker", [np.float32(-3.4e38), np.float32(1e20), np.float64(-1.79e308)])
-def test_no_data_cells_that_would_swamp_the_rest_are_refused(read, marker):
-    with pytest.raises(InputError, match=r"6 cell\(s\).*no-data.*at most 500"):
-        read(np.where(EMPTY, marker, HEIGHTS))
+def test_an_untagged_marker_that_would_swamp_the_rest_is_missing(tmp_path, marker):
+    np.save(tmp_path / "a.npy", np.where(EMPTY, marker, HEIGHTS))
+    assert (read_image(tmp_path / "a.npy", gaps=True).missing[..., 0] == EMPTY).all()
+    with pytest.raises(InputError, match="6 NaN or no-data"):
+        read_image(tmp_path / "a.npy")
 
 
 @pytest.mark.parametrize(("dtype", "marker"), [("f4", -9999), ("f4", -0.1), ("u2", 0)])
-def test_a_geotiffs_no_data_cells_are_counted(tmp_path, dtype, marker):
+def test_a_geotiffs_no_data_cells_are_missing(tmp_path, dtype, marker):
     tag = (42113, "s", 0, str(marker), True)
     pixels = np.where(EMPTY, marker, HEIGHTS).astype(dtype)
     tifffile.imwrite(tmp_path / "a.tif", pixels, extratags=[tag])
-    assert "6 value(s) are the file's no-data" in read_image(tmp_path / "a.tif").notes[0]
+    assert (read_image(tmp_path / "a.tif", gaps=True).missing[..., 0] == EMPTY).all()
     tifffile.imwrite(tmp_path / "a.tif", HEIGHTS.astype(dtype), extratags=[tag])
-    assert read_image(tmp_path / "a.tif").notes == []
+    assert read_image(tmp_path / "a.tif").missing is None
 
 
 @pytest.mark.parametrize(

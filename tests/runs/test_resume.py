@@ -21,6 +21,7 @@ CASES = {
         "cameraman.png",
         {"max_side": 64, "single": True, "steps": 30, "params": 3000},
     ),
+    "restored": ("image", "cameraman.png", {"max_side": 20, "denoise": True, "upscale": 2}),
     "audio": ("audio", "bach.wav", {"duration": 0.1, "preset": "compact", "steps": 12}),
     "ct": ("ct", "sinogram.npy", {"size": 32, "steps": 30, "views_per_step": 20}),
 }
@@ -31,7 +32,7 @@ class At(Listener):
         self.step, self.action, self.first = step, action, None
 
     def progress(self, stage):
-        if stage.name.startswith("pixel TV"):  # CT's baseline is checkpointed only when it is done
+        if stage.name.startswith(("pixel TV", "denoise", "upscale")):  # checkpointed only when done
             return
         self.first = self.first or stage.outcome.steps
         if stage.outcome.steps == self.step:

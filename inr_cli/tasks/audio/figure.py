@@ -100,7 +100,7 @@ def compared(
     path: Path, settings: Any, folder: Path, models: dict[str, Any]
 ) -> list[plots.Drawing]:
     """The same excerpt of each model, where they differ most from the input."""
-    truth = read_audio(path, settings.start, settings.duration).samples
+    truth = read_audio(path, settings.start, settings.duration, gaps=True).samples
     renders = {title: model.render() for title, model in models.items()}
     error = np.sum([np.abs(values - truth) for values in renders.values()], axis=0)
     frame, channel = map(int, np.unravel_index(error.argmax(), error.shape))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from inr_cli.fitting.settings import TIGHT_BUDGET, SampledSettings
+from inr_cli.fitting.settings import TIGHT_BUDGET, MaskedSettings
 from inr_cli.settings import NonNegative, Positive
 from inr_cli.tasks.base import CompareRules, Task
 
@@ -12,7 +12,7 @@ _LONGEST = 10**9  # seconds
 _SUFFIXES = ".wav .flac .ogg .oga .opus .mp3 .aif .aiff .au .caf .m4a .aac .webm"
 
 
-class AudioSettings(SampledSettings):
+class AudioSettings(MaskedSettings):
     target_snr: float | None = Field(None, gt=0, le=400)  # the first target met stops the fit
     start: NonNegative = Field(0.0, le=_LONGEST)  # seconds
     duration: Positive | None = Field(None, le=_LONGEST)

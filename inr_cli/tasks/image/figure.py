@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from inr_cli.restoring.grids import Degraded
+
+_MISSING = (0.75, 0.25, 0.6)  # the colour of a missing pixel
 _SIDE, _PITCH = 2.7, 2.85  # inches: a panel's width, and from one to the next
 
 
@@ -77,6 +80,41 @@ def draw(
     curve.locator_params(nbins=5)
 
 
+def draw_restored(
+    data: "Degraded",
+    results: dict[str, tuple[np.ndarray, dict[str, Any]]],
+    truth: np.ndarray | None,
+    signal: ImageSignal,
+    figure: "Figure",
+    stages: list[Stage],
+) -> None:
+    """The input, the classical result, ours and the truth. Below: where the results differ most."""
+    (other, _), (ours, _) = results.values()
+    factor = len(ours) // len(data.values)
+    given, missing = (a.repeat(factor, 0).repeat(factor, 1) for a in (data.values, data.missing))
+    pictures = {f"Input, {data.values.shape[1]}×{len(data.values)}": given}
+    for name, (values, scores) in results.items():
+        quality = f"\n{plots.level(scores['psnr'])}" if truth is not None else ""
+        pictures[name.replace("nl_", "non-local ").replace("_", " ") + quality] = values
+    low, span = signal.low, signal.span
+    if truth is not None:
+        pictures["Truth"] = truth
+    if (low, span) != (0, 1):  # noise would take up the range
+        low, span = float(ours.min()), float(np.ptp(ours)) or 1
+    crop, wide = plots.busiest(np.abs(ours - other).sum(2)), 12.6 / len(pictures)
+    tall = wide * min(max(ours.shape[0] / ours.shape[1], 0.4), 1.4)
+    figure.set_size_inches(13, tall + wide + 1.3)
+    panels = figure.subplots(2, len(pictures), height_ratios=[tall, wide])
+    for (whole, detail), (title, values) in zip(panels.T, pictures.items(), strict=True):
+        for axes, part, text in ((whole, np.s_[:, :], title), (detail, crop, "")):
+            shown = displayable(values[part], low, span)
+            style: dict[str, Any] = {"interpolation": "nearest"} if axes is detail else {}
+            plots.show(axes, shown, text, vmin=0, vmax=1, **style)
+            if values is given and missing.any():
+                share = displayable(missing[part].max(2, keepdims=True), 0, 1)
+                axes.imshow(np.dstack([*np.multiply.outer(_MISSING, share**0), share]), **style)
+
+
 def crops(pictures: dict[str, np.ndarray]) -> list[plots.Drawing]:
     """The same crop of each picture, where the others differ most from the first."""
     first, *others = map(np.atleast_3d, pictures.values())
@@ -93,4 +131,5 @@ def compared(
     path: Path, settings: Any, folder: Path, models: dict[str, Any]
 ) -> list[plots.Drawing]:
     renders = {title: model.render() for title, model in models.items()}
-    return crops({"input": read_picture(path, settings).floats(), **renders})
+    given, factor = read_picture(path, settings).floats(), settings.upscale
+    return crops({"input": given.repeat(factor, 0).repeat(factor, 1), **renders})

@@ -5,16 +5,22 @@ from pathlib import Path
 
 from pydantic import Field
 
-from inr_cli.fitting.settings import TIGHT_BUDGET, SampledSettings
-from inr_cli.settings import Count
+from inr_cli.fitting.settings import TIGHT_BUDGET, MaskedSettings
+from inr_cli.settings import Count, Positive
 from inr_cli.tasks.base import CompareRules, Task
 
 _SUFFIXES = ".png .jpg .jpeg .tif .tiff .gif .webp .bmp .avif .heic .heif .pgm .ppm .pbm .jp2 .tga"
 
 
-class ImageSettings(SampledSettings):
+class ImageSettings(MaskedSettings):
     max_side: Count | None = None  # a larger picture is first shrunk to this
     page: int = Field(0, ge=0)  # of a TIFF or an animation
+    denoise: bool = False  # the input has white noise
+    noise: Positive | None = None  # its standard deviation, in the file's levels; None: measured
+    upscale: int = Field(1, ge=1, le=8)  # the input is the mean over so many pixels, each way
+
+    def unread(self) -> dict[str, str]:
+        return super().unread() | ({} if self.denoise else {"noise": "no --denoise"})
 
 
 def reduced_shape(shape: tuple[int, ...], max_side: int | None) -> tuple[int, ...]:
@@ -25,12 +31,13 @@ def reduced_shape(shape: tuple[int, ...], max_side: int | None) -> tuple[int, ..
 def count_values(path: Path, settings: ImageSettings) -> int:
     from inr_cli.formats.images import image_shape
 
-    return math.prod(reduced_shape(image_shape(path, settings.page), settings.max_side))
+    shape = reduced_shape(image_shape(path, settings.page), settings.max_side)
+    return math.prod(shape) * settings.upscale**2
 
 
 TASK = Task(
     ImageSettings,
-    job="inr_cli.tasks.image.job:ImageJob",
+    job="inr_cli.tasks.image.job:prepare",
     model="inr_cli.tasks.image.model:ImageModel",
     outputs=lambda _: ["reconstruction.png", "reconstruction.tif"],
     suffixes=tuple(_SUFFIXES.split()),

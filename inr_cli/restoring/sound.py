@@ -1,0 +1,82 @@
+"""Gaps in sound, filled by Janssen's method.
+
+Around each block, an autoregressive model a is fitted to the samples; the missing ones then
+minimise its prediction error |a∗x|²; and both are repeated. Total variation would draw a line.
+"""
+
+import numpy as np
+import torch
+from scipy.linalg import solve_toeplitz, solveh_banded
+from scipy.signal import fftconvolve
+
+from inr_cli.solvers.loop import Limits, Progress, State, Trainer
+
+_BLOCK, _CONTEXT = 1024, 2048  # samples that are filled at once, and those seen on each side
+_LEAST_ORDER, _MOST_ORDER, _ORDER_PER_GAP = 64, 768, 3  # the order spans some of the longest gap
+_ITERATIONS = 6
+_FLOOR = 1e-9  # white noise added to the model, as a share of the power: keeps it well posed
+
+
+def linear(samples: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """Straight lines across the gaps of (frames, channels)."""
+    frames = np.arange(len(samples))
+    pairs = zip(samples.T, ~missing.T, strict=True)
+    return np.stack([np.interp(frames, frames[known], x[known]) for x, known in pairs], 1)
+
+
+def _autocorrelation(x: np.ndarray, lags: int) -> np.ndarray:
+    return fftconvolve(x, x[::-1])[len(x) - 1 : len(x) + lags]
+
+
+def _janssen(x: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    index, x = np.flatnonzero(missing), x.copy()
+    longest = np.diff(np.flatnonzero(np.r_[True, ~missing, True])).max()
+    order = min(int(np.clip(_ORDER_PER_GAP * longest, _LEAST_ORDER, _MOST_ORDER)), len(x) // 3)
+    # The normal matrix is b[|i - j|] over the missing samples, which is banded.
+    later = np.arange(len(index)) + np.arange(min(order + 1, len(index)))[:, None]
+    lags = np.minimum(np.r_[index, np.full(order, 2 * len(x))][later] - index, order + 1)
+    taper = np.hanning(len(x) + 2)[1:-1]
+    for _ in range(_ITERATIONS if order and x[~missing].any() else 0):
+        r = _autocorrelation(x * taper, order)
+        r[0] *= 1 + _FLOOR
+        b = _autocorrelation(np.r_[1, -solve_toeplitz(r[:-1], r[1:])], order)
+        b[0] *= 1 + _FLOOR
+        pull = fftconvolve(x * ~missing, np.r_[b[:0:-1], b])[order + index]
+        x[index] = solveh_banded(np.r_[b, 0][lags], -pull, lower=True)
+    return x
+
+
+class _Blocks:
+    """Implements `Learner`: a step fills one block of one channel, which then counts as known."""
+
+    def __init__(self, samples: np.ndarray, missing: np.ndarray) -> None:
+        self.samples, self.missing, self.steps = linear(samples, missing), missing.copy(), 0
+        starts = np.arange(0, len(samples), _BLOCK)
+        self.blocks = np.argwhere(np.logical_or.reduceat(missing, starts))
+
+    def advance(self, spent: float) -> Progress:
+        block, channel = self.blocks[self.steps]
+        first = block * _BLOCK
+        seen = slice(max(0, first - _CONTEXT), first + _BLOCK + _CONTEXT)
+        x, missing = self.samples[seen, channel], self.missing[seen, channel]  # views
+        own = slice(first - seen.start, first - seen.start + _BLOCK)
+        x[own], missing[own] = _janssen(x, missing)[own], False
+        self.steps += 1
+        return Progress(self.steps, float(np.square(x[own]).mean()))
+
+    def state_dict(self) -> State:
+        arrays = {"samples": self.samples, "missing": self.missing, "steps": np.array(self.steps)}
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+    def load_state_dict(self, state: State) -> None:
+        self.samples, self.missing = state["samples"].numpy(), state["missing"].numpy()
+        self.steps = int(state["steps"])
+
+
+def filled(samples: np.ndarray, missing: np.ndarray, trainer: Trainer) -> np.ndarray:
+    def work() -> State:
+        blocks = _Blocks(samples, missing)
+        trainer.aside(blocks, Limits(len(blocks.blocks)), "fill")
+        return {"samples": torch.from_numpy(blocks.samples.astype(samples.dtype))}
+
+    return trainer.keep("restored", work)["samples"].numpy()

@@ -1,0 +1,78 @@
+"""A recording with missing samples: which they are, their filling, and what is scored."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from inr_cli.errors import InputError
+from inr_cli.formats import masks
+from inr_cli.formats.audio import Recording
+from inr_cli.solvers.loop import Trainer
+from inr_cli.tasks.audio.task import AudioSettings
+from inr_cli.tasks.holdout import Holdout
+
+
+def _read_like(path: Path, recording: Recording, settings: AudioSettings) -> np.ndarray:
+    """A `.npy` array or a sound file as long as the input's, cut as that is."""
+    from inr_cli.tasks.scoring import read_sound
+
+    samples, rate = read_sound(path)
+    if rate not in (None, recording.rate):
+        raise InputError(f"{path} is at {rate} Hz, and the input at {recording.rate}. Resample it.")
+    first = round(settings.start * recording.rate)
+    return samples[first : first + len(recording.samples) if settings.duration else None]
+
+
+@dataclass
+class Gaps:
+    samples: np.ndarray  # (frames, channels), 0 where missing
+    missing: np.ndarray
+    truth: np.ndarray | None
+
+    @classmethod
+    def of(cls, recording: Recording, path: Path, settings: AudioSettings) -> Self | None:
+        """None if there are none, and no truth either. The recording is blanked in them."""
+        if recording.missing is None and not (settings.mask or settings.truth):
+            return None
+        shape = recording.samples.shape
+        missing = np.zeros(shape, bool) if recording.missing is None else recording.missing
+        if settings.mask:
+            marked = _read_like(settings.mask, recording, settings) != 0
+            missing = missing | masks.spread(marked, shape, settings.mask)
+        masks.require_known(missing, path)
+        truth = _read_like(settings.truth, recording, settings) if settings.truth else None
+        if truth is not None and truth.shape != shape:
+            raise InputError(
+                f"--truth has shape {truth.shape}, and the input {shape}. They must agree."
+            )
+        recording.samples, recording.missing = recording.samples * ~missing, missing
+        return cls(recording.samples, missing, truth)
+
+    def _unseen(self, holdout: Holdout | None) -> np.ndarray:
+        return self.missing | holdout.hidden[:, None] if holdout else self.missing
+
+    def filled(self, holdout: Holdout | None, trainer: Trainer) -> np.ndarray:
+        from inr_cli.restoring.sound import filled
+
+        unseen = self._unseen(holdout)
+        return filled(self.samples, unseen, trainer) if unseen.any() else self.samples
+
+    def linear(self, holdout: Holdout | None) -> np.ndarray:
+        from inr_cli.restoring.sound import linear
+
+        return linear(self.samples, self._unseen(holdout))
+
+    def scored(self, estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The truth and the estimate; or with no truth, the known samples of each."""
+        if self.truth is None:
+            return self.samples, estimate * ~self.missing
+        return self.truth, estimate
+
+    def remarks(self) -> list[str]:
+        count = int(self.missing.any(1).sum())
+        text = f"{count:,} frame(s) were missing, and are predicted from those around them."
+        if self.truth is None:
+            text += " The scores leave them out; for their quality, give --truth."
+        return [text] if count else []
