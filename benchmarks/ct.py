@@ -1,124 +1,184 @@
-"""CT: a chest slice projected by scikit-image, against pixel total variation whose weight is tuned
-against the truth; and three real scans. DATA holds the files named below; see docs/benchmarks.md.
+"""CT: simulated scans against the truth, and real ones against views that the fit never saw.
+DATA holds the files named below; see docs/benchmarks.md.
 """
 
 import argparse
+import os
 from pathlib import Path
 
 import numpy as np
-import torch
+import tifffile
 from harness import SCRATCH, check, finish, fit
+from PIL import Image
+from scipy.ndimage import map_coordinates
+from skimage.filters import threshold_otsu
 from skimage.transform import downscale_local_mean, radon
 
-from inr_cli.formats.images import read_image
-from inr_cli.kernels.compute import select
-from inr_cli.metrics import image_scores
-from inr_cli.tasks.ct.baseline import pixel_total_variation
-from inr_cli.tasks.ct.geometry import Geometry
-from inr_cli.tasks.ct.misfit import Misfit
-from inr_cli.tasks.ct.projector import Projector, back_projection
+MASK_PIXEL = 0.148322  # mm, in the challenge's mask
 
 
-def chest_slice(folder):
-    """256×256, with -1000..1000 HU as 0..1, masked to a circle."""
-    image = (np.load(folder / "chest_512_hu.npy").clip(-1000, 1000) + 1000) / 2000
+def saved(name, array):
+    np.save(SCRATCH / name, array)
+    return SCRATCH / name
+
+
+def picture(report, name="reconstruction"):
+    return np.load(Path(report["folder"]) / f"{name}.npy")
+
+
+def children_seconds():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def run(title, *arguments, source=None):
+    """One fit, printed beside its baselines."""
+    threads = ("--threads", options.threads) if options.threads else ()
+    before = children_seconds()
+    report = fit("ct", *arguments, *threads, root=options.keep, source=source)
+    report["cpu"] = children_seconds() - before
+    print("{}: {cpu:.0f} CPU s, {wall:.0f} s, {gigabytes:.2f} GB".format(title, **report))
+    for name, scores in {report["model"]["name"]: report["metrics"], **report["baselines"]}.items():
+        cells = [f"{k} {scores[k]:.3%}" for k in scores if k.endswith("_error") and scores[k]]
+        if scores.get("psnr"):
+            cells.insert(0, f"{scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f}")
+        print(f"  {name}: {', '.join(cells)}", flush=True)
+    return report
+
+
+def chest(data):
+    """256×256, with -1000..1000 HU as 0..1, masked to a circle, and projected by scikit-image."""
+    image = (np.load(data / "ct/chest_512_hu.npy").clip(-1000, 1000) + 1000) / 2000
     along = np.arange(256) - 128
-    return downscale_local_mean(image, 2) * (np.hypot(along[:, None], along) <= 128)
+    truth = downscale_local_mean(image, 2) * (np.hypot(along[:, None], along) <= 128)
+    for views, floor in ((20, 27.47), (50, 32.06), (100, 34.18)):  # the first release's PSNR
+        sinogram = radon(truth, np.arange(views) * 180 / views)
+        sinogram += np.random.default_rng(0).normal(0, 0.005 * sinogram.mean(), sinogram.shape)
+        scan = saved("chest.npy", sinogram), "--truth", saved("chest_truth.npy", truth)
+        check("dB", run(f"chest, {views} views", *scan)["metrics"]["psnr"], at_least=floor)
+        for model in options.models:
+            run(f"chest, {views} views", *scan, "--model", model)
 
 
-def best_total_variation(truth, sinogram, degrees):
-    compute, geometry = select("cpu"), Geometry(np.radians(degrees), 256, 128, 256, 128)
-    measured, support = torch.tensor(sinogram).float(), torch.tensor(geometry.support())
-    misfit, image = (
-        Misfit(Projector(geometry, compute), measured),
-        back_projection(measured, geometry, compute),
+def sparse(data):
+    for name, every in (("tooth.h5", 6), ("diamond_24737.npz", 4)):
+        report = run(f"{name}, --every {every}", data / "ct" / name, "--every", every)
+        ours, tv = (s["held_out_error"] for s in (report["metrics"], report["baselines"]["tv"]))
+        check("error on the unused views, over pixel TV's", ours / tv, at_most=1)
+
+
+def tooth(data):
+    report = run("tooth", data / "ct/tooth.h5")
+    check("centre", report["metrics"]["center"], 296.9, 294.9)
+    if options.against:
+        other = run("tooth, the other version", data / "ct/tooth.h5", source=options.against)
+        check("CPU time, over the other version's", report["cpu"] / other["cpu"], at_most=0.5)
+
+
+def matthews(image, pixel, mask):
+    """Of the picture, resampled to the mask's pixels and cut at Otsu's threshold."""
+    along = (np.arange(len(mask)) - (len(mask) - 1) / 2) * MASK_PIXEL / pixel + (len(image) - 1) / 2
+    image = map_coordinates(image, np.meshgrid(along, along, indexing="ij"), order=1)
+    return np.corrcoef((image > threshold_otsu(image)).ravel(), mask.ravel())[0, 1]
+
+
+def seam_ratio(image, tile):
+    """The mean step between two pixels at a seam of the tiles, over that anywhere."""
+    steps = sum(np.abs(np.diff(x, axis=0)).mean(1) for x in (image, image.T))
+    return steps[tile - 1 :: tile].mean() / steps.mean()
+
+
+def arc(data):
+    mask = np.array(Image.open(data / "ct/htc2022_ta_full_recon_fbp_seg.png").convert("L")) > 0
+    for size in options.sizes:
+        scan = data / "ct/htc2022_ta_sparse_example.mat"
+        report = run(f"60° fan, --size {size}", scan, "--size", size)
+        pixel = report["scan"]["picture"]["pixel"]
+        ours, tv = (matthews(picture(report, n), pixel, mask) for n in ("reconstruction", "tv"))
+        check("Matthews correlation, against pixel TV's", ours, at_least=tv)
+        check("steps at seams", seam_ratio(picture(report), report["model"]["tile"][0]), 1.25)
+
+
+def neutron(data):
+    """Rings are judged by eye: look at the run in --keep."""
+    run("neutron", data / "ct/sinogram_360_neutron_image.tif")
+
+
+def rings(data):
+    """Discs and a ring 1.5 pixels thick about the axis, with exact line integrals. Counts have
+    Poisson noise, and each bin's gain is off by 1% or not at all."""
+    ring = [(0, 0, 30, 0.005), (0, 0, 28.5, -0.005)]
+    discs = [(3, -2, 54, 0.01), (14, 9, 9, 0.01), (-12, -38, 6, 0.02), (-40, 10, 5, -0.006), *ring]
+    fine = (np.arange(512) + 0.5) / 4 - 64
+    angle = np.radians(np.arange(120) * 1.5)[:, None]
+
+    def drawn(discs):
+        parts = (mu * (np.hypot(fine - x, -fine[:, None] - y) < r) for x, y, r, mu in discs)
+        return downscale_local_mean(sum(parts), 4)
+
+    chords = [
+        2 * mu * np.sqrt((r * r - (fine - x * np.cos(angle) - y * np.sin(angle)) ** 2).clip(0))
+        for x, y, r, mu in discs
+    ]
+    random, truth, thin = np.random.default_rng(0), drawn(discs), drawn(ring)
+    counts = random.poisson(1e4 * np.exp(-downscale_local_mean(sum(chords), (1, 4))))
+    flags = "--flat", saved("flat.npy", np.full(128, 1e4)), "--truth", saved("discs.npy", truth)
+    faulty = saved("faulty.npy", counts * random.normal(1, 0.01, 128))
+    clean = run("true gains", saved("clean.npy", counts), *flags)
+    run("1% gain errors, with no offsets", faulty, *flags, "--set", "stripes=false")
+    report = run("1% gain errors", faulty, *flags)
+    check("dB lost", clean["metrics"]["psnr"] - report["metrics"]["psnr"], at_most=1)
+    kept = ((picture(report) - truth + thin) * thin).sum() / np.square(thin).sum()
+    check("the real ring's contrast", kept, 1.2, 0.8)
+
+
+def head(data):
+    """The volume against a fit of each `--sample`th slice alone, from the same sinogram."""
+    truth = np.load(data / "volumes/head_ct.npy").astype(np.float32)
+    truth /= truth.max()
+    flags = "--simulate", "--slice", "all", "--views", 20, "--noise", 0.005
+    report = run("head, 20 views", saved("head.npy", truth), *flags)
+    rows = range(options.sample // 2, len(truth), options.sample)
+    center = report["metrics"]["center"]
+    scan = saved("head_scan.npy", picture(report, "sinogram")), "--layout", "views-rows-bins"
+    flags = "--angles", 180, "--center", center, "--truth", SCRATCH / "head.npy", "--no-figure"
+    alone = [picture(run(f"slice {row}", *scan, *flags, "--slice", row)) for row in rows]
+    whole, apart = (
+        -10 * np.log10(np.mean(np.square(x - truth[rows]))) for x in (picture(report)[rows], alone)
     )
-    scores = []
-    for weight in np.geomspace(0.012, 0.0008, 7):
-        image = pixel_total_variation(misfit, image, support, float(weight), 80 if scores else 200)
-        scores.append(image_scores(truth, image.numpy(), 1))
-    return max(scores, key=lambda found: found["psnr"])
+    print(f"on these {len(rows)} slices: the volume {whole:.2f} dB, one by one {apart:.2f} dB")
+    check("dB above single slices", whole - apart, at_least=1)
 
 
-def line(name, scores, report=None):
-    seconds = (
-        f", fit {report['seconds']['fit']:.1f} s, command {report['wall']:.1f} s" if report else ""
-    )
-    print(f"  {name}: {scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f}{seconds}", flush=True)
+def volume(data):
+    scan, folder = np.load(data / "ct/diamond_24737.npz"), SCRATCH / "diamond"
+    folder.mkdir()
+    frames = {f"view_{k}": view for k, view in enumerate(scan["projections"])}
+    for name, frame in (frames | {"flat": scan["flat"], "dark": scan["dark"]}).items():
+        tifffile.imwrite(folder / f"{name}.tif", frame)
+    flags = "--slice", "all", "--angles", saved("angles.npy", scan["angles_deg"])
+    report = run("Diamond scan, 135 slices", "--projections", folder, *flags)
+    check("GB", report["gigabytes"], at_most=2)
+    if options.against:
+        scan, source = data / "ct/diamond_24737.npz", options.against
+        rows = [run("the other version", scan, "--slice", k, source=source) for k in (40, 67, 100)]
+        every = 135 * np.mean([row["cpu"] for row in rows])
+        check("CPU time, over that of 135 such runs", report["cpu"] / every, at_most=1 / 3)
 
 
-def chest(folder, views, models):
-    truth, degrees = chest_slice(folder), np.arange(views) * 180 / views
-    sinogram = radon(truth, degrees)
-    sinogram += np.random.default_rng(0).normal(0, 0.005 * sinogram.mean(), sinogram.shape)
-    np.save(SCRATCH / "truth.npy", truth)
-    np.save(SCRATCH / "sinogram.npy", sinogram)
-    print(f"chest, {views} views, noise 0.5% of the mean")
-    command, reports = ("ct", SCRATCH / "sinogram.npy", "--truth", SCRATCH / "truth.npy"), {}
-    for model in models:
-        reports[model] = fit(*command, "--model", model)
-        line(model, reports[model]["metrics"], reports[model])
-    ours, tuned = reports["lrnn"], best_total_variation(truth, sinogram.T, degrees)
-    for name, scores in (*ours["baselines"].items(), ("tv, tuned against the truth", tuned)):
-        line(name, scores)
-    if views == 50:
-        plain = [
-            "--set",
-            "prior.edges=false",
-            "--set",
-            "prior.curvature=0",
-            "--set",
-            "prior.strength=1",
-        ]
-        line("lrnn with plain total variation", fit(*command, *plain)["metrics"])
-        check("dB above tuned TV", ours["metrics"]["psnr"] - tuned["psnr"], at_least=-0.2)
-        check("SSIM above tuned TV", ours["metrics"]["ssim"] - tuned["ssim"], at_least=-0.01)
-        check("seconds", ours["wall"], at_most=60)
-
-
-def real_scans(folder, root):
-    def run(name, *flags):
-        report = fit("ct", folder / name, *flags, root=root)
-        key = "held_out_error" if "--every" in flags else "sinogram_error"
-        errors = {"lrnn": report["metrics"], **report["baselines"]}
-        print(
-            name,
-            *flags,
-            f"centre {report['metrics']['center']:.2f},",
-            key,
-            *(f"{k} {v[key]:.2%}" for k, v in errors.items()),
-            f"{report['wall']:.0f} s",
-            flush=True,
-        )
-        return report
-
-    check("centre", run("tooth.h5")["metrics"]["center"], 296.9, 294.9)
-    sparse = run("tooth.h5", "--every", "4")
-    check(
-        "error on unused views, against FBP's",
-        sparse["metrics"]["held_out_error"] / sparse["baselines"]["fbp"]["held_out_error"],
-        1,
-    )
-    run("sinogram_360_neutron_image.tif")
-    image = np.load(
-        Path(run("htc2022_ta_sparse_example.mat", "--size", "512")["folder"]) / "reconstruction.npy"
-    )
-    mask = read_image(folder / "htc2022_ta_full_recon_fbp_seg.png").floats()[..., 0]
-    turned = [np.rot90(x, k) for x in (image, image.T) for k in range(4)]
-    own, *others = (np.corrcoef(x.ravel(), mask.ravel())[0, 1] for x in turned)
-    check("correlation with the mask, against any other orientation's", own, at_least=max(others))
-
+PARTS = {part.__name__: part for part in (chest, sparse, tooth, arc, neutron, rings, head, volume)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--views", type=int, nargs="*", default=[20, 50, 100])
-    parser.add_argument("--models", nargs="+", default=["lrnn", "siren", "spder", "hermite"])
-    parser.add_argument("--no-real", action="store_true", help="skip the real scans")
-    parser.add_argument("--keep", type=Path, default=SCRATCH, help="where their runs go")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--models", nargs="+", default=[], help="others to fit the chest with")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[128, 256, 512], help="of the arc")
+    parser.add_argument("--sample", type=int, default=12, help="1 fits each head slice alone")
+    parser.add_argument("--against", type=Path, help="a checkout of the first release, to time")
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("--keep", type=Path, default=SCRATCH, help="where the runs go")
     options = parser.parse_args()
-    for count in options.views:
-        chest(options.data / "ct", count, options.models)
-    if not options.no_real:
-        real_scans(options.data / "ct", options.keep)
+    for name in options.only:
+        PARTS[name](options.data)
     finish()

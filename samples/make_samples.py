@@ -1,7 +1,8 @@
-"""Write the sample picture, recording and sinogram files. Run it from anywhere."""
+"""Write the sample picture, recording and CT files. Run it from anywhere."""
 
 from pathlib import Path
 
+import h5py
 import imageio.v3 as imageio
 import numpy as np
 import soundfile
@@ -48,6 +49,40 @@ def sinogram():
     return (clean + noise).astype(np.float32, order="C"), truth.astype(np.float32)
 
 
+def raw_scan():
+    """NXtomo frames (darks, flats, 45 views) of an egg with two grains and a void, with a real
+    detector's faults: the axis at bin 33.2, a beam that fades by 5%, and gains that have changed
+    by 1% since the flats."""
+    random, degrees = np.random.default_rng(0), np.arange(45) * 4.0
+    angle, z = np.radians(degrees)[:, None, None, None], np.arange(16)[:, None, None] - 7.5
+    s = np.arange(64)[:, None] + (np.arange(4) - 1.5) / 4 - 33.2  # four rays a bin
+    balls = [  # x, y, z, radius, half the height, attenuation per pixel
+        (1, -1, 0, 24, 12, 0.02),
+        (10, 7, 2, 5, 5, 0.03),
+        (-6, -12, -3, 3, 3, 0.04),
+        (-9, 6, 0, 6, 4, -0.02),
+    ]
+    integrals = 0
+    for x, y, middle, radius, height, attenuation in balls:
+        square = radius**2 * (1 - ((z - middle) / height) ** 2)
+        distance = s - x * np.cos(angle) - y * np.sin(angle)
+        integrals = integrals + 2 * attenuation * np.sqrt((square - distance**2).clip(0)).mean(3)
+    beam = np.linspace(4000, 5000, 64) * np.ones((2, 16, 1))
+    gain = np.linspace(1, 0.95, 45)[:, None, None] * random.normal(1, 0.01, (16, 64))
+    frames = random.poisson(np.concatenate([0 * beam, beam, beam[0] * gain * np.exp(-integrals)]))
+    return np.uint16(100 + frames), np.repeat([2, 1, 0], [2, 2, 45]), np.r_[[0] * 4, degrees]
+
+
+def write_nxtomo(path, frames, keys, degrees):
+    with h5py.File(path, "w") as file:
+        file["entry/definition"] = "NXtomo"
+        detector = file.create_group("entry/instrument/detector")
+        detector.create_dataset("data", data=frames, compression="gzip", shuffle=True)
+        detector["image_key"] = keys
+        detector.create_dataset("x_pixel_size", data=50.0).attrs["units"] = "um"
+        file.create_dataset("entry/sample/rotation_angle", data=degrees).attrs["units"] = "degree"
+
+
 if __name__ == "__main__":
     imageio.imwrite(FOLDER / "cameraman.png", shrink(data.camera(), 2))
     imageio.imwrite(FOLDER / "astronaut.png", shrink(data.astronaut(), 4))
@@ -56,3 +91,4 @@ if __name__ == "__main__":
         file.write(prelude())
     for name, array in zip(("sinogram", "sinogram_truth"), sinogram(), strict=True):
         np.save(FOLDER / f"{name}.npy", array)
+    write_nxtomo(FOLDER / "raw_scan.nxs", *raw_scan())

@@ -21,9 +21,11 @@ CASES |= {
         {"max_side": 8, "preset": "paper", "steps": 1, "model.width": 4},
     ),
     "audio": ("audio", "bach.wav", {"duration": 0.03, "preset": "compact", "steps": 2}),
-    "ct": ("ct", "sinogram.npy", {"size": 32, "steps": 5, "prior.non_negative": False}),
+    "ct": ("ct", "sinogram.npy", {"size": 32, "steps": 5, "validation": 0}),
+    "ct-volume": ("ct", "raw_scan.nxs", {"slice": "3:11", "size": 16, "steps": 5, "validation": 0}),
     "pde": ("pde", "heat.yaml", {"params": 200, "steps": 4, "windows": 2}),
 }
+CLIPPED = {"image": (0, 1), "ct": (0, None)}  # by `at` alone
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -48,9 +50,8 @@ def test_the_module_and_onnx_agree_with_at(inrfit, samples, case):
         ).T
         wanted, tolerance = model.at(points), 1e-4 * np.ptp(model.render())
         for values in (form(points) for form in forms):
-            np.testing.assert_allclose(
-                values.clip(0, 1) if task == "image" else values, wanted, atol=tolerance
-            )
+            clipped = values.clip(*CLIPPED[task]) if task in CLIPPED else values
+            np.testing.assert_allclose(clipped, wanted, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", ["image", "single", "audio", "ct", "pde.safetensors"])

@@ -9,4 +9,4 @@ audio:
 ct:
   always: {model: {hidden_bias: 0.5, spread: 1}}
   tiles: {model: {bandwidth: 0.4}, solver: {scales: {first: 1, second: 0.5}}}
-  single: {model: {bandwidth: 0.3}, solver: {rate: 0.03, scales: {first: 3}}}
+  single: {model: {hidden_bias: 1, bandwidth: 0.3, depth: 3}, solver: {rate: 0.03, scales: {first: 0.5}}}

@@ -8,6 +8,6 @@ audio:
 ct:
   always: {model: {hidden_bias: 0.5}}
   tiles: {solver: {scales: {first: 1, second: 0.5}}}
-  single: {model: {bandwidth: 0.5}}
+  single: {model: {hidden_bias: 1, bandwidth: 0.5, depth: 3}, solver: {rate: 0.03, scales: {first: 0.5}}}
 pde:
   always: {model: {spread: 0.1}}

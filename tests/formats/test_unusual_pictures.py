@@ -7,7 +7,7 @@ import tifffile
 
 from inr_cli.errors import InputError
 from inr_cli.formats.images import image_shape, read_image, write_image
-from inr_cli.formats.scans import read_scan
+from inr_cli.formats.scans import Selection, read_scan
 
 HEIGHTS = np.linspace(200, 500, 48, dtype=np.float32).reshape(6, 8)
 EMPTY = np.eye(6, 8, dtype=bool)
@@ -72,7 +72,7 @@ def test_a_stack_whose_planes_are_not_pages(tmp_path, options):
         assert f"page {number} of 6" in picture.notes[0]
     with pytest.raises(InputError, match="6 page"):
         image_shape(path, 6)
-    np.testing.assert_array_equal(read_scan(path, 3).data, STACK[:, 3])
+    np.testing.assert_array_equal(read_scan(path, Selection(3)).data, STACK[:, 3:4])
 
 
 def test_a_cut_off_imagej_stack_is_refused(tmp_path):
@@ -80,7 +80,7 @@ def test_a_cut_off_imagej_stack_is_refused(tmp_path):
     tifffile.imwrite(path, STACK, imagej=True, truncate=True)
     path.write_bytes(path.read_bytes()[: -STACK[0].nbytes])
     with pytest.raises(InputError, match=r"cut off.*only 5"):
-        read_scan(path)
+        read_scan(path, Selection())
 
 
 @pytest.mark.parametrize("channels", [1, 3])

@@ -116,16 +116,20 @@ class CtJob:
                 scores[key] = math.sqrt(error / size) if size else math.nan
         return scores
 
-    def _verdict(self, error: float) -> tuple[list[str], str | None]:
-        """Warnings, and why the run is a failure."""
+    def _verdict(self, error: float, tv_error: float) -> tuple[list[str], str | None]:
+        """Warnings, and why the run is a failure. Where pixel TV explains the measurements, the
+        geometry is right and the network is at fault."""
         noise = self.scaled.noise / math.sqrt(metrics.power(self.scan.sinogram))
-        text = (
-            f"The slice misses the measurements by {error:.0%}. Unless the fit was cut short, "
-            "check --angles, --center, --layout and --values."
-        )
-        if not error < min(_HOPELESS, max(_WRONG, 3 * noise)):
+        poor, wrong = max(_POOR, 3 * noise), min(_HOPELESS, max(_WRONG, 3 * noise))
+        text = f"The slice misses the measurements by {error:.0%}"
+        if tv_error < error / 2:
+            text += f", and tv.npy by {tv_error:.0%}. Allow more --steps or --time."
+            wrong = _HOPELESS if self.settings.steps or self.settings.time else wrong
+        else:
+            text += ". Check --angles, --center, --layout and --values."
+        if not error < wrong:
             return [], text
-        return [text] if error > max(_POOR, 3 * noise) else [], None
+        return [text] if error > poor else [], None
 
     def result(self) -> Result:
         model, scan, scaled = self._model(), self.scan, self.scaled
@@ -136,7 +140,7 @@ class CtJob:
             images[key] = torch.cat([part.pop(key) for part in self.parts]).numpy()
             images[key] *= scaled.unit
             scores[key] = self._scores(key, images[key])
-        warnings, failure = self._verdict(scores[name]["sinogram_error"])
+        warnings, failure = self._verdict(*(scores[k]["sinogram_error"] for k in (name, "tv")))
         details = {
             "noise": scaled.noise,
             "stripes": scaled.stripes,

@@ -105,7 +105,9 @@ class SlabFit:
         rays.clipped = prior.non_negative
         terms: list[Term] = [rays]
         if self.weight:
-            variation = TotalVariation(self.weight, prior.edges, prior.curvature, _EDGE)
+            all_around = self.scaled.used.projector.geometry.all_around
+            edges = all_around if prior.edges is None else prior.edges
+            variation = TotalVariation(self.weight, edges, prior.curvature, _EDGE)
             variation.kernels = self.scaled.compute.kernels
             if settings.volume:
                 core = self.slab.core

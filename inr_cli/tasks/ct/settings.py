@@ -15,7 +15,9 @@ from inr_cli.tasks.ct.angles import is_range
 class PriorSettings(Settings):
     weight: NonNegative | None = None  # of total variation; None: from held-out views
     strength: NonNegative = 1.0  # multiplies that weight
-    edges: bool = True  # spare the edges that the picture already has, and smooth along them
+    # Spare the edges that the picture already has, and smooth along them. None: except over a
+    # short arc, where that would sharpen mere shading into edges that no ray can refute.
+    edges: bool | None = None
     curvature: NonNegative = 0.5  # the second-order term's share
     non_negative: bool = True
 

@@ -13,8 +13,8 @@ _SLAB_VOXELS = 1 << 20
 _TILE_DEPTH = 4  # slices
 _TILE_SIDE = 8  # of a tile that deep: it then holds as many values as a picture's
 # Over a short arc no ray runs along some seams between tiles, so a step there would cost nothing.
-# The tiles then cross-fade within this share of their side.
-_FADE = 0.2
+# The tiles then cross-fade within this share of their side, and at least so many pixels.
+_FADE, _LEAST_FADE = 0.2, 3.0
 _HALO = 3  # slices on each side of a slab that its prior looks at
 
 
@@ -35,7 +35,7 @@ def plan_field(slices: int, geometry: Geometry, settings: CtSettings) -> Plan:
     if geometry.views(slice(None, None, settings.every)).all_around:
         return chosen
     *depth, across, _ = chosen.layout.axes
-    across = Axis.cut(across.length, across.tile, _FADE * across.tile)
+    across = Axis.cut(across.length, across.tile, max(_FADE * across.tile, _LEAST_FADE))
     return replace(chosen, layout=Layout((*depth, across, across)))
 
 

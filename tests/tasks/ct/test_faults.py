@@ -95,9 +95,10 @@ def test_erratic_and_frozen_bins_are_filled(saved, discs):
 
 
 def test_a_short_arc_draws_no_edges_along_the_tiles(fit, discs):
-    image, _ = fit(discs(*BODY).scan(64, HALF / 3), angles="60", tile=8)
+    image, _ = fit(discs(*BODY).scan(64, HALF[::2] / 3), angles="60", tile=8, validation=0)
     jumps = np.abs(np.diff(image, axis=0)).mean(1)
-    assert jumps[7::8].mean() < 1.25 * jumps.mean()
+    beside = (jumps[6:-1:8] + jumps[8::8]) / 2  # the object's own edges are there too
+    assert jumps[7::8].sum() < 1.25 * beside.sum()
 
 
 def test_more_noise_gets_more_smoothing_and_every_method_a_held_out_error(fit, discs):
@@ -115,3 +116,10 @@ def test_a_slice_that_misses_its_data_is_a_failure(inrfit, saved, discs):
     sinogram = discs((12, 0, 4, 0.1)).scan(48, np.random.default_rng(0).permutation(HALF))
     done = inrfit("ct", saved(sinogram), "--angles", 180, "--steps", 20)
     assert done.code == 1 and "misses the measurements" in done.err
+
+
+def test_a_comparison_gives_hashgrid_the_same_budget(inrfit, saved, discs):
+    flags = "--models", "siren,hashgrid", "--steps", 10, "--set", "validation=0", "--json"
+    report = inrfit("compare", "ct", saved(discs(*BODY).scan(128, HALF[::5])), *flags).report
+    siren, hashgrid = (row["parameters"] for row in report["models"])
+    assert hashgrid == pytest.approx(siren, rel=0.03)

@@ -136,7 +136,8 @@ def test_a_simulation_and_its_unused_views(inrfit, saved, beam):
 @pytest.mark.parametrize("single", [False, True])
 @pytest.mark.parametrize("model", sorted(MODELS))
 def test_every_model_trains_with_its_defaults(fit, model, single):
-    image, _ = fit(SINOGRAM, model=model, steps=60, **{"single": True} if single else {})
+    options = {"steps": 60, "validation": 0} | ({"single": True} if single else {})
+    image, _ = fit(SINOGRAM, model=model, **options)
     assert np.mean((image - F) ** 2) < 0.15 * F.var()
 
 

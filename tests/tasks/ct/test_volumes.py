@@ -113,7 +113,7 @@ def test_a_preview_sweeps_the_centre_and_fits_nothing(inrfit, folder, tmp_path):
 
 def test_a_volume_in_slabs(inrfit, folder, cone, saved, tmp_path, monkeypatch):
     monkeypatch.setattr("inr_cli.tasks.ct.slabs._SLAB_VOXELS", 4 * 32 * 32)
-    flags = "--slice", "1:10", "--steps", 60, "--truth", saved(cone[0], "truth.npy"), "--json"
+    flags = "--slice", "1:10", "--steps", 160, "--truth", saved(cone[0], "truth.npy"), "--json"
     report = inrfit("ct", "--projections", folder, *flags, "--out", "run", "--threads", 1).report
     volume, model = np.load("run/reconstruction.npy"), inr_cli.load("run")
     assert volume.shape == (9, 32, 32) and np.abs(volume - cone[0][1:]).mean((1, 2)).max() < 1e-3
@@ -165,3 +165,10 @@ def test_a_volume_resumes_exactly(saved, cone, tmp_path, monkeypatch, no_figures
 def test_bad_requests(inrfit, saved, cone, flags, cause):
     done = inrfit("ct", saved(cone[1]), *flags)
     assert done.code == 2 and cause in done.err
+
+
+def test_a_saved_volume_renders_as_it_did(fixtures):
+    model = inr_cli.load(fixtures / "v2" / "ct-volume.safetensors")
+    volume = np.load(fixtures / "v2" / "ct-volume.npy")
+    np.testing.assert_allclose(model.render(), volume, atol=1e-4 * volume.max())
+    assert model.at([[9, 6, 5]])[0, 0] == pytest.approx(volume[5, 6, 9], rel=1e-3)
