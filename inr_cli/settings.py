@@ -26,10 +26,10 @@ NonNegative = Annotated[float, Field(ge=0)]
 class RunSettings(Settings):
     """The settings that every task has."""
 
-    seed: int = Field(0, ge=0, lt=2**32)
-    steps: Count | None = None
-    time: Positive | None = None  # seconds
-    backend: Literal["auto", "reference"] = "auto"
+    seed: int = Field(0, ge=0, lt=2**32)  # of every random choice
+    steps: Count | None = None  # stop after this many
+    time: Positive | None = None  # stop after this many seconds of fitting
+    backend: Literal["auto", "reference"] = "auto"  # reference: plain torch, with no fused kernel
 
     def other_inputs(self) -> list[Path]:
         """Files that settings name. Their contents are part of a run's identity."""

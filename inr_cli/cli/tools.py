@@ -135,17 +135,39 @@ def metrics(
         print_facts([("scores", conventions(scores, window))])
 
 
+@with_flags("model", "single", "set")
 def presets(
-    name: Annotated[str | None, Argument(metavar="[TASK/NAME]", help="Print this preset.")] = None,
+    words: Annotated[list[str] | None, Argument(metavar="[show] [TASK/NAME]")] = None, **flags: Any
 ) -> None:
-    """List the built-in presets, or print one."""
+    """List the built-in presets, or print one. With show, print every setting that it gives."""
     from inr_cli.cli.display import print_table
     from inr_cli.runs.presets import built_in_path, descriptions
 
-    if name:
-        print(built_in_path("image", name).read_text(encoding="utf-8"), end="")
-    else:
-        print_table(["task", "preset", "description"], descriptions(), numbers=False)
+    match words or [], any(flags.values()):
+        case ["show", name], _:
+            print(_resolved(name, flags), end="")
+        case [name], False if name != "show":
+            print(built_in_path("image", name).read_text(encoding="utf-8"), end="")
+        case [], False:
+            print_table(["task", "preset", "description"], descriptions(), numbers=False)
+        case _:
+            raise InputError("Name one preset, as in: inrfit presets show audio/fast --model siren")
+
+
+def _resolved(name: str, flags: dict[str, Any]) -> str:
+    """`name` is a preset's name or file, after TASK/ unless it is for pictures."""
+    from inr_cli.formats import yamlfile
+    from inr_cli.runs.resolve import parse_assignments, resolve
+    from inr_cli.tasks.registry import TASKS
+
+    task, _, preset = name.partition("/")
+    if Path(name).is_file():
+        task, preset = str(yamlfile.read_mapping(Path(name)).get("task", "image")), name
+    elif task not in TASKS:
+        task, preset = "image", name
+    given = {key: flags[key] for key in ("model", "single") if flags[key]}
+    settings = resolve(task, preset or None, parse_assignments(flags["set"] or []), given)
+    return yamlfile.dump({"task": task, **settings.model_dump(mode="json")})
 
 
 @with_flags("json", *MACHINE)

@@ -16,7 +16,7 @@ COMMON = ("name", "depth", "width")
 class Architecture(Settings):
     """With the weights, this is all that a model file needs."""
 
-    name: str = "lrnn"
+    name: str = "lrnn"  # the model, or FILE.py:CLASS for a plug-in
     depth: int = Field(2, ge=1, le=64)  # hidden layers
     width: int | None = Field(None, ge=1, le=8192)  # neurons a layer; None: fill the budget
 
@@ -44,12 +44,12 @@ class ModelSettings(Architecture):
     start: Literal["tuned", "published"] = "tuned"  # the initialisation
     omega: Positive | None = None  # top first-layer frequency in ±1; None: from the signal
     input_scale: Positive = 1.0  # published: the coordinates run over ± this
-    first_gain: Positive = 1.0  # published: multiplies the first layer's weights,
-    hidden_gain: Positive = 1.0  # the later layers',
-    readout_gain: Positive = 1.0  # and the read-out's. Their rates stay as they are.
+    first_gain: Positive = 1.0  # published: multiplies the first layer's weights, not their rate
+    hidden_gain: Positive = 1.0  # published: the same for the later layers
+    readout_gain: Positive = 1.0  # published: the same for the read-out
     bandwidth: Positive = 1.0  # multiplies the frequency that comes from the signal
     skew: Positive = 1.0  # above 1, the first layer has more of its frequencies low
     hidden_scale: Positive = 0.5  # hidden weights start in ±hidden_scale·√(6/inputs)
-    hidden_bias: NonNegative = 1.0
+    hidden_bias: NonNegative = 1.0  # hidden biases start in ± this
     readout_scale: NonNegative = 0.1  # the size of the first output
     amplitude: Positive = 0.5  # LRNN: the size of a component's output weights

@@ -20,7 +20,7 @@ TIGHT_BUDGET = {"params_per_value": 0.5, "target_psnr": None}
 
 
 class FieldSettings(RunSettings):
-    params: Count | None = Field(None, le=_MOST_PARAMETERS)  # None: the task's own rule
+    params: Count | None = Field(None, le=_MOST_PARAMETERS)  # the budget; None: the task's own rule
     model: ModelSettings = ModelSettings()
     solver: SolverSettings = SolverSettings()
 
@@ -55,7 +55,7 @@ class TiledSettings(FieldSettings):
 class SampledSettings(TiledSettings):
     params_per_value: Positive = 3.0  # the budget where `params` is not given
     margin: NonNegative = 0.5  # half the width of the cross-fade between tiles, in samples
-    target_psnr: float | None = Field(120.0, gt=0, le=400)
+    target_psnr: float | None = Field(120.0, gt=0, le=400)  # stop at this many dB
     holdout: float = Field(0.0, ge=0, lt=1)  # the share of the samples that is only scored
     init: Path | None = None  # a run or a model file, whose weights the fit starts from
     passes: Positive = 30  # SOAP and Adam: the length of a run without `steps` or `time`

@@ -28,8 +28,8 @@ class TableOptions(Settings):
     """What a text table cannot say for itself."""
 
     header: bool = False  # the first full row names the columns, even if it is numbers
-    decimal: Literal["auto", "point", "comma"] = "auto"
-    skip_columns: tuple[str, ...] = ()  # by name, or by position from 1
+    decimal: Literal["auto", "point", "comma"] = "auto"  # the decimal mark
+    skip_columns: tuple[str, ...] = ()  # columns to leave out, by name or by position from 1
 
 
 @dataclass

@@ -10,35 +10,33 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Scales(Settings):
-    """The relative size of a step, for each role that a parameter can have."""
+    """One for each role that a parameter can have."""
 
-    first: NonNegative = 1.0
-    second: NonNegative = 1.0  # the layer that reads the first one
-    hidden: NonNegative = 1.0  # any later ones
-    readout: NonNegative = 1.0
-    activation: NonNegative = 1.0  # LRNN's v, and the coefficients of a learnable activation
-    inner: NonNegative = 1.0  # LRNN's a and b
-    norm: NonNegative = 1.0
-    encoding: NonNegative = 1.0
+    first: NonNegative = 1.0  # the relative size of the first layer's steps
+    second: NonNegative = 1.0  # the same for the layer that reads the first one
+    hidden: NonNegative = 1.0  # the same for any later ones
+    readout: NonNegative = 1.0  # the same for the output layer
+    activation: NonNegative = 1.0  # the same for LRNN's v, and an activation's coefficients
+    inner: NonNegative = 1.0  # the same for LRNN's a and b
+    norm: NonNegative = 1.0  # the same for LayerNorm's gains and biases
+    encoding: NonNegative = 1.0  # the same for an encoding's table
 
 
 class SolverSettings(Settings):
-    name: Literal["lm", "soap", "adam"] = "lm"
+    name: Literal["lm", "soap", "adam"] = "lm"  # lm is Levenberg-Marquardt
     scales: Scales = Scales()
 
-    # Levenberg-Marquardt
-    damping: Positive = 0.3  # at the start, relative to the mean curvature
-    guide_steps: int = Field(0, ge=0, le=1000)  # first steps, taken between the samples
+    damping: Positive = 0.3  # LM: at the start, relative to the mean curvature
+    guide_steps: int = Field(0, ge=0, le=1000)  # LM: first steps, between the samples
 
-    # SOAP and Adam
-    rate: Positive = 1e-2
-    batch: Count | None = None  # samples a step; None: all of them
-    betas: tuple[Beta, Beta] = (0.9, 0.99)
+    rate: Positive = 1e-2  # SOAP and Adam: the learning rate
+    batch: Count | None = None  # SOAP and Adam: samples a step; None: all of them
+    betas: tuple[Beta, Beta] = (0.9, 0.99)  # SOAP and Adam: the decay of the two moments
     refresh: Count = 20  # SOAP: steps between two updates of its bases
-    schedule: Literal["hold", "constant", "stairs", "exponential"] = "hold"
+    schedule: Literal["hold", "constant", "stairs", "exponential"] = "hold"  # of the rate
     hold: float = Field(0.3, ge=0, lt=1)  # hold: the share of the run before the linear decay
     decay: Positive = 0.8  # stairs: the factor every `decay_steps`; exponential: over the run
-    decay_steps: Count = 100
+    decay_steps: Count = 100  # stairs: the steps between two decays
 
     def unread(self) -> dict[str, str]:
         solver = f"the solver {self.name}"

@@ -167,6 +167,18 @@ def test_every_preset_is_listed_and_valid(inrfit):
             assert all(resolve(task, name, {"model": m}).model.name == m for m in MODELS)
 
 
+@pytest.mark.parametrize("task", ["image", "audio"])
+def test_a_shown_preset_is_the_config_of_its_run(inrfit, picture, tmp_path, task):
+    soundfile.write("a.wav", np.sin(np.arange(300)), 8000)
+    flags = ("--model", "siren", "--set", "steps=1")
+    source = picture if task == "image" else "a.wav"
+    inrfit(task, source, "--preset", "compact", *flags, "--out", "run", "--no-figure")
+    config = (tmp_path / "run" / "config.yaml").read_text()
+    assert inrfit("presets", "show", f"{task}/compact", *flags).out == config
+    assert inrfit("presets", "show", "run/config.yaml").out == config
+    assert inrfit("presets", "show").code == inrfit("presets", "fast", *flags).code == 2
+
+
 def test_render_info_and_metrics(inrfit, picture, tmp_path, no_figures):
     report = inrfit("image", picture, "--out", "run", "--preset", "compact", "--json").report
     np.save("points.npy", [[1.0, 2.0]])

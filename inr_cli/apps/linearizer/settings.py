@@ -25,16 +25,16 @@ def _width_and_height(value: Any) -> Any:
 
 
 class NetworkSettings(Settings):
-    rank: int = Field(24, ge=2, le=256)  # of A; the length of the code
+    rank: int = Field(24, ge=2, le=256)  # the rank of A, and the length of the code
     width: int = Field(32, ge=1, le=256)  # channels of the convolutions
     couplings: int = Field(4, ge=1, le=64)  # convolutional couplings: `joint` and `style`
     flow_couplings: int = Field(24, ge=1, le=128)  # couplings on the code: `staged`
-    flow_width: int = Field(64, ge=1, le=1024)
+    flow_width: int = Field(64, ge=1, le=1024)  # hidden neurons of a coupling on the code
 
 
 class TrainingSettings(Settings):
-    rate: Positive = 3e-3
-    batch: int = Field(64, ge=1, le=65536)
+    rate: Positive = 3e-3  # the learning rate
+    batch: int = Field(64, ge=1, le=65536)  # pictures a step
     jitter: NonNegative = 0.06  # random shifts, turns and zooms, as a share of the picture
     early_stopping: bool = True  # end a stage once its held-out loss stops falling
     bfloat16: bool = True  # for the autoencoder, on CPUs that have instructions for it
@@ -43,12 +43,12 @@ class TrainingSettings(Settings):
 class CollapseSettings(Settings):
     """The sampler whose steps are multiplied into the stored matrix."""
 
-    steps: int = Field(100, ge=1, le=100_000)
-    method: Method = "euler"
+    steps: int = Field(100, ge=1, le=100_000)  # the sampler's steps that are multiplied out
+    method: Method = "euler"  # the sampler's integrator
 
 
 class LinearizerSettings(RunSettings):
-    recipe: Recipe = "staged"
+    recipe: Recipe = "staged"  # what is trained, and how
     size: Annotated[tuple[Side, Side], BeforeValidator(_width_and_height)] | None = None
     styles: tuple[str, ...] = ()  # for each style, the pictures as its teacher drew them
     network: NetworkSettings = NetworkSettings()

@@ -16,10 +16,10 @@ Atoms = Annotated[int, Field(ge=1, le=8192)]
 
 
 class _UpperLayers(Settings):
-    layers: int = Field(1, ge=1, le=8)
-    upper_atoms: Atoms = 128  # in each layer above the first
+    layers: int = Field(1, ge=1, le=8)  # of atoms
+    upper_atoms: Atoms = 128  # atoms in each layer above the first
     feedback: Positive = 0.1  # the weight of the top-down term
-    interface: InterfaceName = "identity"
+    interface: InterfaceName = "identity"  # applied to a layer's code before the next reads it
 
 
 class NetworkSettings(_UpperLayers):
@@ -35,21 +35,20 @@ class NetworkSettings(_UpperLayers):
 class NetworkOptions(_UpperLayers):
     """The same as a user gives them. The fit chooses what is None."""
 
-    atoms: Atoms | None = None
-    k: Count | None = None
+    atoms: Atoms | None = None  # in the first layer
+    k: Count | None = None  # the most atoms that a training row may use
 
 
 class TrainingSettings(Settings):
-    batch: int = Field(128, ge=1, le=65536)
+    batch: int = Field(128, ge=1, le=65536)  # rows a step
     penalty: NonNegative = 0.05  # lambda, as a share of a row's length
-    sweeps: Count = 30
-    method: Literal["fista", "ista"] = "fista"
+    sweeps: Count = 30  # of the sparse solver, for each batch
+    method: Literal["fista", "ista"] = "fista"  # the sparse solver
     rate: Positive = 0.5  # rho at the start; it falls to a tenth
     message_rate: NonNegative = 0.05  # rho of U, relative to that of S
     revive: bool = True  # replace unused and duplicate atoms
-    # The fit chooses each of these two if it is None.
-    standardize: bool | None = None  # centre and scale each column, for columns in unlike units
-    background: bool | None = None  # take the mean row off before parts are learnt
+    standardize: bool | None = None  # centre and scale each column; None: if their units differ
+    background: bool | None = None  # take the mean row off first; None: if that helps
 
 
 class VnSettings(RunSettings):

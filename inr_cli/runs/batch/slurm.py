@@ -33,14 +33,14 @@ _NFS_SECONDS = 90  # a client may cache a missing file for 60 s
 
 
 class SlurmSettings(Settings):
-    partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    constraint: str | None = None
-    minutes: Count = 60
-    cpus: Count = 2
-    gpus: Count | None = None
-    memory: str | None = None  # such as 8G
+    partition: str | None = None  # sbatch's --partition
+    account: str | None = None  # sbatch's --account
+    qos: str | None = None  # sbatch's --qos
+    constraint: str | None = None  # sbatch's --constraint
+    minutes: Count = 60  # a job's time limit
+    cpus: Count = 2  # for each job
+    gpus: Count | None = None  # for each job
+    memory: str | None = None  # for each job, such as 8G
     parallel: Count = 64  # jobs at once
     group: Count | None = None  # inputs a job; None: by their sizes
 

@@ -13,8 +13,8 @@ _SUFFIXES = ".wav .flac .ogg .oga .opus .mp3 .aif .aiff .au .caf .m4a .aac .webm
 
 
 class AudioSettings(MaskedSettings):
-    target_snr: float | None = Field(None, gt=0, le=400)  # the first target met stops the fit
-    start: NonNegative = Field(0.0, le=_LONGEST)  # seconds
+    target_snr: float | None = Field(None, gt=0, le=400)  # in dB; the first target met stops
+    start: NonNegative = Field(0.0, le=_LONGEST)  # skip this many seconds
     duration: Positive | None = Field(None, le=_LONGEST)
 
 

@@ -19,16 +19,16 @@ class PriorSettings(Settings):
     # short arc, where that would sharpen mere shading into edges that no ray can refute.
     edges: bool | None = None
     curvature: NonNegative = 0.5  # the second-order term's share
-    non_negative: bool = True
+    non_negative: bool = True  # penalise negative attenuation
 
 
 class CtSettings(TiledSettings):
-    params_per_value: Positive = 1.5  # a pixel; the budget where `params` is not given
-    default_steps: int = Field(400, ge=1)  # without `steps` or `time`
-    fewest_steps: int | None = Field(None, ge=1)  # a large picture gets fewer, down to this
+    params_per_value: Positive = 1.5  # for each pixel, where `params` is not given
+    default_steps: int = Field(400, ge=1)  # the steps without `steps` or `time`
+    fewest_steps: int | None = Field(None, ge=1)  # a large picture gets fewer steps, down to this
     prior: PriorSettings = PriorSettings()
     ramp: bool = True  # weight the measurement loss by a ramp filter
-    views_per_step: int = Field(64, ge=1)
+    views_per_step: int = Field(64, ge=1)  # each step draws this many at random
     validation: float = Field(0.125, ge=0, le=0.5)  # the share of views held out at first
 
     key: str | None = None  # the sinogram's name in its file

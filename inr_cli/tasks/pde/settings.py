@@ -19,13 +19,12 @@ class PdeSettings(FieldSettings):
     reference: str | None = None  # a .npz file to score against, in place of the spec's own
     tolerance: Positive = 5e-7  # the relative residual on fresh points at which a solve stops
     windows: int | None = Field(None, ge=1, le=256)  # along t; None: from the problem
-    points: Count | None = Field(None, ge=16, le=1 << 20)  # inside; None: from the network's size
+    points: Count | None = Field(None, ge=16, le=1 << 20)  # inside the domain; None: automatic
     condition_weight: Positive = 0.25  # of a condition's residual, against an equation's
 
-    # Levenberg-Marquardt
-    grow: bool = True  # start small and widen up to `params`; false: take the full size at once
-    corrections: int = Field(4, ge=0, le=16)  # for curvature, in each step
-    resample: int = Field(10, ge=2, le=10_000)  # steps between two choices of points
+    grow: bool = True  # LM: start small and widen up to `params`; false: the full size at once
+    corrections: int = Field(4, ge=0, le=16)  # LM: second-order corrections in each step
+    resample: int = Field(10, ge=2, le=10_000)  # LM: steps between two choices of points
 
     def other_inputs(self) -> list[Path]:
         return [Path(self.reference)] if self.reference else []
