@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from inr_cli.tasks.pde.collocation import Collocation, Sample
-from inr_cli.tasks.pde.places import Points
+from inr_cli.tasks.pde.places import Domain, Points
 from inr_cli.tasks.pde.problem import Constraint, Equation, Problem
 from inr_cli.tasks.pde.window import Solved, Window
 
 _FACE_DENSITY = 2  # times the points that a grid of the inner ones would have on a face
 _ALL = 1 << 24  # separate points, such as data, are never thinned
 _JUMP_REACH = 0.25  # in local coordinates
+_CROWDING = 2.0  # a jump spreads with the root of time
 _STEEPNESS_POWER = 0.7  # below 1, so that a front does not take all the points
 
 
@@ -40,12 +41,32 @@ def draw(window: Window, sizes: list[int], seed: int, reach: float = 1) -> list[
     samples, domain = [], window.problem.domain.period(0, reach)
     for index, (part, size) in enumerate(zip(window.problem.constraints, sizes, strict=True)):
         on_host = part.place.sample(domain, size, (seed * 257 + index) % 2**63)
-        points, count = Points(*map(window.compute.upload, on_host)), on_host.x.shape[1]
-        samples.append(Sample(points, points.x.new_full((count,), (count or 1) ** -0.5)))
+        count = on_host.x.shape[1]
+        sample = Sample(on_host, on_host.x.new_full((count,), (count or 1) ** -0.5))
+        if index == 0 and _starts_with_a_jump(window.problem):
+            sample = _crowded_at_start(sample, domain)
         if window.problem.discontinuities and part.kind != "data":
-            discount = _discount(window.problem, on_host.x) ** (1 if index else 2)
-            samples[-1] = samples[-1].weighted(window.compute.upload(discount))
+            discount = _discount(window.problem, sample.points.x)
+            sample = sample.weighted(discount if index else discount**2)
+        upload = window.compute.upload
+        samples.append(Sample(Points(*map(upload, sample.points)), upload(sample.root_weight)))
     return samples
+
+
+def _starts_with_a_jump(problem: Problem) -> bool:
+    time, low = problem.domain.time, problem.domain.low
+    return time is not None and any((j.x[time] == low[time]).any() for j in problem.discontinuities)
+
+
+def _crowded_at_start(sample: Sample, domain: Domain) -> Sample:
+    """A share s of the time range moves to s^p, and the weights keep the mean. With even points, a
+    network gets rid of a jump before the first of them, and breaks the equation there unseen."""
+    assert domain.time is not None
+    x, start = sample.points.x.clone(), domain.low[domain.time]
+    share = (x[domain.time] - start) / (2 * domain.half[domain.time])
+    x[domain.time] = start + (x[domain.time] - start) * share ** (_CROWDING - 1)
+    moved = Sample(Points.at(x), sample.root_weight * (_CROWDING * share ** (_CROWDING - 1)).sqrt())
+    return moved.take(domain.holds(x))
 
 
 def _discount(problem: Problem, x: Tensor) -> Tensor:
