@@ -10,6 +10,7 @@ from inr_cli.errors import InputError
 
 @with_flags(
     *FIELD,
+    "init",
     check=switch("Fit nothing: draw the domain and its conditions, into --out FILE.png or runs/."),
     reference=Flag(Path, "FILE.npz", "A solution to score against. It is never trained on.", INPUT),
     tolerance=Flag(float, "R", "Stop at this relative residual.", STOPPING),

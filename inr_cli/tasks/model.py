@@ -151,10 +151,14 @@ class FieldModel:
             return torch.cat([derivative(module, part, axis, order) for part in parts]).numpy()
 
         view, parts = copy.copy(self), []
-        for axis in range(len(self.coordinates)):
+        for axis in range(len(self.coordinates)) if order == 1 else self._space():
             view._instead = partial(along, axis)
             parts.append(evaluate(view))
         return np.stack(parts, -1) if order == 1 else np.sum(parts, axis=0)
+
+    def _space(self) -> list[int]:
+        """The coordinates that a Laplacian sums over."""
+        return list(range(len(self.coordinates)))
 
     def _check_inside(self, low: Sequence[float], high: Sequence[float], what: str) -> None:
         """A network says nothing about what lies beyond its data."""

@@ -1,13 +1,13 @@
 """A network starts small and is widened when it stops improving."""
 
 import torch
-from torch import Tensor
 
 from inr_cli.fields import budget
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.field import Bank
 from inr_cli.fields.init import initialize
 from inr_cli.fields.network import Network
+from inr_cli.fields.network import widened as widened_weights
 
 GROWTH = 1.6  # in parameters
 
@@ -30,14 +30,7 @@ def initialized(network: Network, omega: list[float], seed: int, device: torch.d
 
 
 def widened(bank: Bank, wider: Bank) -> Bank:
-    """The same function in a wider network. The new neurons keep their weights from `wider`, and
-    feed the old ones and the read-out through weights of 0."""
-    old, theta = bank.network.unpack(bank.theta), wider.theta.clone()
-    for block, new in zip(wider.network.blocks, wider.network.unpack(theta).values(), strict=True):
-        kept: Tensor = old[block.name]
-        if block.axes:  # [1, inputs + 1, outputs], with the bias last
-            columns = new[..., : kept.shape[2]].zero_()
-            columns[:, : kept.shape[1] - 1], columns[:, -1] = kept[:, :-1], kept[:, -1]
-        else:
-            new[:, : kept.shape[1]] = kept
-    return Bank(wider.network, theta)
+    """The same function in a wider network, whose new neurons keep their weights from `wider`."""
+    return Bank(
+        wider.network, widened_weights(bank.network, bank.theta, wider.network, wider.theta)
+    )

@@ -13,7 +13,7 @@ from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import Trainer
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.pde import checks, growth, uncertainty
+from inr_cli.tasks.pde import checks, growth, uncertainty, warm
 from inr_cli.tasks.pde.figure import Summary
 from inr_cli.tasks.pde.model import PdeModel
 from inr_cli.tasks.pde.peaks import narrow_peaks
@@ -37,13 +37,18 @@ _FEWEST_POINTS = 256  # in one window
 class PdeJob:
     def __init__(self, path: Path, settings: PdeSettings, compute: Compute) -> None:
         self.settings, self.compute = settings, compute.for_float64()
-        self.problem = problem = read_spec(path)
+        problem = read_spec(path)
+        earlier = PdeModel.earlier(settings.init, self.compute) if settings.init else None
+        self.problem = problem = warm.continued(problem, earlier.signal) if earlier else problem
         self.warnings = [*problem.notes, *checks.posing_warnings(problem)]
         self.truth = find_truth(problem, Path(settings.reference) if settings.reference else None)
         self.units, self.peaks = estimate(problem), narrow_peaks(problem)
         self.warnings += checks.exact_warnings(problem, self.units)
         self.warnings += self.truth.notes if self.truth else []
-        self.plan = plan(problem, self.units, settings, self.compute.device)
+        if earlier:
+            self.plan = warm.warm_plan(problem, self.units, settings, earlier)
+        else:
+            self.plan = plan(problem, self.units, settings, self.compute.device)
         first = self.plan.initialized(self.plan.networks[0], settings.seed)
         self.start = Solved.start(Window(problem, self.units, self.compute), first)
         checks.require_defined(self.start)

@@ -22,7 +22,7 @@ from inr_cli.kernels.compute import Compute
 from inr_cli.settings import Settings
 from inr_cli.tasks.model import FieldModel
 from inr_cli.tasks.pde.interfaces import MOST_INTERFACES
-from inr_cli.tasks.pde.names import PART_SUFFIXES
+from inr_cli.tasks.pde.names import PART_SUFFIXES, TIME
 from inr_cli.tasks.pde.places import Domain, mesh_points, side_code
 from inr_cli.tasks.pde.problem import Problem
 from inr_cli.tasks.pde.regions import MOST_INEQUALITIES
@@ -49,6 +49,7 @@ class PdeSignal(Settings):
     ranges: list[tuple[float, float]]
     unknowns: list[str]  # real ones
     complex_unknowns: list[str] = Bounded([])  # each is two of those, with the suffixes _re and _im
+    swept: list[str] = Bounded([])  # the variables that are constants with a range
     inequalities: list[list[Step]] = Bounded([], max_length=MOST_INEQUALITIES)  # negative inside
     interfaces: list[list[Step]] = Bounded([], max_length=MOST_INTERFACES)  # see `SidedField`
     parameters: dict[str, FittedConstant] = Bounded({})
@@ -110,6 +111,7 @@ class PdeModel(FieldModel):
             unknowns=list(problem.unknowns),
             inequalities=[to_steps(level) for level in domain.levels],
             complex_unknowns=list(problem.complex_unknowns),
+            swept=list(problem.swept),
             interfaces=[to_steps(level) for level in domain.interfaces],
             parameters={
                 name: FittedConstant(
@@ -125,6 +127,11 @@ class PdeModel(FieldModel):
         lengths = shape[: len(shape) - len(side)]
         named = enumerate(zip(self.signal.variables, self.signal.ranges, lengths, strict=True))
         return (*(Coordinate(name, k, a, (b - a) / n) for k, (name, (a, b), n) in named), *side)
+
+    def _space(self) -> list[int]:
+        """As in a spec, a Laplacian leaves out time and constants. An ODE has nothing else."""
+        axes = [k for k, name in enumerate(self.coordinates) if name not in self.signal.swept]
+        return [k for k in axes if self.coordinates[k] != TIME] or axes
 
     def domain(self) -> str:
         named = zip(self.coordinates, self.signal.ranges, strict=True)

@@ -43,6 +43,17 @@ class PdePlan:
     omega: list[float]  # the first layer's top frequency along each axis
     equations: int
     device: torch.device
+    warm: Bank | None = None  # from `--init`: a network for each window, in the user's units
+
+    def first(self, window: int, units: Units) -> Bank:
+        """The weights that a window starts from."""
+        cold = self.initialized(self.networks[0], self.settings.seed)
+        if self.warm is None:
+            return cold
+        network, theta = self.warm.network, self.warm.theta[window, None]
+        scale, offset = theta.new_tensor([[units.scale], [units.offset]])
+        own = Bank(network, network.rescaled(theta, 1 / scale, -offset / scale))
+        return growth.widened(own, cold)
 
     def initialized(self, network: Network, seed: int) -> Bank:
         return growth.initialized(network, self.omega, seed, self.device)

@@ -75,6 +75,7 @@ class Problem:
     reference: Path | None = None
     parameters: dict[str, float] = field(default_factory=dict)  # constants to fit: first guesses
     complex_unknowns: tuple[str, ...] = ()
+    swept: tuple[str, ...] = ()  # the variables that are constants with a range
     discontinuities: tuple[Discontinuity, ...] = ()  # of the conditions
     notes: tuple[str, ...] = ()  # warnings from reading it
 

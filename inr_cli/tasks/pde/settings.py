@@ -6,6 +6,7 @@ from pydantic import Field
 
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.fitting.settings import FieldSettings
+from inr_cli.formats.models import model_file
 from inr_cli.settings import Count, Positive
 
 
@@ -17,6 +18,7 @@ class PdeModelSettings(ModelSettings):
 class PdeSettings(FieldSettings):
     model: PdeModelSettings = PdeModelSettings()
     reference: str | None = None  # a .npz file to score against, in place of the spec's own
+    init: Path | None = None  # a run or a model file, whose solution the solve starts from
     tolerance: Positive = 5e-7  # the relative residual on fresh points at which a solve stops
     windows: int | None = Field(None, ge=1, le=256)  # along t; None: from the problem
     points: Count | None = Field(None, ge=16, le=1 << 20)  # inside the domain; None: automatic
@@ -27,4 +29,5 @@ class PdeSettings(FieldSettings):
     resample: int = Field(10, ge=2, le=10_000)  # LM: steps between two choices of points
 
     def other_inputs(self) -> list[Path]:
-        return [Path(self.reference)] if self.reference else []
+        reference = [Path(self.reference)] if self.reference else []
+        return reference + ([model_file(self.init)] if self.init else [])

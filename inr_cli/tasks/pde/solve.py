@@ -70,11 +70,11 @@ class Solver:
         may_split = settings.solver.name == "lm" and not (settings.windows or settings.steps)
         return self._refined(solution) if self.problem.is_marched_ode and may_split else solution
 
-    def _march(self, chosen: PdePlan, first: Bank | None = None) -> Solution:
+    def _march(self, chosen: PdePlan, given: Bank | None = None) -> Solution:
         solution, count = Solution(chosen), chosen.windows
-        first = first or chosen.initialized(chosen.networks[0], chosen.settings.seed)
         for index in range(count):
             window = self._window(index, count, solution.windows[-1] if index else None)
+            first = given or chosen.first(index, window.units)
             if index and solution.is_lost:  # nothing later can be right
                 flat = Bank(first.network, torch.zeros_like(first.theta))
                 solution.windows.append(Solved.start(window, flat))

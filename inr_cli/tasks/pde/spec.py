@@ -56,6 +56,7 @@ class _Reader:
             domain,
             (Constraint(Place(), self._equations(texts, "", has_normal=False)),),
             complex_unknowns=tuple(self.declared) if self.is_complex else (),
+            swept=tuple(self.swept),
             notes=self._laplacian_notes(),
         )
         periodic = self._periodic(problem)

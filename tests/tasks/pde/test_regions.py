@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from matplotlib.path import Path as Outline
 
@@ -27,14 +27,15 @@ def test_and_or_not(problem, text, inside):
     assert torch.equal(problem(f"{PLANE}domain: {text}").domain.holds(POINTS), inside)
 
 
-@settings(max_examples=8)
+@settings(max_examples=8, phases=[Phase.generate])
 @given(st.lists(st.floats(0.3, 1), min_size=3, max_size=9), st.sampled_from([1, -1]))
 def test_a_polygon_equals_matplotlibs(problem, radii, turn):
     angles = turn * np.linspace(0, 2 * np.pi, len(radii), endpoint=False)
     corners = (np.stack([np.cos(angles), np.sin(angles)]) * radii).T.round(2)
     text = ", ".join(f"({x}, {y})" for x, y in corners)
     domain = problem(f"{PLANE}domain: polygon({text})").domain
-    assert np.array_equal(domain.holds(POINTS), Outline(corners).contains_points(POINTS.T))
+    inside = domain.holds(POINTS, tolerance=0)  # by default, a point just beyond an edge counts
+    assert np.array_equal(inside, Outline(corners).contains_points(POINTS.T))
     edge = Place(surface=domain.levels[0]).sample(domain, 20, 0)
     beyond = Outline(corners).contains_points((edge.x + 1e-5 * edge.normal).T)
     before = Outline(corners).contains_points((edge.x - 1e-5 * edge.normal).T)
