@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint resolve
+.PHONY: setup demo test lint resolve reference
 
 setup: $(READY)
 
@@ -22,6 +22,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes docs/settings.md and docs/report.md; with CHECK=--check it only compares them.
+reference: $(READY)
+	$(BIN)/python docs/generate $(CHECK)
 
 # The set-up must have wheels on each of these. torch's own need macOS 14.
 PLATFORMS := x86_64-manylinux_2_28 aarch64-apple-darwin x86_64-pc-windows-msvc
