@@ -22,6 +22,7 @@ from inr_cli.kernels.cpu.simd import (
 )
 
 Array = Any  # a contiguous float32 array, as numba sees it
+BAND = 128  # rows of a Jacobian at a time: all of a volume's tile would not stay in cache
 
 
 @kernel
@@ -84,11 +85,15 @@ def _sample_gram(x: Array, pairs: Array, n: int, gram: Array) -> None:
 
 
 @kernel
-def _parameter_gram(jacobian: Array, size: int, gram: Array) -> None:
-    """The upper triangle of JᵀJ."""
+def _add_parameter_gram(jacobian: Array, rows: int, size: int, gram: Array) -> None:
+    """Adds the upper triangle of JᵀJ, for the first rows of J."""
+    stride = gram.shape[1]
     for j in range(0, size, LANES):
         for i in range(0, min(j + LANES, size), 4):
-            a, b, c, d = _block(jacobian, 0, len(jacobian), i, j)
+            a, b, c, d = _block(jacobian, 0, rows, i, j)
+            at = i * stride + j
+            a, b = load(gram, at) + a, load(gram, at + stride) + b
+            c, d = load(gram, at + 2 * stride) + c, load(gram, at + 3 * stride) + d
             _store_block(gram, i, j, a, b, c, d)
 
 
@@ -148,12 +153,12 @@ def _transpose_apply(x: Array, pairs: Array, n: int, dual: Array, out: Array) ->
 
 
 @kernel
-def _fill_jacobian(x: Array, pairs: Array, jacobian: Array) -> None:
-    """Row s of J is the outer products H[:, s] ⊗ D[:, s], side by side."""
+def _fill_jacobian(x: Array, pairs: Array, start: int, rows: int, jacobian: Array) -> None:
+    """Some rows of J, from `start`. Row s is the outer products H[:, s] ⊗ D[:, s], side by side."""
     column = np.empty(len(x), np.float32)
-    for s in range(len(jacobian)):
+    for s in range(rows):
         for k in range(len(x)):
-            column[k] = x[k, s]
+            column[k] = x[k, start + s]
         at = s * jacobian.shape[1]
         for pair in range(len(pairs)):
             first, count = pairs[pair, 1], pairs[pair, 2] - pairs[pair, 1]
@@ -182,8 +187,11 @@ def factorize(x: Array, pairs: Array, n: int, damping: float, jacobian: Array, u
     """
     size = len(u) - 3
     if len(jacobian):
-        _fill_jacobian(x, pairs, jacobian)
-        _parameter_gram(jacobian, size, u)
+        u[:] = 0
+        for start in range(0, n, len(jacobian)):
+            rows = min(len(jacobian), n - start)
+            _fill_jacobian(x, pairs, start, rows, jacobian)
+            _add_parameter_gram(jacobian, rows, size, u)
     else:
         _sample_gram(x, pairs, n, u)
     trace = np.float32(0)
@@ -216,7 +224,7 @@ def solve(x: Array, pairs: Array, n: int, u: Array, error: Array, out: Array) ->
 def factorize_each(factors: Array, damping: Array, u: Array, pairs: Array) -> None:
     """factors [networks, rows, n] give u [networks, size + 3, stride], which starts as zeros."""
     n, size = factors.shape[2], u.shape[1] - 3
-    x, jacobian = scratch(factors.shape[1], n), scratch(n if size < n else 0, size)
+    x, jacobian = scratch(factors.shape[1], n), scratch(BAND if size < n else 0, size)
     for network in range(len(u)):
         copy_rows(factors[network], x)
         factorize(x, pairs, n, damping[network], jacobian, u[network])

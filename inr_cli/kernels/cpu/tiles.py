@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from inr_cli.kernels.cpu.linalg import copy_rows, factorize, scratch, solve
+from inr_cli.kernels.cpu.linalg import BAND, copy_rows, factorize, scratch, solve
 from inr_cli.kernels.cpu.simd import LANES, inline, kernel, load, peek, splat, sqrt, store, total
 from inr_cli.kernels.cpu.waves import wave_and_slope
 from inr_cli.kernels.reference import NORM_EPSILON
@@ -197,7 +197,7 @@ def marquardt_step(
     x, u, jacobian = (
         scratch(pairs[-1, 2], n),
         scratch(size + 3, size),
-        scratch(n if size < n else 0, size),
+        scratch(BAND if size < n else 0, size),
     )
     trial, step = np.empty(parameters, np.float32), np.empty(parameters, np.float32)
     copy_rows(points, coordinates)
