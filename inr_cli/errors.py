@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class InrError(Exception):
@@ -26,6 +28,16 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     nearest = get_close_matches(name, names, n=1)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return InputError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(names)}.")
+
+
+def needs_extra(module: str, extra: str, reason: str) -> Any:
+    """An optional module, imported."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(
+            f"{reason}, which needs the '{extra}' extra: pip install {module}."
+        ) from None
 
 
 def out_of_memory(error: BaseException) -> bool:

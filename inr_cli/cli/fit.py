@@ -1,5 +1,6 @@
-"""`inrfit image` and `inrfit audio`."""
+"""`inrfit image`, `audio` and `volume`."""
 
+from pathlib import Path
 from typing import Any
 
 from inr_cli.cli.fitting import fit_inputs
@@ -28,3 +29,14 @@ def image(inputs: Inputs, **flags: Any) -> None:
 def audio(inputs: Inputs, **flags: Any) -> None:
     """Fit recordings, at any rate and with any number of channels."""
     fit_inputs("audio", inputs, flags)
+
+
+@with_flags(
+    *_SIGNAL,
+    channels=switch("The last axis is not a coordinate.", INPUT),
+    key=Flag(str, "NAME", "The array's name in a .npz or HDF5 file.", INPUT),
+    mask=Flag(Path, "FILE", "Non-zero where a value is missing.", INPUT),
+)
+def volume(inputs: Inputs, **flags: Any) -> None:
+    """Fit grids of 1 to 4 axes: arrays, stacks of slices, NIfTI, DICOM and video."""
+    fit_inputs("volume", inputs, flags)

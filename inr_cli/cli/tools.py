@@ -25,8 +25,9 @@ def _numbers(flag: str, text: str, kind: type, example: str) -> list[Any]:
     "plugin",
     *MACHINE,
     scale=Flag(float, "F", "Enlarge by this factor."),
-    size=Flag(str, "WxH", "The size of the result."),
-    rate=Flag(int, "HZ", "The sample rate."),
+    size=Flag(str, "WxH", "The size of the result; for a volume, a length for each axis."),
+    rate=Flag(float, "HZ", "The sample rate, or frames a second."),
+    slice=Flag(str, "AXIS=INDEX", "A volume's slice, such as z=20.5; commas join several."),
     at=Flag(Path, "POINTS.npy", "A row for each point."),
     derivative=Flag(str, "gradient|laplacian", "To .npy, per unit of the coordinates of --at."),
     crop=Flag(str, "BOX", "LEFT,TOP,WIDTH,HEIGHT in pixels; START,DURATION in seconds."),
@@ -64,19 +65,26 @@ def render(
 
 
 def _render_options(flags: dict[str, Any]) -> dict[str, Any]:
-    given = {
-        name for name in ("scale", "size", "rate", "at", "crop") if flags[name] not in (None, "")
-    }
-    if len(given - {"crop"}) > 1 or given >= {"at", "crop"}:
-        raise InputError(
-            "Give only one of --scale, --size, --rate and --at, and no --crop with --at."
-        )
+    names = ("scale", "size", "rate", "at", "crop", "slice")
+    given = {name for name in names if flags[name] not in (None, "")}
+    if given >= {"scale", "size"} or given > {"at"}:
+        raise InputError("Give only one of --scale and --size, and give --at alone.")
     options = {name: flags[name] for name in given - {"at"}}
     if "size" in options:
         options["size"] = _numbers("--size", options["size"], int, "1024x768")
     if "crop" in options:
         options["crop"] = _numbers("--crop", options["crop"], float, "0,0,64,64")
+    if "slice" in options:
+        options["slice"] = _slices(options["slice"])
     return options
+
+
+def _slices(text: str) -> dict[str, float] | float:
+    try:
+        pairs = [part.split("=") for part in text.split(",")]
+        return {axis.strip(): float(at) for axis, at in pairs} if "=" in text else float(text)
+    except ValueError:
+        raise InputError(f"--slice takes an axis and an index, as in z=20, not '{text}'.") from None
 
 
 def load_field(path: Path, flags: dict[str, Any]) -> Any:

@@ -92,7 +92,7 @@ def _values(init: Standardized, terms: Sequence[Term]) -> int:
 
 
 def tile_learner(plan: Plan, samples: Samples, solver: Solver) -> TileLearner:
-    patches, settings = Patches(samples.values, plan.layout, samples.weights), solver.settings
+    patches, settings = samples.patches(plan.layout), solver.settings
     variance, mass = torch.stack([patches.spread.square(), patches.mass]).flatten(1).cpu().numpy()
     ladder = _ladder(plan, patches, solver.compute)
     scheduler = TileScheduler(variance * mass, mass.astype(float), ladder, solver.goal)

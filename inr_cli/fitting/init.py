@@ -10,7 +10,7 @@ from inr_cli.fields.field import Bank, Field
 from inr_cli.fields.init import initialize, initialize_from_sinusoids
 from inr_cli.fields.network import Network
 from inr_cli.fitting.plan import Plan
-from inr_cli.fitting.spectra import roughness, sinusoids, top_frequency
+from inr_cli.fitting.spectra import directions, roughness, sinusoids, top_frequency
 from inr_cli.terms.base import Standardized
 from inr_cli.terms.patches import Patches
 from inr_cli.terms.samples import GridSamples, Samples
@@ -41,6 +41,8 @@ def init_tiles(
     # P parameters can only fill the share P/N of a tile's spectrum: in 2-D, out to √(P/N).
     pitch *= min(1, network.size / patches.size) ** (1 / max(2, len(half)))
     omega = torch.stack([pitch * h for h in half], 1)
+    if len(half) > 2:  # a volume is seldom as rough between its slices as within them
+        omega = omega * directions(y.view(-1, *patches.shape))
     if settings.omega:
         omega = torch.full_like(omega, settings.omega)
     theta = initialize(network, draws, omega * (1 + _RESTART_FREQUENCY * attempt[:, None]))

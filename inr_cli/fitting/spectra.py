@@ -22,6 +22,13 @@ def roughness(patches: Tensor) -> Tensor:
     return torch.stack(steps).mean(0).sqrt() if steps else patches.new_zeros(len(patches))
 
 
+def directions(patches: Tensor) -> Tensor:
+    """[tiles, axes]: the RMS difference along each axis, over that along all of them."""
+    steps = [patches.diff(dim=axis).square().flatten(1) for axis in range(1, patches.ndim)]
+    power = torch.stack([step.sum(1) / max(1, step.shape[1]) for step in steps], 1) + 1e-9
+    return (power / power.mean(1, keepdim=True)).sqrt()
+
+
 def sinusoids(wide: Tensor, weight: Tensor, count: int) -> Sinusoids:
     """`count` terms A·sin(f·t + φ) whose sum is near each window of weights [windows, n].
 

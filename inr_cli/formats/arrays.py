@@ -1,7 +1,9 @@
 """NumPy files. Nothing is ever unpickled."""
 
+import io
 import math
 import zipfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +15,7 @@ from inr_cli.formats import limits
 from inr_cli.formats.files import atomic, decoding, first_bytes
 
 NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
+_WORTH_MAPPING = 1 << 22  # values
 
 
 def _header(file: IO[bytes], name: object) -> tuple[tuple[int, ...], np.dtype]:
@@ -33,13 +36,17 @@ def npy_shape(path: Path) -> tuple[int, ...]:
         return _header(file, path)[0]
 
 
-def read_npy(path: Path) -> np.ndarray:
-    """An array of real numbers, in the machine's byte order."""
+def read_npy(path: Path, mapped: bool = False) -> np.ndarray:
+    """An array of real numbers, in the machine's byte order. If `mapped`, a large one stays on the
+    disk, and cannot be changed."""
     if not first_bytes(path).startswith(NPY_MAGIC):
         raise InputError(f"{path} is not a .npy file. Save the array with np.save.")
     with decoding(path, "a NumPy array"), path.open("rb") as file:
-        if _header(file, path)[1].kind not in "biuf":
+        shape, dtype = _header(file, path)
+        if dtype.kind not in "biuf":
             raise InputError(f"{path} does not hold real numbers. Save integers or floats.")
+        if mapped and math.prod(shape) > _WORTH_MAPPING and isinstance(file, io.BufferedReader):
+            return _native(np.asarray(np.load(path, mmap_mode="r")))
         return _native(npy.read_array(file, allow_pickle=False))
 
 
@@ -87,6 +94,16 @@ def require_magnitude(array: np.ndarray, name: object, least: float, most: float
 def write_npy(path: Path, array: np.ndarray) -> None:
     with atomic(path) as temporary, temporary.open("wb") as file:
         np.save(file, array)
+
+
+def write_npy_in_parts(path: Path, shape: Sequence[int], parts: Iterable[np.ndarray]) -> None:
+    """The parts follow each other along the first axis."""
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        for index, part in enumerate(parts):
+            if index == 0:
+                header = {"descr": part.dtype.str, "fortran_order": False, "shape": tuple(shape)}
+                npy.write_array_header_1_0(file, header)
+            file.write(np.ascontiguousarray(part).data)
 
 
 def write_npz(path: Path, arrays: dict[str, np.ndarray]) -> None:

@@ -166,7 +166,7 @@ def _array_shape(path: Path) -> tuple[int, int, int]:
     shape = arrays.npy_shape(path)
     height, width, channels = (*shape, 1, 1, 1)[:3]
     if len(shape) not in (2, 3) or channels > max(4, height):
-        volume = " This looks like a volume or a stack: save each slice as a file, in one folder."
+        volume = " This looks like a volume or a stack: use 'inrfit volume'."
         raise InputError(
             f"{path} has shape {shape}. Save a picture as (H, W) or (H, W, C)."
             + (volume if len(shape) > 2 else "")
@@ -181,7 +181,7 @@ def _read_array(path: Path) -> Picture:
     if channels > 4:
         picture.notes.append(
             f"The array was read as {width}×{height} pixels of {channels} channels. If it is a "
-            "volume, its slices along the last axis are fitted, but nothing between them."
+            "volume, use 'inrfit volume'."
         )
     elif channels == 1 and width <= _POINT_COLUMNS and height >= 10 * width:
         picture.notes.append(

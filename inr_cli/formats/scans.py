@@ -81,7 +81,7 @@ def _contents(path: Path) -> Iterator[dict[str, Any]]:
             yield {"data": tiff.read_stack(path)}
         elif h5py.is_hdf5(path):
             with h5py.File(path, "r") as file:
-                yield _hdf5_arrays(file, start.startswith(b"MATLAB"))
+                yield hdf5_arrays(file, start.startswith(b"MATLAB"))
         elif start.startswith(b"MATLAB"):
             from scipy.io import loadmat
 
@@ -93,7 +93,7 @@ def _contents(path: Path) -> Iterator[dict[str, Any]]:
             )
 
 
-def _hdf5_arrays(file: Any, column_major: bool) -> dict[str, Any]:
+def hdf5_arrays(file: Any, column_major: bool) -> dict[str, Any]:
     found = {}
 
     def visit(name: str, item: Any) -> None:
@@ -257,10 +257,14 @@ def read_frames(path: Path, scan: Scan) -> np.ndarray:
 
 def _unit(array: Any) -> str:
     """An HDF5 dataset's `units`, in lower case and in the singular."""
-    units = np.ravel(getattr(array, "attrs", {}).get("units", ""))
-    text = units[0] if len(units) else ""
-    text = text.decode(errors="replace") if isinstance(text, bytes) else str(text)
-    return text.strip().casefold().removesuffix("s")
+    return as_text(getattr(array, "attrs", {}).get("units", "")).casefold().removesuffix("s")
+
+
+def as_text(attribute: Any) -> str:
+    """HDF5 has text as strings or bytes, alone or in an array."""
+    items = np.ravel(attribute)
+    text = items[0] if len(items) else ""
+    return (text.decode(errors="replace") if isinstance(text, bytes) else str(text)).strip()
 
 
 def _add_geometry(scan: Scan, contents: dict[str, Any]) -> None:

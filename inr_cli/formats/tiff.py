@@ -39,6 +39,11 @@ def _count(file: tifffile.TiffFile) -> int:
     return int(file.series[0].size // page.size) if room > 1 else 1
 
 
+def planes(path: Path) -> int:
+    with tifffile.TiffFile(path) as file:
+        return _count(file)
+
+
 def _page(file: tifffile.TiffFile, path: Path, number: int) -> Any:
     if number >= _count(file):
         raise InputError(f"{path} has {_count(file)} page(s), from 0. Lower --page.")

@@ -14,12 +14,11 @@ from inr_cli.tasks.registry import find_task
 def expand(task: str, inputs: Iterable[Path], skip: Path, notes: list[str]) -> list[Path]:
     """In a stable order, each file once. A missing file stays, to fail by name later."""
     found: list[Path] = []
-    suffixes = find_task(task).suffixes
+    suffixes, among = find_task(task).suffixes, find_task(task).inputs_among
     for path in inputs:
         if path.is_dir() and suffixes:
-            files = [
-                file for file in files_in(path, notes, skip) if file.suffix.lower() in suffixes
-            ]
+            every = files_in(path, notes, skip)
+            files = among(every) if among else [f for f in every if f.suffix.lower() in suffixes]
             if not files:
                 raise InputError(
                     " ".join(
@@ -28,7 +27,7 @@ def expand(task: str, inputs: Iterable[Path], skip: Path, notes: list[str]) -> l
                 )
             found += files
         elif not path.exists() and glob.has_magic(str(path)):
-            found += [match for match in _matches(path) if match.is_file() or not suffixes]
+            found += [match for match in _matches(path) if match.is_file() or among or not suffixes]
         else:
             found.append(path)
     if not found:

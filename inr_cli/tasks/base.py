@@ -68,6 +68,8 @@ class Task:
     # The names, or glob patterns, of the files that the job itself writes into a run folder.
     outputs: Callable[[Any], list[str]]
     suffixes: tuple[str, ...] = ()  # taken from a folder; with none, a folder is one input
+    # Which of a folder's files, and of their folders, are inputs. None: the files with a suffix.
+    inputs_among: Callable[[list[Path]], list[Path]] | None = None
     headline: tuple[str, ...] = ()  # the scores that tables of many runs show, the best first
     comparison: CompareRules | None = None
     # From the header alone: the number of values to fit. A large input gets the `fast` preset.

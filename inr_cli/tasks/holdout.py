@@ -12,21 +12,30 @@ from inr_cli.errors import InputError
 _SMOOTHING_PASSES = 20
 
 
+def held_out(
+    shape: tuple[int, ...], share: float, seed: int, missing: np.ndarray | None = None
+) -> np.ndarray:
+    """True at a random share of the samples that are not missing."""
+    hidden = np.zeros(shape, bool)
+    known = np.arange(hidden.size) if missing is None else np.flatnonzero(~missing)
+    count = round(share * len(known))
+    if not 0 < count < len(known):
+        raise InputError(
+            f"--holdout {share:g} of {len(known):,} samples leaves none to score or none "
+            "to fit. Change it."
+        )
+    hidden.flat[np.random.default_rng(seed).choice(known, count, False)] = True
+    return hidden
+
+
 class Holdout:
     """Splits a signal [*shape, channels] at random. All channels of a sample go together."""
 
     def __init__(
         self, values: np.ndarray, share: float, seed: int, missing: np.ndarray | None = None
     ) -> None:
-        self.hidden = np.zeros(values.shape[:-1], bool)
-        known = np.flatnonzero(~self.hidden if missing is None else ~missing.any(-1))
-        count = round(share * len(known))
-        if not 0 < count < len(known):
-            raise InputError(
-                f"--holdout {share:g} of {len(known):,} samples leaves none to score or none "
-                "to fit. Change it."
-            )
-        self.hidden.flat[np.random.default_rng(seed).choice(known, count, False)] = True
+        gaps = None if missing is None else missing.any(-1)
+        self.hidden = held_out(values.shape[:-1], share, seed, gaps)
         self.values, self.truth = values, values[self.hidden]
 
     @cached_property

@@ -8,6 +8,7 @@ from inr_cli.tasks.base import Task
 TASKS = {
     "image": "inr_cli.tasks.image.task",
     "audio": "inr_cli.tasks.audio.task",
+    "volume": "inr_cli.tasks.volume.task",
     "ct": "inr_cli.tasks.ct.task",
     "pde": "inr_cli.tasks.pde.task",
     "linearizer": "inr_cli.apps.linearizer.task",

@@ -1,16 +1,17 @@
 """A sampled signal as tiles for the Levenberg-Marquardt learner."""
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from inr_cli.fields.layout import Axis, Layout, mesh, unravel
 from inr_cli.solvers.marquardt import TileSamples
 
 _LOBES = 3  # of the Lanczos kernel that makes the guides
 _AUDIO_CONTEXT = 32  # samples on each side of a window that its first weights take into account
+_VOLUME_CONTEXT = 1  # more would multiply the samples that each step has to gather
 _GUIDE_SHIFT = 0.4  # samples
 _GUIDE_SIGNS = ((1, 1), (-1, -1), (1, -1), (-1, 1))  # along even and odd axes
 _RING_WEIGHT = 0.5  # the least along one axis
@@ -29,8 +30,8 @@ class Patches:
         self.layout, self.device = layout, planes.device
         self.shape = tuple(axis.tile + 2 * axis.overlap for axis in layout.axes)
         self.size, self._counts = math.prod(self.shape), (len(planes), *layout.counts)
-        self.context = _AUDIO_CONTEXT if len(self.shape) == 1 else _LOBES
-        self._windows = _windows(planes, layout, self.context)
+        self.context = {1: _AUDIO_CONTEXT, 2: _LOBES}.get(len(self.shape), _VOLUME_CONTEXT)
+        self._planes = planes
         self._known = None if weights is None else _windows(weights[None], layout, 0)[0]
         self._shares = [self._axis_shares(axis).to(self.device) for axis in layout.axes]
         self._grids: dict[tuple[int, int], tuple[Tensor, list[Tensor]]] = {}
@@ -41,6 +42,10 @@ class Patches:
         self.mean, self.spread, self.mass = moments.unflatten(1, (len(planes), -1))
         if len(every) * self.size <= _KEPT:
             self._kept = self.samples(every)
+
+    @cached_property
+    def _windows(self) -> Tensor:
+        return _windows(self._planes, self.layout, self.context)
 
     def _axis_shares(self, axis: Axis) -> Tensor:
         """[tiles, samples]. A sample counts for a tile as much as the tile counts in the blend.
@@ -125,11 +130,11 @@ class Patches:
 
 def _windows(planes: Tensor, layout: Layout, context: int) -> Tensor:
     """A view [channels, *counts, *window] of the tiles with their surroundings. Edges repeat."""
-    padding = []
-    for axis in reversed(layout.axes):
+    windows = planes
+    for k, axis in enumerate(layout.axes):  # torch's own padding stops at three axes
         reach = axis.overlap + context
-        padding += [reach, reach + axis.count * axis.tile - axis.length]
-    windows = pad(planes[None], padding, mode="replicate")[0]
+        index = torch.arange(-reach, axis.count * axis.tile + reach, device=planes.device)
+        windows = windows.index_select(1 + k, index.clamp(0, axis.length - 1))
     for k, axis in enumerate(layout.axes):
         windows = windows.unfold(1 + k, axis.tile + 2 * (axis.overlap + context), axis.tile)
     return windows

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from inr_cli.fields.field import Bank
-from inr_cli.fields.layout import unravel
+from inr_cli.fields.layout import Layout, unravel
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers import backprop
 from inr_cli.solvers.descent import Objective
 from inr_cli.terms.base import Standardized, Term
+from inr_cli.terms.patches import Patches
 
 _SCORED_AT_ONCE = 1 << 20
 
@@ -26,6 +27,10 @@ class Samples(Term):
     def positions(self, index: Tensor) -> Tensor:
         """[axes, samples] in the layout, for flat indices of the values."""
         raise NotImplementedError
+
+    def patches(self, layout: Layout) -> Patches:
+        """If it is `separable`."""
+        return Patches(self.values, layout, self.weights)
 
     def objective(
         self, field: Standardized, batch: int | None, seed: int, compute: Compute

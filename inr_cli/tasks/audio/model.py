@@ -39,11 +39,13 @@ class AudioModel(FieldModel):
     def _check_inside(self, low: Sequence[float], high: Sequence[float], what: str) -> None:
         super()._check_inside(low, [high[0] - 0.5], what)  # the last frame lasts to its end
 
-    def render(self, rate: int | None = None, crop: Sequence[float] | None = None) -> np.ndarray:
+    def render(self, rate: float | None = None, crop: Sequence[float] | None = None) -> np.ndarray:
         """Floats (frames, channels). `crop` is (start, duration) in seconds."""
         if crop is not None and (len(crop) != 2 or not crop[1] > 0):
             raise InputError("A recording's crop is START,DURATION, in seconds.")
         rate = self.signal.rate if rate is None else rate
+        if rate % 1:
+            raise InputError(f"A recording's rate is a whole number, not {rate:g}.")
         start, duration = crop or (0, self.seconds)
         first, last = self._positions(np.array([[start], [start + duration]]))[:, 0]
         self._check_inside([first], [last], "The crop")
@@ -52,6 +54,7 @@ class AudioModel(FieldModel):
         return self._on_grid([first + frames * (self.signal.rate / rate)])
 
     def _write(self, path: Path, values: np.ndarray, options: dict[str, Any]) -> None:
-        clipped = write_audio(path, values, options.get("rate", self.signal.rate), self.signal.bits)
+        rate = int(options.get("rate", self.signal.rate))
+        clipped = write_audio(path, values, rate, self.signal.bits)
         if clipped:
             self.compute.notice(f"{clipped:,} sample(s) were clipped to full scale.")

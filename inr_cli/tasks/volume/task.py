@@ -1,0 +1,49 @@
+"""What `inrfit volume` takes and writes."""
+
+from pathlib import Path
+
+from inr_cli.fitting.settings import SampledSettings
+from inr_cli.tasks.base import CompareRules, Task
+
+_SUFFIXES = (
+    ".npy .npz .h5 .hdf5 .hdf .tif .tiff .nii .nii.gz .dcm .mp4 .m4v .mov .mkv .webm .avi .mpg .gif"
+)
+# Beside reconstruction.npy: the input's own format, or the nearest that keeps what it said.
+OWN_SUFFIX = {
+    "npz": ".npz",
+    "hdf5": ".h5",
+    "tiff": ".tif",
+    "slices": ".tif",
+    "nifti": ".nii.gz",
+    "dicom": ".nii.gz",
+    "video": ".mp4",
+}
+
+
+class VolumeSettings(SampledSettings):
+    channels: bool = False  # the last axis is no coordinate
+    key: str | None = None  # the array's name in a .npz or HDF5 file
+    mask: Path | None = None  # non-zero where a value is missing
+
+    def other_inputs(self) -> list[Path]:
+        return super().other_inputs() + ([self.mask] if self.mask else [])
+
+
+def _inputs_among(files: list[Path]) -> list[Path]:
+    from inr_cli.formats.volumes import inputs_among
+
+    return inputs_among(files, TASK.suffixes)
+
+
+TASK = Task(
+    VolumeSettings,
+    job="inr_cli.tasks.volume.job:VolumeJob",
+    model="inr_cli.tasks.volume.model:VolumeModel",
+    outputs=lambda _: [f"reconstruction{end}" for end in sorted({".npy", *OWN_SUFFIX.values()})],
+    suffixes=tuple(_SUFFIXES.split()),
+    inputs_among=_inputs_among,
+    headline=("psnr",),
+    comparison=CompareRules("inr_cli.tasks.volume.figure:compared"),
+    signal="inr_cli.tasks.volume.reading:read_values",
+    targets=("target_psnr",),
+)
