@@ -1,4 +1,4 @@
-"""Write the sample picture, recording and CT files. Run it from anywhere."""
+"""Write the sample pictures, recording, scans, volume and heights. Run it from anywhere."""
 
 from pathlib import Path
 
@@ -83,6 +83,25 @@ def write_nxtomo(path, frames, keys, degrees):
         file.create_dataset("entry/sample/rotation_angle", data=degrees).attrs["units"] = "degree"
 
 
+def vortex():
+    """The swirl of two linked smoke rings, as (z, y, x)."""
+    z, y, x = np.meshgrid(*(np.linspace(-1, 1, n) for n in (24, 32, 40)), indexing="ij")
+    first = np.hypot(np.hypot(x + 0.25, y) - 0.5, z - 0.15 * np.sin(3 * y))
+    second = np.hypot(np.hypot(x - 0.25, z) - 0.5, y)
+    rings = (np.exp(-((r / 0.25) ** 2)) * np.cos(12 * r) for r in (first, second))
+    return (40 * (next(rings) - 0.7 * next(rings))).astype(np.float32)
+
+
+def heights():
+    """A survey of 500 spots on hills with a ridge, in UTM metres, with 0.5 m of noise."""
+    random = np.random.default_rng(0)
+    x, y = random.random((2, 500)) * [[4.0], [3.0]]  # km
+    hills = 90 * np.exp(-((x - 1) ** 2) - (y - 2) ** 2) + 25 * np.sin(2.5 * x) * np.cos(3 * y)
+    ridge = 70 / np.cosh(3 * (x - 0.7 * y - 2))
+    height = 420 + hills + ridge + random.normal(0, 0.5, len(x))
+    return np.stack([512_000 + 1000 * x, 5_403_000 + 1000 * y, height], 1)
+
+
 if __name__ == "__main__":
     imageio.imwrite(FOLDER / "cameraman.png", shrink(data.camera(), 2))
     imageio.imwrite(FOLDER / "astronaut.png", shrink(data.astronaut(), 4))
@@ -92,3 +111,6 @@ if __name__ == "__main__":
     for name, array in zip(("sinogram", "sinogram_truth"), sinogram(), strict=True):
         np.save(FOLDER / f"{name}.npy", array)
     write_nxtomo(FOLDER / "raw_scan.nxs", *raw_scan())
+    np.save(FOLDER / "vortex.npy", vortex())
+    header = "easting,northing,height"
+    np.savetxt(FOLDER / "heights.csv", heights(), "%.2f", ",", header=header, comments="")

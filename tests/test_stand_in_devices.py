@@ -111,6 +111,7 @@ FITS = {
     ),
     "audio": ("audio", "bach.wav", {"duration": 0.02, "steps": 2}),
     "tight audio": ("audio", "bach.wav", {"duration": 0.02, "preset": "compact", "steps": 2}),
+    "volume": ("volume", "vortex.npy", {"params": 400, "steps": 2}),
     "ct": ("ct", "sinogram_truth.npy", {"simulate": True, "size": 16, "views": 8, "steps": 12}),
     "pde": ("pde", "heat.yaml", {"params": 80, "steps": 3}),
     "linearizer": (

@@ -1,6 +1,5 @@
 """`inrfit image`, `audio` and `volume`."""
 
-from pathlib import Path
 from typing import Any
 
 from inr_cli.cli.fitting import fit_inputs
@@ -35,7 +34,6 @@ def audio(inputs: Inputs, **flags: Any) -> None:
     *_SIGNAL,
     channels=switch("The last axis is not a coordinate.", INPUT),
     key=Flag(str, "NAME", "The array's name in a .npz or HDF5 file.", INPUT),
-    mask=Flag(Path, "FILE", "Non-zero where a value is missing.", INPUT),
 )
 def volume(inputs: Inputs, **flags: Any) -> None:
     """Fit grids of 1 to 4 axes: arrays, stacks of slices, NIfTI, DICOM and video."""

@@ -37,7 +37,7 @@ def read(path: Path) -> Volume:
         frames, times, turns = _decode(path, container, stream)
         rate = float(stream.average_rate or stream.guessed_rate or 25)
         aspect = float(stream.sample_aspect_ratio or 1) ** (-1 if turns % 2 else 1)
-        notes = ["The sound track was left out."] * bool(container.streams.audio)
+        notes = ["The sound track was left out."] if container.streams.audio else []
         if len(frames) < stream.frames - 1 and stream.frames - len(frames) > 0.02 * stream.frames:
             notes.append(f"Only {len(frames):,} of its {stream.frames:,} frames could be read.")
     gaps = np.diff(times) if None not in times else np.zeros(0)

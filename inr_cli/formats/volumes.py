@@ -18,10 +18,12 @@ from inr_cli.formats.grid import Format, Geometry, Volume
 from inr_cli.formats.images import read_image
 
 MOST_AXES = 4
+ARRAYS = ("npy", "npz", "hdf5")  # the formats that do not say what their axes are
 _HEAD = 512  # bytes that tell the formats apart
 _PICTURES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".webp", ".pgm", ".ppm", ".jp2")
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _MICRONS = ("um", "micron", "microns", "\\u00B5m")
+_PACKING = (("scale_factor", 1), ("add_offset", 0))
 _SPACINGS = ("spacing", "element_size_um")  # HDF5 attributes; the second is Fiji's and ilastik's
 
 
@@ -39,10 +41,10 @@ def read_volume(path: Path, channels: bool = False, key: str | None = None) -> V
     volume.array = array.view(np.uint8) if array.dtype == bool else array
     if channels and not volume.has_channels:
         volume.geometry = geometry.without(array.ndim - 1)
-        if geometry.format in ("npy", "npz", "hdf5"):  # the last of the others is now x
+        if geometry.format in ARRAYS:  # the last of the others is now x
             volume.geometry = volume.geometry.model_copy(update={"axes": geometry.axes[1:]})
     if not 1 <= (axes := len(volume.geometry.axes)) <= MOST_AXES:
-        hint = " If the last one holds channels, add --channels." * (array.ndim == 5)
+        hint = " If the last one holds channels, add --channels." if axes == 5 else ""
         raise InputError(
             f"{path} has shape {array.shape}, which gives {axes} axes. A volume has 1 to 4.{hint}"
         )
@@ -96,7 +98,20 @@ def _from_named(path: Path, format: Format, contents: dict[str, Any], key: str |
             known["spacing"] = [*steps, *[1] * rest]
             known["units"] = [*[unit] * len(steps), *[""] * rest]
     known["value_unit"] = scans.as_text(said.get("units", ""))
-    return Volume(np.asarray(found[()]), Geometry.plain(format, found.ndim, **known))
+    array = _unpacked(np.asarray(found[()]), said)
+    return Volume(array, Geometry.plain(format, found.ndim, **known))
+
+
+def _unpacked(array: np.ndarray, said: Any) -> np.ndarray:
+    """NetCDF's attributes: a value that stands for 'no data', and a scale and an offset."""
+    gaps = np.zeros((), bool)
+    for name in ("_FillValue", "missing_value"):
+        gaps = gaps | np.isin(array, said[name]) if name in said else gaps
+    scale, offset = (np.ravel(said.get(*pair))[0] for pair in _PACKING)
+    if not gaps.any() and (scale, offset) == (1, 0):
+        return array
+    floats = array.astype(np.promote_types(array.dtype, np.float32))
+    return np.where(gaps, np.nan, floats) * float(scale) + float(offset)
 
 
 def _positive(numbers: np.ndarray) -> bool:
@@ -116,9 +131,9 @@ def _read_tiff(path: Path) -> Volume:
         if array.size < math.prod(series.shape) or _lacks_planes(file, array):
             raise ValueError("some of its planes are missing")
         steps, colour = _tiff_steps(file), first.photometric == tifffile.PHOTOMETRIC.RGB
-        notes = [f"Read the first of its {len(file.series)} series."] * (
-            len(file.series) > 1 and array.shape == series.shape
-        )
+        no_data, notes = first.tags.valueof("GDAL_NODATA"), []
+        if len(file.series) > 1 and array.shape == series.shape:
+            notes.append(f"Read the first of its {len(file.series)} series.")
     if colour and letters == "SYX":  # tifffile saves any 3 or 4 slices as the planes of one picture
         letters, colour = "ZYX", False
     bands = [k for k, letter in enumerate(letters) if letter in "CS"]
@@ -126,6 +141,7 @@ def _read_tiff(path: Path) -> Volume:
         array = np.moveaxis(array, bands, range(-len(bands), 0))
         array = array.reshape(*array.shape[: -len(bands)], -1)
     letters = re.sub("[CS]", "", letters)
+    array = array if no_data is None else _unpacked(array, {"_FillValue": float(no_data)})
     names = [
         letter.lower() if letter in "TZYX" else name
         for letter, name in zip(letters, Geometry.plain("tiff", len(letters)).axes, strict=True)
@@ -199,7 +215,7 @@ def inputs_among(files: list[Path], suffixes: tuple[str, ...]) -> list[Path]:
     for folder, group in groupby(sorted(files, key=lambda path: path.parent), lambda p: p.parent):
         own = list(group)
         slices = set(_slices(own)[1])
-        found += [folder] * bool(slices)
+        found += [folder] if slices else []
         found += [
             path for path in own if path not in slices and path.name.lower().endswith(suffixes)
         ]
@@ -219,25 +235,35 @@ def _read_folder(folder: Path) -> Volume:
     first = _read_slice(files[0], kind)
     limits.check(folder, first.size * len(files), limits.VALUES, "values", "Take fewer slices.")
     array = np.empty((len(files), *first.shape), first.dtype)
+    had_gaps = _has_gaps(first)
     for index, path in enumerate(files):
         found = _read_slice(path, kind)
-        if (found.shape, found.dtype) != (first.shape, first.dtype):
+        alike = found.dtype == first.dtype or had_gaps or _has_gaps(found)
+        if found.shape != first.shape or not alike:
             raise InputError(
                 f"{path} is {found.dtype} of shape {found.shape}, and {files[0].name} is "
-                f"{first.dtype} of shape {first.shape}. Move whichever is no slice out of the folder."
+                f"{first.dtype} of shape {first.shape}. Move the odd one out of the folder."
             )
+        array = array.astype(np.promote_types(array.dtype, found.dtype), copy=False)
         array[index] = found
     _require_no_gap(files)
     colour = first.ndim == 3 and first.shape[2] in (3, 4)
     return Volume(array, Geometry.plain("slices", 3, colour=colour), notes)
 
 
+def _has_gaps(pixels: np.ndarray) -> bool:
+    """No-data cells turn a slice of integers into floats."""
+    return pixels.dtype.kind == "f" and bool(np.isnan(pixels).any())
+
+
 def _read_slice(path: Path, kind: str) -> np.ndarray:
     if kind == "array":
         return arrays.read_npy(path)
-    with decoding(path, "a picture"):  # only a TIFF can hold NaN, which `read_image` refuses
-        is_tiff = first_bytes(path).startswith(tiff.MAGICS)
-        pixels = (tiff.read(path, 0) if is_tiff else read_image(path)).pixels
+    picture = read_image(path, gaps=True)
+    pixels = picture.pixels
+    if picture.missing is not None:
+        floats = pixels.astype(np.promote_types(pixels.dtype, np.float32))
+        pixels = np.where(picture.missing, np.nan, floats)
     return pixels[..., 0] if pixels.shape[2] == 1 else pixels
 
 

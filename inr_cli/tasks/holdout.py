@@ -15,9 +15,9 @@ _SMOOTHING_PASSES = 20
 def held_out(
     shape: tuple[int, ...], share: float, seed: int, missing: np.ndarray | None = None
 ) -> np.ndarray:
-    """True at a random share of the samples that are not missing."""
+    """True at a random share of the samples of which no channel is missing [*shape, channels]."""
     hidden = np.zeros(shape, bool)
-    known = np.arange(hidden.size) if missing is None else np.flatnonzero(~missing)
+    known = np.arange(hidden.size) if missing is None else np.flatnonzero(~missing.any(-1))
     count = round(share * len(known))
     if not 0 < count < len(known):
         raise InputError(
@@ -34,8 +34,7 @@ class Holdout:
     def __init__(
         self, values: np.ndarray, share: float, seed: int, missing: np.ndarray | None = None
     ) -> None:
-        gaps = None if missing is None else missing.any(-1)
-        self.hidden = held_out(values.shape[:-1], share, seed, gaps)
+        self.hidden = held_out(values.shape[:-1], share, seed, missing)
         self.values, self.truth = values, values[self.hidden]
 
     @cached_property

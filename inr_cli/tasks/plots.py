@@ -51,7 +51,7 @@ def show(axes: "Axes", image: np.ndarray, title: str, bar: bool = False, **style
 
 
 def colour_bar(axes: "Axes", drawn: Any) -> None:
-    bar = axes.figure.colorbar(drawn, cax=axes.inset_axes((1.03, 0, 0.045, 1)), format="%.3g")
+    bar = axes.figure.colorbar(drawn, cax=axes.inset_axes((1.03, 0, 0.045, 1)), format="%g")
     bar.ax.tick_params(labelsize=8)
 
 

@@ -23,6 +23,7 @@ CASES = {
     ),
     "restored": ("image", "cameraman.png", {"max_side": 20, "denoise": True, "upscale": 2}),
     "audio": ("audio", "bach.wav", {"duration": 0.1, "preset": "compact", "steps": 12}),
+    "volume": ("volume", "vortex.npy", {"params": 1500, "steps": 10}),
     "ct": ("ct", "sinogram.npy", {"size": 32, "steps": 30, "views_per_step": 20}),
 }
 

@@ -60,7 +60,12 @@ def _height(plane: Plane, shape: tuple[int, ...], geometry: Geometry) -> float:
 
 
 def draw(
-    source: Source, model: VolumeModel, title: str, figure: "Figure", stages: list[Stage]
+    source: Source,
+    truth: np.ndarray | None,
+    model: VolumeModel,
+    title: str,
+    figure: "Figure",
+    stages: list[Stage],
 ) -> None:
     shape, geometry, signal = model.field.layout.shape, model.signal.geometry, model.signal
     if len(shape) == 1:
@@ -69,17 +74,18 @@ def draw(
     planes = _planes(shape, geometry)
     heights = [_height(plane, shape, geometry) for plane in planes]
     figure.set_size_inches(13.5, 1.3 + max(2.7 * sum(heights) + 0.35 * len(planes), 2.6))
-    left, right = figure.subfigures(1, 2, width_ratios=[3.2, 1])
+    halves = figure.add_gridspec(1, 2, width_ratios=[3.2, 1])
+    left, right = (figure.add_subfigure(halves[k]) for k in range(2))
     panels = left.subplots(len(planes), 3, squeeze=False, height_ratios=heights)
     pairs = [(p.input(source), p.of(model.on_indices(p.indices))) for p in planes]
-    errors = [np.abs(a - b).mean(2) for a, b in pairs]
+    wanted = [p.input(source) if truth is None else p.of(truth[np.ix_(*p.indices)]) for p in planes]
+    errors = [np.abs(a - b).mean(2) for a, (_, b) in zip(wanted, pairs, strict=True)]
     every = np.concatenate([error.ravel() for error in errors])
     top = float(np.quantile(np.nan_to_num(every), 0.999)) or 1e-12 * signal.span
     values = np.concatenate([b[..., 0].ravel() for _, b in pairs])
     window = dict(zip(("vmin", "vmax"), np.quantile(values, [0.001, 0.999]), strict=True))
-    lengths = "×".join(map(str, shape)) + ", channel 0" * (
-        model.field.channels > 1 and not geometry.colour
-    )
+    lengths = "×".join(map(str, shape))
+    lengths += ", channel 0" if model.field.channels > 1 and not geometry.colour else ""
     titles = [f"Input, {lengths}", f"Reconstruction, {title}", "Absolute error"]
     for row, plane, height, pair, error in zip(panels, planes, heights, pairs, errors, strict=True):
         style = {"aspect": "auto", "origin": "lower" if geometry.format == "nifti" else "upper"}
@@ -105,7 +111,7 @@ def draw(
 
 def _line(source: Source) -> np.ndarray:
     line = source.volume.values[:, 0].astype(np.float64)
-    return line if source.missing is None else np.where(source.missing, np.nan, line)
+    return line if source.missing is None else np.where(source.missing[:, 0], np.nan, line)
 
 
 def _curves(

@@ -1,4 +1,4 @@
-"""Fit a volume or a video. A large one is only ever held in its own type."""
+"""Fit a volume or a video. A large one without gaps is only ever held in its own type."""
 
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from inr_cli.formats.grid import slabs
 from inr_cli.formats.models import StoredModel
 from inr_cli.formats.volumes import read_volume
 from inr_cli.kernels.compute import Compute
+from inr_cli.restoring.grids import Degraded
 from inr_cli.solvers.loop import LossDisplay, Trainer
 from inr_cli.tasks import plots
 from inr_cli.tasks.base import Result
@@ -24,28 +25,30 @@ from inr_cli.tasks.signals import goal_for, verdict
 from inr_cli.tasks.volume import tiling
 from inr_cli.tasks.volume.figure import draw
 from inr_cli.tasks.volume.model import VolumeModel, VolumeSignal
-from inr_cli.tasks.volume.reading import read_source, standardized
+from inr_cli.tasks.volume.reading import read_source, read_truth, standardized
 from inr_cli.tasks.volume.scores import Errors, cosine_error, variance
 from inr_cli.tasks.volume.task import OWN_SUFFIX, VolumeSettings
 from inr_cli.terms.samples import GridSamples
 from inr_cli.terms.streamed import StreamedSamples
 
 _STREAMED = 1 << 22  # values; tiles of a larger input are cut from it as they are needed
-_USUAL_STEPS = 20  # without a limit or a target; five times as many gain about 1 dB
+_USUAL_STEPS = 20  # without a limit or a target; a tight budget never stops improving
 
 
 class VolumeJob:
     def __init__(self, path: Path, settings: VolumeSettings, compute: Compute) -> None:
-        self.source, self.compute = read_source(path, settings), compute
-        volume, self.values = self.source.volume, self.source.volume.values
-        unlimited = not (settings.steps or settings.time or settings.target_psnr)
-        if unlimited and settings.solver.name == "lm":
+        if settings.solver.name == "lm" and not (
+            settings.steps or settings.time or settings.target_psnr
+        ):
             settings = settings.model_copy(update={"steps": _USUAL_STEPS})
-        self.settings, self.hidden = settings, None
+        self.source, self.settings, self.compute = read_source(path, settings), settings, compute
+        volume, missing = self.source.volume, self.source.missing
+        self.values, self.truth = volume.values, read_truth(settings, volume)
+        self.hidden, self.unseen = None, missing  # both have the shape of the values
         if settings.holdout:
-            self.hidden = held_out(
-                self.values.shape[:-1], settings.holdout, settings.seed, self.source.missing
-            )
+            hidden = held_out(self.values.shape[:-1], settings.holdout, settings.seed, missing)
+            self.hidden = np.broadcast_to(hidden[..., None], self.values.shape)
+            self.unseen = self.hidden if missing is None else missing | self.hidden
         low, high = self.source.extremes(self.hidden)
         self.signal = VolumeSignal(
             dtype=self.values.dtype.name,
@@ -54,34 +57,41 @@ class VolumeJob:
             channel_axis=volume.has_channels,
             geometry=volume.geometry,
         )
-        masks = [mask for mask in (self.source.missing, self.hidden) if mask is not None]
-        self.unknown = np.any(masks, 0) if masks else None
-        # All that the fit may use, in 0..1, where that is not the input itself.
-        self.filled = None
-        if self.unknown is not None:
-            self.filled = interpolated(self._standardized(self.values), self.unknown)
-        layout = tiling.cut(self.values if self.filled is None else self.filled, settings)
-        *shape, channels = self.values.shape
-        self.plan = plan(tuple(shape), channels, volume.geometry.colour, settings, layout)
-        self.earlier = None
-        if settings.init:
-            earlier = VolumeModel.earlier(settings.init, compute).field
-            if layout and earlier.layout.shape == layout.shape:  # tiles follow the data
-                self.plan = plan(
-                    tuple(shape), channels, self.plan.opponent, settings, earlier.layout
-                )
-            warm.check_match(earlier, self.plan)
-            self.earlier = warm.in_units(earlier, low, self.signal.span)
+        self.interpolated = None if self.unseen is None else self._interpolated(self.unseen)
+        self._make_plan()
 
     def _standardized(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):  # a masked value may be anything
             return standardized(values, self.signal.low, self.signal.span)
 
-    def _samples(self) -> GridSamples:
+    def _interpolated(self, unseen: np.ndarray) -> np.ndarray:
+        """In 0..1. It is the baseline, and stands in for values that are held out."""
+        values = self._standardized(self.values)
+        for channel in range(values.shape[-1]):
+            values[..., channel] = interpolated(values[..., channel], unseen[..., channel])
+        return values
+
+    def _make_plan(self) -> None:
+        settings, signal, (*shape, channels) = self.settings, self.signal, self.values.shape
+        seen = self.values if self.interpolated is None else self.interpolated
+        layout, self.earlier = tiling.cut(seen, settings), None
+        if settings.init:
+            earlier = VolumeModel.earlier(settings.init, self.compute).field
+            if layout and earlier.layout.shape == layout.shape:  # tiles would follow the new data
+                layout = earlier.layout
+            self.earlier = warm.in_units(earlier, signal.low, signal.span)
+        self.plan = plan(tuple(shape), channels, signal.geometry.colour, settings, layout)
+        if self.earlier:
+            warm.check_match(self.earlier, self.plan)
+
+    def _samples(self, trainer: Trainer) -> GridSamples:
         device = self.compute.device
-        if self.filled is not None and self.unknown is not None:
-            weights = torch.from_numpy(~self.unknown).float().to(device)
-            return GridSamples(self.plan.planes(self.filled, device), weights)
+        if self.interpolated is not None and self.unseen is not None:
+            if self.source.missing is None:
+                weights = torch.from_numpy(~self.unseen[..., 0]).float().to(device)
+                return GridSamples(self.plan.planes(self.interpolated, device), weights)
+            degraded = Degraded(self.interpolated, self.unseen.copy(), self.plan.opponent)
+            return GridSamples(self.plan.planes(degraded.restored(trainer, self.compute), device))
         if self.values.size > _STREAMED and self.plan.ladder and not self.settings.single:
 
             def convert(block: np.ndarray) -> np.ndarray:
@@ -98,52 +108,68 @@ class VolumeJob:
         display = LossDisplay("psnr", "PSNR", 1.0)
         solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
         solver.earlier = self.earlier
-        self.fitted = fit(self.plan, [self._samples()], solver)
+        self.fitted = fit(self.plan, [self._samples(trainer)], solver)
         self.model = VolumeModel(self.fitted.field, self.signal, self.compute)
 
     def stored(self) -> StoredModel:
         return self.model.stored()
 
+    def _errors(self) -> dict[str, Errors]:
+        """Against the input's known values, and whatever else there is to score."""
+        missing = self.source.missing
+        errors = {"known": Errors(self.values, None if missing is None else ~missing)}
+        if self.hidden is not None:
+            errors["held_out"] = Errors(self.values, self.hidden)
+        if self.truth is not None:
+            errors["truth"] = Errors(self.truth)
+            errors |= {} if missing is None else {"missing": Errors(self.truth, missing)}
+        return errors
+
+    def _scores(self, errors: dict[str, Errors]) -> dict[str, Any]:
+        scores = {name: each.scores(self.signal.span) for name, each in errors.items()}
+        known = scores.pop("known")
+        return scores.pop("truth", known) | scores
+
+    def _baselines(self) -> dict[str, Any]:
+        low, span = self.signal.low, self.signal.span
+        if self.interpolated is None:
+            error = cosine_error(self.values, self.model.field.parameters, low, span)
+            cosines = {"psnr": metrics.decibels(1, error), "mse": error * span**2}
+            return {"lowest_cosines": cosines} if self.truth is None else {}
+        errors = self._errors()
+        for part in slabs(self.values.shape):
+            for each in errors.values():
+                each.add(part, low + span * self.interpolated[part].astype(np.float64))
+        scores = self._scores(errors)
+        if self.truth is None:  # it copies the known values, so those say nothing
+            scores = {key: value for key, value in scores.items() if key == "held_out"}
+        return {"interpolation": scores} if scores else {}
+
     def result(self) -> Result:
-        model, signal, missing = self.model, self.signal, self.source.missing
-        ours, held = Errors(self.source), Errors(self.source, self.hidden)
+        model, signal, errors = self.model, self.signal, self._errors()
         for part, estimate in model.in_slabs():
-            ours.add(part, estimate)
-            if self.hidden is not None:
-                held.add(part, estimate)
-        scores: dict[str, Any] = ours.scores(signal.span) | {"data_range": signal.span}
-        baselines: dict[str, Any] = {}
-        if self.unknown is None:
-            error = cosine_error(self.values, model.field.parameters, signal.low, signal.span)
-            baselines["lowest_cosines"] = {
-                "psnr": metrics.decibels(1, error),
-                "mse": error * signal.span**2,
-            }
-        if self.hidden is not None and self.filled is not None:
-            filled = Errors(self.source, self.hidden)
-            filled.add(slice(None), signal.low + signal.span * self.filled.astype(np.float64))
-            scores["held_out"] = held.scores(signal.span)
-            baselines["interpolation"] = {"held_out": filled.scores(signal.span)}
-        power = signal.span**2
+            for each in errors.values():
+                each.add(part, estimate)
+        scores, power = self._scores(errors) | {"data_range": signal.span}, signal.span**2
         warnings, failure = verdict(
-            self.fitted, scores["mse"] / power, variance(self.source) / power, "a constant"
+            self.fitted, errors["known"].mse / power, variance(self.source) / power, "a constant"
         )
-        notes = self.source.volume.notes
-        if missing is not None:
-            notes.append(
-                f"{missing.sum():,} sample(s) were missing. They are filled in, and not scored."
-            )
+        extra: dict[str, Any] = {"geometry": signal.geometry.model_dump(mode="json")}
+        if self.source.missing is not None:
+            count = int(self.source.missing.sum())
+            extra["restoration"] = {"missing": count}
+            warnings.append(f"{count:,} value(s) were missing, and are filled from those around.")
         return Result(
             stored=model.stored(),
             model=model.summary(name=self.settings.model.name),
             shape=list(self.source.volume.array.shape),
             metrics=scores,
-            baselines=baselines,
+            baselines=self._baselines(),
             write=self._write,
-            draw=partial(draw, self.source, model, plots.level(scores["psnr"])),
-            warnings=[*notes, *warnings],
+            draw=partial(draw, self.source, self.truth, model, plots.level(scores["psnr"])),
+            warnings=[*self.source.volume.notes, *warnings],
             failure=failure,
-            extra={"geometry": signal.geometry.model_dump(mode="json"), **self.fitted.extra},
+            extra=extra | self.fitted.extra,
         )
 
     def _write(self, folder: Path) -> dict[str, Any]:
@@ -156,11 +182,10 @@ class VolumeJob:
             self.model.write(path, back, geometry)
             back = read_volume(path).array
             back = back.swapaxes(0, 2) if geometry.format == "dicom" else back
-        errors = Errors(self.source)
-        back = back.reshape(*self.values.shape[:-1], -1)[
-            ..., : self.values.shape[-1]
-        ]  # grey video comes back as RGB
+        *shape, channels = self.values.shape
+        back = back.reshape(*shape, -1)[..., :channels]  # grey video comes back as RGB
+        errors = self._errors()["known" if self.truth is None else "truth"]
         for part in slabs(self.values.shape):
             errors.add(part, back[part])
-        scores = errors.scores(self.signal.span)
-        return {"file": path.name, "psnr": scores["psnr"], "exact": scores["mse"] == 0}
+        psnr = errors.scores(self.signal.span)["psnr"]
+        return {"file": path.name, "psnr": psnr, "exact": errors.mse == 0}

@@ -1,5 +1,7 @@
 """A volume's scores and its baseline, in bounded memory."""
 
+from typing import Any
+
 import numpy as np
 from scipy.fft import dctn
 
@@ -11,34 +13,35 @@ _AT_ONCE = 1 << 24  # samples; a larger volume is transformed in slabs
 
 
 class Errors:
-    """Against the input's known values, or only those that are `chosen`, a slab at a time."""
+    """Against all the values [*shape, channels], or those that are `chosen`, a slab at a time."""
 
-    def __init__(self, source: Source, chosen: np.ndarray | None = None) -> None:
-        self.source, self.chosen = source, chosen
+    def __init__(self, values: np.ndarray, chosen: np.ndarray | None = None) -> None:
+        self.values, self.chosen = values, chosen
         self.total, self.largest, self.count = 0.0, 0.0, 0
 
     def add(self, part: slice, estimate: np.ndarray) -> None:
-        error = np.subtract(self.source.volume.values[part], estimate, dtype=np.float64)
-        if self.chosen is not None:
-            error = error[self.chosen[part]]
-        elif self.source.missing is not None:
-            error = error[~self.source.missing[part]]
+        error = np.subtract(self.values[part], estimate, dtype=np.float64)
+        error = error if self.chosen is None else error[self.chosen[part]]
         self.largest = max(self.largest, float(np.abs(error).max(initial=0)))
-        self.total, self.count = self.total + float(np.vdot(error, error)), self.count + error.size
+        self.total += float(np.vdot(error, error))
+        self.count += error.size
 
-    def scores(self, peak: float) -> dict[str, float]:
-        mse = self.total / self.count
-        return {"psnr": decibels(peak**2, mse), "mse": mse, "largest_error": self.largest}
+    @property
+    def mse(self) -> float:
+        return self.total / self.count
+
+    def scores(self, peak: float) -> dict[str, Any]:
+        return {"psnr": decibels(peak**2, self.mse), "mse": self.mse, "largest_error": self.largest}
 
 
 def variance(source: Source) -> float:
     """The error that each channel's mean leaves."""
-    values, missing, errors = source.volume.values, source.missing, Errors(source)
-    known = np.True_ if missing is None else ~missing[..., None]
-    mean = values.mean(tuple(range(values.ndim - 1)), np.float64, where=known)
+    values, known = source.volume.values, None if source.missing is None else ~source.missing
+    axes, errors = tuple(range(values.ndim - 1)), Errors(values, known)
+    mean = values.mean(axes, np.float64, where=True if known is None else known)
     for part in slabs(values.shape):
         errors.add(part, mean)
-    return errors.total / errors.count
+    return errors.mse
 
 
 def cosine_error(values: np.ndarray, coefficients: int, low: float, span: float) -> float:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from inr_cli.fitting.settings import SampledSettings
+from inr_cli.fitting.settings import MaskedSettings
 from inr_cli.tasks.base import CompareRules, Task
 
 _SUFFIXES = (
-    ".npy .npz .h5 .hdf5 .hdf .tif .tiff .nii .nii.gz .dcm .mp4 .m4v .mov .mkv .webm .avi .mpg .gif"
+    ".npy .npz .h5 .hdf5 .nc .tif .tiff .nii .nii.gz .dcm .mp4 .m4v .mov .mkv .webm .avi .mpg .gif"
 )
 # Beside reconstruction.npy: the input's own format, or the nearest that keeps what it said.
 OWN_SUFFIX = {
@@ -20,13 +20,9 @@ OWN_SUFFIX = {
 }
 
 
-class VolumeSettings(SampledSettings):
+class VolumeSettings(MaskedSettings):
     channels: bool = False  # the last axis is no coordinate
     key: str | None = None  # the array's name in a .npz or HDF5 file
-    mask: Path | None = None  # non-zero where a value is missing
-
-    def other_inputs(self) -> list[Path]:
-        return super().other_inputs() + ([self.mask] if self.mask else [])
 
 
 def _inputs_among(files: list[Path]) -> list[Path]:

@@ -9,7 +9,7 @@ from inr_cli.fitting.settings import SampledSettings
 
 # A step costs the square of a network's size for each sample, and a larger network uses its
 # parameters better. This is the mean size.
-_PARAMETERS = 200
+_PARAMETERS = 130
 _SAMPLES = (200, 8000)  # the least and the most in a tile
 _PROBES = 1 << 16  # pairs of neighbours along each axis
 _MOST_STRETCH = 4.0  # of a tile, between two axes
