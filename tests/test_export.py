@@ -23,6 +23,8 @@ CASES |= {
     "audio": ("audio", "bach.wav", {"duration": 0.03, "preset": "compact", "steps": 2}),
     "ct": ("ct", "sinogram.npy", {"size": 32, "steps": 5, "validation": 0}),
     "ct-volume": ("ct", "raw_scan.nxs", {"slice": "3:11", "size": 16, "steps": 5, "validation": 0}),
+    "volume": ("volume", "vortex.npy", {"params": 1500, "steps": 2}),
+    "points": ("points", "heights.csv", {"params": 400}),
     "pde": ("pde", "heat.yaml", {"params": 200, "steps": 4, "windows": 2}),
 }
 CLIPPED = {"image": (0, 1), "ct": (0, None)}  # by `at` alone

@@ -112,6 +112,7 @@ FITS = {
     "audio": ("audio", "bach.wav", {"duration": 0.02, "steps": 2}),
     "tight audio": ("audio", "bach.wav", {"duration": 0.02, "preset": "compact", "steps": 2}),
     "volume": ("volume", "vortex.npy", {"params": 400, "steps": 2}),
+    "points": ("points", "heights.csv", {"params": 200}),
     "ct": ("ct", "sinogram_truth.npy", {"simulate": True, "size": 16, "views": 8, "steps": 12}),
     "pde": ("pde", "heat.yaml", {"params": 80, "steps": 3}),
     "linearizer": (
@@ -138,7 +139,7 @@ def test_a_whole_fit(stand_in, samples, tmp_path, monkeypatch, case):
         figure=False,
         **options,
     )
-    needs_float64 = (task, device) == ("pde", "mps")
+    needs_float64 = task in ("pde", "points") and device == "mps"
     assert run.report["device"] == ("cpu" if needs_float64 else device)
     assert needs_float64 or stand_in.operations > 100
     model = inr_cli.load(run.folder, device, "reference")

@@ -56,7 +56,7 @@ Scores:
   ssim_window: The window in SSIM.
   metrics.snr: In dB.
   metrics.spectral_similarity: The cosine between the magnitude spectra.
-  metrics.held_out.*: With `--holdout`, `psnr` and `mse` of the samples that the fit never saw.
+  metrics.held_out.*: With `--holdout`, `psnr` and `mse` of the samples that the fit never saw. Points always have it, with `rms` or `rms_by_column`.
   baselines.*: The same scores as in `metrics`, under the name of each classical method.
   written.file: The reconstruction.
   written.psnr: Of that file, read back.
@@ -68,6 +68,18 @@ Scores:
   restoration.noise: The noise's standard deviation, in the file's levels.
   restoration.upscale: The enlargement.
   sample_rate: In Hz.
+
+Volumes and points:
+  metrics.largest_error: In the input's units.
+  metrics.missing.*: [volume, "With `--truth`, the scores of the missing values alone."]
+  geometry.*: "The input's `format`, `axes`, `spacing`, `affine`, units and frame `rate`, as far as it has them."
+  metrics.rms: The root mean square error at all rows, in the values' unit.
+  metrics.rms_by_column.*: The same for each of several value columns.
+  points.inputs: The columns of coordinates, in the order of `--at`.
+  points.values: The fitted columns.
+  points.rows: Different rows without gaps.
+  points.held_out: How many of them were held out.
+  points.levels: "For each level, its networks' `width`, and the chosen `order`, `corner`, `stretch` and `penalties`."
 
 CT:
   metrics.sinogram_error: The relative L2 error of the picture's projections, on the views that were fitted.

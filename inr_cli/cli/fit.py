@@ -1,9 +1,9 @@
-"""`inrfit image`, `audio` and `volume`."""
+"""`inrfit image`, `audio`, `volume` and `points`."""
 
 from typing import Any
 
 from inr_cli.cli.fitting import fit_inputs
-from inr_cli.cli.flags import FIELD, INPUT, Flag, Inputs, switch, with_flags
+from inr_cli.cli.flags import FIELD, INPUT, TABLE, Flag, Inputs, switch, table_options, with_flags
 
 _SIGNAL = (*FIELD, "tile", "single", "target_psnr", "holdout", "init", "mask", "truth")
 
@@ -38,3 +38,16 @@ def audio(inputs: Inputs, **flags: Any) -> None:
 def volume(inputs: Inputs, **flags: Any) -> None:
     """Fit grids of 1 to 4 axes: arrays, stacks of slices, NIfTI, DICOM and video."""
     fit_inputs("volume", inputs, flags)
+
+
+@with_flags(
+    *FIELD,
+    "holdout",
+    inputs=Flag(str, "A,B", "The columns of coordinates, by name or number. Default: the others."),
+    values=Flag(str, "C,D", "The columns to fit. Default: the last."),
+    **TABLE,
+)
+def points(tables: Inputs, **flags: Any) -> None:
+    """Fit scattered points: tables of coordinates and values, in any units."""
+    flags["table"] = table_options(flags) or None
+    fit_inputs("points", tables, flags)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -43,6 +44,12 @@ class Flag(NamedTuple):
         return inspect.Parameter(
             name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
         )
+
+
+class Decimal(StrEnum):
+    auto = "auto"
+    point = "point"
+    comma = "comma"
 
 
 def switch(text: str, panel: str = FIRST) -> Flag:
@@ -99,6 +106,13 @@ _SHARED = {
     "slurm_set": Flag(list[str], "KEY=VALUE", "Such as partition=gpu. Repeatable.", BATCH),
 }
 
+_TEXT = "CSV and TSV"
+TABLE = {
+    "header": switch("The first row is a header, even if numbers.", _TEXT),
+    "decimal": Flag(Decimal, "point|comma", "Where the file leaves it open.", _TEXT),
+    "skip_column": Flag(list[str], "NAME|N", "Leave out a column. Repeatable.", _TEXT),
+}
+
 MACHINE = ("device", "threads", "backend")
 WRITING = ("out_root", "json", "quiet", "force", "no_figure")
 RUN = ("preset", "set", "seed", "steps", "time", "out", *WRITING, *MACHINE)
@@ -120,6 +134,13 @@ def with_flags(*names: str, **own: Flag) -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+def table_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """Takes them out of `flags`."""
+    header, decimal, skip = (flags.pop(name) for name in TABLE)
+    given = {"header": header, "decimal": decimal and decimal.value, "skip_columns": skip}
+    return {name: value for name, value in given.items() if value}
 
 
 def fit_options(flags: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`inrfit vn`."""
 
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +9,7 @@ from typer import Argument, Option
 
 from inr_cli.cli.applying import check_outputs, open_model, print_summary
 from inr_cli.cli.fitting import fit_one
-from inr_cli.cli.flags import RUN, Flag, switch, with_flags
+from inr_cli.cli.flags import RUN, TABLE, Flag, switch, table_options, with_flags
 from inr_cli.cli.tools import ModelPath
 from inr_cli.errors import unknown
 
@@ -20,37 +19,18 @@ app = typer.Typer(
 )
 
 
-class Decimal(StrEnum):
-    auto = "auto"
-    point = "point"
-    comma = "comma"
-
-
 Data = Annotated[
     Path,
     Argument(
         metavar="DATA", help="A row for each sample: CSV, TSV, .npy, .npz, or a picture folder."
     ),
 ]
-_PANEL = "CSV and TSV"
-_TABLE = {
-    "header": switch("The first row is a header, even if numbers.", _PANEL),
-    "decimal": Flag(Decimal, "point|comma", "Where the file leaves it open.", _PANEL),
-    "skip_column": Flag(list[str], "NAME|N", "Leave out a column. Repeatable.", _PANEL),
-}
 _FIT_SETTINGS = {
     "atoms": "network.atoms",
     "k": "network.k",
     "layers": "network.layers",
     "standardize": "training.standardize",
 }
-
-
-def _table_options(flags: dict[str, Any]) -> dict[str, Any]:
-    """Takes them out of `flags`."""
-    header, decimal, skip = (flags.pop(name) for name in _TABLE)
-    given = {"header": header, "decimal": decimal and decimal.value, "skip_columns": skip}
-    return {name: value for name, value in given.items() if value}
 
 
 @app.command()
@@ -61,11 +41,11 @@ def _table_options(flags: dict[str, Any]) -> dict[str, Any]:
     k=Flag(int, "K", "Atoms in a row. Default: chosen."),
     layers=Flag(int, "L", "Default: 1."),
     standardize=switch("Centre and scale each column. Default: if their units seem to differ."),
-    **_TABLE,
+    **TABLE,
 )
 def fit(data: Data, **flags: Any) -> None:
     """Fit a Vector Network to a table of signals."""
-    flags["table"] = _table_options(flags) or None
+    flags["table"] = table_options(flags) or None
     fit_one("vn", data, {_FIT_SETTINGS.get(name, name): value for name, value in flags.items()})
 
 
@@ -78,7 +58,7 @@ def fit(data: Data, **flags: Any) -> None:
     codes=Flag(Path, "FILE", "Save each row's weight on each atom."),
     k=Flag(int, "K", "Atoms in a row. Default: chosen.", more={"min": 1}),
     keep_known=switch("Fill the gaps, and copy the other cells unchanged."),
-    **_TABLE,
+    **TABLE,
 )
 def infer(
     model: ModelPath,
@@ -94,7 +74,7 @@ def infer(
 
     check_outputs([out, flags["codes"]], SUFFIXES, [data, model])
     fitted = open_model(model, "vn", flags)
-    options = TableOptions(**_table_options(flags))
+    options = TableOptions(**table_options(flags))
     table = commands.read_rows(fitted, data, options, flags["forecast"])
     own = {name: flags[name] for name in ("codes", "forecast", "k", "keep_known")}
     print_summary(commands.infer(fitted, table, out, **own), flags["json"])

@@ -32,7 +32,7 @@ def to_onnx(module: nn.Module, example: Tensor, name: str) -> bytes:
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
-                module.float().cpu().eval(),
+                module.cpu().eval(),
                 (example,),
                 file,  # type: ignore[arg-type]
                 input_names=["points"],

@@ -135,17 +135,18 @@ class Network:
             return x
         return self.encoding.activation(x, self.encoding.parameters(weights), kernels)
 
-    def forward(self, weights: Weights, x: Tensor, kernels: Backend) -> Tensor:
-        """x [networks or 1, inputs, samples] in ±1 gives [networks, outputs, samples]."""
+    def features(self, weights: Weights, x: Tensor, kernels: Backend) -> Tensor:
+        """What the read-out sees: [networks, features, samples]."""
         h = self._encode(weights, x, kernels)
         for layer in self.layers:
-            weight, p = weights[layer.name], layer.parameters(weights)
-            h = (
-                layer.activation.layer(weight, h, p, kernels)
-                if layer.activation
-                else kernels.affine(weight, h)
-            )
+            if layer.activation:
+                p = layer.parameters(weights)
+                h = layer.activation.layer(weights[layer.name], h, p, kernels)
         return h
+
+    def forward(self, weights: Weights, x: Tensor, kernels: Backend) -> Tensor:
+        """x [networks or 1, inputs, samples] in ±1 gives [networks, outputs, samples]."""
+        return kernels.affine(weights["out"], self.features(weights, x, kernels))
 
     def __call__(self, theta: Tensor, x: Tensor, kernels: Backend) -> Tensor:
         return self.forward(self.prepare(theta), x, kernels)

@@ -94,14 +94,19 @@ def _evaluate(bank: Bank, rows: Tensor, x: Tensor, compute: Compute) -> Tensor:
     network, theta = bank.network, bank.theta
     alone = network.prepare(theta) if len(theta) == 1 else None
 
-    def work(part: slice) -> Tensor:
+    # Small results kept between the large temporaries would fragment the heap, by gigabytes.
+    result = x.new_empty(len(x), network.outputs, x.shape[2])
+
+    def work(part: slice) -> None:
         if alone is None:
-            return network(theta[rows[part]], x[part], compute.kernels)
+            result[part] = network(theta[rows[part]], x[part], compute.kernels)
+            return
         joined = network.forward(alone, x[part].transpose(0, 1).flatten(1)[None], compute.kernels)
-        return joined[0].unflatten(1, (-1, x.shape[2])).transpose(0, 1)
+        result[part] = joined[0].unflatten(1, (-1, x.shape[2])).transpose(0, 1)
 
     piece_bytes = 4 * (x.shape[2] * network.values_per_sample + (0 if alone else network.size))
-    return torch.cat(compute.chunked(work, len(x), piece_bytes))
+    compute.chunked(work, len(x), piece_bytes)
+    return result
 
 
 def _split_ranges(first: Tensor, last: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -29,7 +29,7 @@ class Geometry(Settings):
     colour: bool = False  # the first three channels are RGB
 
     @classmethod
-    def plain(cls, format: Format, axes: int, **known: object) -> Self:
+    def plain(cls, format: Format, axes: int, /, **known: object) -> Self:
         bare = {
             "format": format,
             "axes": _names(axes),

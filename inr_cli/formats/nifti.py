@@ -36,7 +36,7 @@ def read(path: Path, zipped: bool) -> Volume:
         image = (nibabel.Nifti1Image if number == 1 else nibabel.Nifti2Image).from_stream(file)
         limits.check(path, math.prod(image.shape), limits.VALUES, "values", "Save a part of it.")
         scaled = (image.dataobj.slope, image.dataobj.inter) != (1, 0)
-        array = np.array(image.dataobj, np.float32 if scaled else None)
+        array = np.asarray(image.dataobj, np.float32 if scaled else None).copy()
     axes, colour = min(array.ndim, 4), array.dtype.names is not None
     if colour:
         array = np.stack([array[name] for name in array.dtype.names or ()], -1)

@@ -83,7 +83,7 @@ def _drawings(task: Task, items: Items, first: Path) -> list[Any]:
     models = {}
     for name, each in items.items():
         request, run = next((i.request, i.run) for i in each if i.run and i.request.input == first)
-        found = run.report["metrics"]
+        found = scores.flatten(run.report["metrics"])
         key = next((key for key in task.headline if found.get(key) is not None), None)
         title = f"{name}, {scores.number(key, found[key])}" if key else name
         models[title] = run.load("cpu", request.plugin)

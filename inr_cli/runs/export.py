@@ -62,8 +62,13 @@ def export_onnx(model: FieldModel, source: Path, out: Path, float64: bool) -> Su
     onnx.require_extra()
     points = _probes(model, between=True).astype(np.float64 if float64 else np.float32)
     name = read_header(source).meta.get("model", {}).get("name", "")
-    graph = onnx.to_onnx(model.module(), torch.from_numpy(points[:64]), name)
-    summary = _difference(_values(model, points), onnx.runner(graph)(points))
+    wanted, own = _values(model, points), model.field.banks[0].theta.dtype
+    # More runtimes take float32, so a model stays in float64 only where it needs the digits.
+    for precision in dict.fromkeys((torch.float32, own)):
+        graph = onnx.to_onnx(model.module().to(precision), torch.from_numpy(points[:64]), name)
+        summary = _difference(wanted, onnx.runner(graph)(points))
+        if summary["largest_error"] <= _ONNX_TOLERANCE:
+            break
     warnings = []
     if not summary["largest_error"] <= _ONNX_TOLERANCE:
         warnings.append(

@@ -7,7 +7,7 @@ Report = dict[str, Any]
 
 _LABELS = {
     "psnr": "PSNR", "snr": "SNR", "ssim": "SSIM", "mse": "MSE", "l2": "L2", "rms": "RMS",
-    "fbp": "FBP", "tv": "TV", "pca": "PCA", "mlp": "MLP",
+    "fbp": "FBP", "tv": "TV", "pca": "PCA", "mlp": "MLP", "rbf": "RBF",
 }  # fmt: skip
 _STOPS = {
     "target": "reached the target",

@@ -9,6 +9,7 @@ TASKS = {
     "image": "inr_cli.tasks.image.task",
     "audio": "inr_cli.tasks.audio.task",
     "volume": "inr_cli.tasks.volume.task",
+    "points": "inr_cli.tasks.points.task",
     "ct": "inr_cli.tasks.ct.task",
     "pde": "inr_cli.tasks.pde.task",
     "linearizer": "inr_cli.apps.linearizer.task",

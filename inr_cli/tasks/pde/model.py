@@ -1,9 +1,7 @@
 """A solved equation."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,15 +10,11 @@ from pydantic import Field as Bounded
 from pydantic import model_validator
 from torch import Tensor
 
-from inr_cli.errors import InputError
 from inr_cli.fields.field import Bank, Coordinate, Field
 from inr_cli.fields.layout import Axis, Layout
-from inr_cli.formats.arrays import write_npz
-from inr_cli.formats.images import write_image
-from inr_cli.formats.picture import from_floats
 from inr_cli.kernels.compute import Compute
 from inr_cli.settings import Settings
-from inr_cli.tasks.model import FieldModel
+from inr_cli.tasks.box import CELLS, BoxModel
 from inr_cli.tasks.pde.interfaces import MOST_INTERFACES
 from inr_cli.tasks.pde.names import PART_SUFFIXES, TIME
 from inr_cli.tasks.pde.places import Domain, mesh_points, side_code
@@ -28,8 +22,6 @@ from inr_cli.tasks.pde.problem import Problem
 from inr_cli.tasks.pde.regions import MOST_INEQUALITIES
 from inr_cli.tasks.pde.tree import Node, Step, from_steps, to_steps
 
-# Of the default grid along each axis, by their number.
-_CELLS = {1: 1000, 2: 256, 3: 48, 4: 16, 5: 8, 6: 6, 7: 4, 8: 3}
 _SIDE = Coordinate("side", -1, 0.0, 1.0)
 
 
@@ -75,7 +67,7 @@ class SidedField(Field):
         return torch.cat([super().positions(points), side[:, None]], 1)
 
 
-class PdeModel(FieldModel):
+class PdeModel(BoxModel):
     """Coordinates are the spec's variables, in its order. Outside a `domain` the values are NaN."""
 
     task = "pde"
@@ -98,7 +90,7 @@ class PdeModel(FieldModel):
         cls, problem: Problem, bank: Bank, parameters: dict[str, dict[str, float]], compute: Compute
     ) -> Self:
         """The bank has a network for each time window, and gives the unknowns in their units."""
-        domain, cells, windows = problem.domain, _CELLS[problem.domain.axes], len(bank.theta)
+        domain, cells, windows = problem.domain, CELLS[problem.domain.axes], len(bank.theta)
         axes = [Axis(cells, cells, 0.0)] * domain.axes
         if domain.time is not None:
             tile = math.ceil(cells / windows)
@@ -124,20 +116,12 @@ class PdeModel(FieldModel):
 
     def _coordinates(self, shape: tuple[int, ...]) -> tuple[Coordinate, ...]:
         side = (_SIDE,) if self.signal.interfaces else ()
-        lengths = shape[: len(shape) - len(side)]
-        named = enumerate(zip(self.signal.variables, self.signal.ranges, lengths, strict=True))
-        return (*(Coordinate(name, k, a, (b - a) / n) for k, (name, (a, b), n) in named), *side)
+        return *super()._coordinates(shape[: len(shape) - len(side)]), *side
 
     def _space(self) -> list[int]:
         """As in a spec, a Laplacian leaves out time and constants. An ODE has nothing else."""
         axes = [k for k, name in enumerate(self.coordinates) if name not in self.signal.swept]
         return [k for k in axes if self.coordinates[k] != TIME] or axes
-
-    def domain(self) -> str:
-        named = zip(self.coordinates, self.signal.ranges, strict=True)
-        return "where " + " and ".join(
-            f"{low:g} ≤ {name} ≤ {high:g}" for name, (low, high) in named
-        )
 
     def _blank_outside(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
         if self.region.levels:
@@ -149,61 +133,17 @@ class PdeModel(FieldModel):
         values = super().at(points)
         return self._blank_outside(values, np.asarray(points, np.float64).reshape(len(values), -1))
 
-    def grid(
-        self,
-        scale: float | None = None,
-        size: Sequence[int] | None = None,
-        crop: Sequence[float] | None = None,
-    ) -> list[np.ndarray]:
-        """Each variable's values, ends included. `size` is their numbers, and `crop` is every
-        variable's start and then every variable's length."""
-        names, axes = self.coordinates, len(self.coordinates)
-        if size is not None and len(size) != axes:
-            raise InputError(f"The size needs a number of points for each of {', '.join(names)}.")
-        if crop is not None and (len(crop) != 2 * axes or not min(crop[axes:]) > 0):
-            raise InputError(f"The crop is the starts of {', '.join(names)}, then their lengths.")
-        ends = np.array(self.signal.ranges).T
-        if crop is not None:
-            ends = np.reshape(crop, (2, axes)).cumsum(0)
-        first, last = self._positions(ends)
-        self._check_inside(first, last, "The crop")
-        cells = (last - first)[:axes] * (1 if scale is None else scale)
-        self._check_size(size or list(cells))
-        lengths = size or [max(1, round(count)) + 1 for count in cells]
-        return [np.linspace(a, b, n) for a, b, n in zip(*ends, lengths, strict=True)]
-
     def on_grid(self, grid: list[np.ndarray]) -> np.ndarray:
-        """The values (*lengths, unknowns), given each variable's ascending values."""
         if self.region.interfaces:
             return self.at(mesh_points(grid)).reshape(*map(len, grid), -1)
-        sides = zip(grid, self.field.coordinates, strict=True)
-        values = self._on_grid([(x - along.origin) / along.spacing for x, along in sides])
+        values = super().on_grid(grid)
         if self.region.levels:
             self._blank_outside(values.reshape(-1, values.shape[-1]), mesh_points(grid))
         return values
 
-    def render(self, **options: Any) -> np.ndarray:
-        """Floats with an axis for each variable, and one more if there are several unknowns."""
-        values = self.on_grid(self.grid(**options))
-        return values[..., 0] if values.shape[-1] == 1 else values
-
-    def write_arrays(self, path: Path, grid: list[np.ndarray], values: np.ndarray) -> None:
-        each = np.moveaxis(values.reshape(*map(len, grid), -1), -1, 0)
-        names = [*self.coordinates, *self.signal.unknowns]
-        arrays = dict(zip(names, [*grid, *each], strict=True))
+    def _named(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        arrays = dict(zip(self.signal.unknowns, outputs, strict=True))
         for name in self.signal.complex_unknowns:
             real, imaginary = (arrays.pop(name + suffix) for suffix in PART_SUFFIXES)
             arrays[name] = real + 1j * imaginary
-        write_npz(path, arrays)
-
-    def _write(self, path: Path, values: np.ndarray, options: dict[str, Any]) -> None:
-        if path.suffix.lower() == ".npz":
-            return self.write_arrays(path, self.grid(**options), values)
-        if len(self.coordinates) != 2 or values.ndim != 2:
-            raise InputError("Only one unknown of two variables makes a picture. Use .npz or .npy.")
-        picture = values.T[::-1]  # the first variable runs to the right, and the second upwards
-        if path.suffix.lower() not in (".tif", ".tiff"):  # for looking at: from black to white
-            low, high = np.nanmin(picture), np.nanmax(picture)
-            shades = np.nan_to_num((picture - low) / (high - low or 1))
-            picture = from_floats(shades, np.dtype(np.uint16))
-        write_image(path, np.ascontiguousarray(picture), None)
+        return arrays
