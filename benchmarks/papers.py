@@ -86,13 +86,6 @@ def audio():
         compare(f"{clip}-ours", *common, "--single", **excerpt)
 
 
-def windows():
-    """Both whole clips on windows, which is the default, at the paper's budget."""
-    for clip in ("bach", "counting"):
-        flags = ["--params", BUDGET, "--steps", 30]
-        compare(f"{clip}-windows", "audio", find(f"gt_{clip}.wav"), "lrnn,siren", *flags)
-
-
 def poisson():
     path, models = SAMPLES / "poisson.yaml", "lrnn,siren,kan"
     small, steps = (16_000, 5000) if options.full else (600, 1000)
@@ -118,7 +111,7 @@ def ct():
 
 
 if __name__ == "__main__":
-    claims = {claim.__name__: claim for claim in (cameraman, crops, audio, windows, poisson, ct)}
+    claims = {claim.__name__: claim for claim in (cameraman, crops, audio, poisson, ct)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("claims", nargs="+", choices=claims)
