@@ -28,7 +28,9 @@ from inr_cli.tasks.ct.settings import CtSettings
 from inr_cli.tasks.ct.simulate import read_truth, simulate
 
 _BASELINES = ("fbp", "tv")
-_VOLUME_STRENGTH = 0.5  # the prior has twice as many second differences on three axes
+# Neighbouring slices make up for missing views, so a volume needs less of the prior. It still
+# needs what suits its noise.
+_VOLUME_STRENGTH = 0.3
 # Relative errors on the sinogram: a warning and a failure, unless noise explains a third of the
 # error; and a failure whatever the noise.
 _POOR, _WRONG, _HOPELESS = 0.1, 0.35, 0.7
@@ -66,7 +68,9 @@ class CtJob:
             self.scaled = ScaledScan(self.scan, self.settings, self.compute)
         chosen = trainer.keep("weight", partial(tuning.choose_weight, self.scaled, trainer))
         self.tv_weight = float(chosen["weight"])
-        tuned = self.tv_weight * (_VOLUME_STRENGTH if self.scan.sinogram.shape[1] > 1 else 1)
+        tuned = self.tv_weight
+        if self.scan.sinogram.shape[1] > 1:
+            tuned = min(tuned, max(_VOLUME_STRENGTH * tuned, float(chosen["for_noise"])))
         self.weight = prior.strength * (tuned if prior.weight is None else prior.weight)
         parts, self.parts = slabs.cut(self.plan), []
         for k, slab in enumerate(parts):

@@ -50,7 +50,7 @@ def choose_weight(scaled: ScaledScan, trainer: Trainer) -> State:
     misfit = scaled.misfit(scaled.training, rows)
     first = weight_for(misfit.noise_gain * scaled.prior_noise / scaled.scale)
     if not len(scaled.held_out.index):
-        return {"weight": torch.tensor(first)}
+        return {"weight": torch.tensor(first), "for_noise": torch.tensor(first)}
     start = solve(scaled, misfit, scaled.training.back_project(misfit.data), first, trainer, False)
     errors: dict[int, float] = {}
 
@@ -70,4 +70,4 @@ def choose_weight(scaled: ScaledScan, trainer: Trainer) -> State:
         below, here, above = (error(best + k) for k in (-1, 0, 1))
         if below + above > 2 * here:  # the vertex of the parabola through the three
             power += min(0.5, max(-0.5, (below - above) / (2 * (below - 2 * here + above))))
-    return {"weight": torch.tensor(first * _FACTOR**power)}
+    return {"weight": torch.tensor(first * _FACTOR**power), "for_noise": torch.tensor(first)}
