@@ -46,6 +46,22 @@ def test_a_users_version_1_preset_still_names_its_whole_run(fixtures, samples, t
     assert np.abs(run.load().render() * 255 - written).max() < 0.51
 
 
+@pytest.mark.parametrize("name", ["unequal-tiles", "two-levels", "eight-bits", "points"])
+def test_a_version_2_model_gives_the_values_that_it_did(fixtures, name):
+    model = inr_cli.load(fixtures / "v2" / f"{name}.safetensors")
+    with np.load(fixtures / "v2" / f"{name}.npz") as saved:
+        tolerance = 2e-5 * np.ptp(saved["values"])
+        np.testing.assert_allclose(model.at(saved["points"]), saved["values"], atol=tolerance)
+
+
+def test_a_version_2_run_folder_is_a_preset_and_counts_as_finished(fixtures, samples, tmp_path):
+    folder = shutil.copytree(fixtures / "v2" / "whole", tmp_path / "whole")
+    options = {"preset": folder / "config.yaml", "out": folder, "figure": False}
+    run = inr_cli.fit("image", samples / "cameraman.png", **options)
+    written = read_image(folder / "reconstruction.png").pixels[..., 0]
+    assert run.reused and np.abs(run.load().render() * 255 - written).max() < 0.51
+
+
 INTERRUPTED = {
     "image": ("image", "cameraman.png", {"max_side": 24}),
     "single": (
