@@ -15,7 +15,7 @@ demo: $(READY)
 	$(BIN)/inrfit image samples/cameraman.png --model lrnn
 
 test: $(READY)
-	GOMP_SPINCOUNT=3000 $(BIN)/pytest -q
+	GOMP_SPINCOUNT=3000 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n logical --maxprocesses 4 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -118,16 +118,34 @@ FITS = {
     "linearizer": (
         "linearizer",
         "digits.npz",
-        {"steps": 6, "size": 8, "network.rank": 4, "network.flow_couplings": 2},
+        {
+            "steps": 6,
+            "size": 8,
+            "network.rank": 4,
+            "network.flow_couplings": 2,
+            "collapse.steps": 3,
+        },
     ),
     "vn": ("vn", "spectra.csv", {"steps": 2, "network.atoms": 8, "network.k": 2}),
+}
+# The stand-in makes each operation slow, and a loop's first turns meet all of its operations.
+SHORTER_LOOPS = {
+    "restoring.variation._STEPS": 2,
+    "restoring.variation._COARSE_STEPS": 2,
+    "apps.linearizer.recipes.FLOW_CODES": 100,
+    "apps.linearizer.assess.SAMPLES": 100,
+    "apps.vn.model.SWEEPS": 3,
+    "apps.vn.search.PILOT_STEPS": 2,
+    "apps.vn.search.FOLDS": 2,
+    "apps.vn.dense.ITERATIONS": 1,
+    "apps.vn.assess.SETTLING_SWEEPS": 3,
 }
 
 
 @pytest.mark.parametrize("case", FITS)
 def test_a_whole_fit(stand_in, samples, tmp_path, monkeypatch, case):
-    for name in ("_STEPS", "_COARSE_STEPS"):
-        monkeypatch.setattr(f"inr_cli.restoring.variation.{name}", 2)
+    for name, value in SHORTER_LOOPS.items():
+        monkeypatch.setattr(f"inr_cli.{name}", value)
     task, name, options = FITS[case]
     device = stand_in.device.type
     run = inr_cli.fit(

@@ -18,7 +18,8 @@ from inr_cli.terms.samples import GridSamples, Samples
 # A tile's top frequency, in radians per sample, is _PITCH·(roughness/_TYPICAL_ROUGHNESS)^_POWER.
 # The three were tuned on photographs, and a smooth tile counts as _LEAST_ROUGHNESS of the typical.
 _PITCH, _POWER, _TYPICAL_ROUGHNESS, _LEAST_ROUGHNESS = 1.75, 0.4, 0.7, 0.7
-_RESTART_FREQUENCY, _RESTART_GAIN = 0.4, 8  # added to the factor 1 for each restart of a tile
+_RESTART_FREQUENCY = 0.4  # added to the factor 1 for each restart of a tile
+_READOUT_GAINS = (1, 9, 1, 17)  # for each attempt at a tile
 _LEAST_SPREAD = 0.05  # of a tile in an estimate of values 0..1: it may miss some detail
 _TILES_AT_ONCE = 1024
 
@@ -48,7 +49,8 @@ def init_tiles(
     theta = initialize(network, draws, omega * (1 + _RESTART_FREQUENCY * attempt[:, None]))
     # With a large read-out, small moves of the hidden weights fit any tile, so the problem is
     # nearly linear. That rescues lone dots and thin lines, but is rougher between the samples.
-    gain = (1 + _RESTART_GAIN * attempt[:, None]).to(theta)
+    # It also magnifies float32's rounding beyond a 16-bit level, so the attempts alternate.
+    gain = theta.new_tensor(_READOUT_GAINS)[attempt, None]
     return network.rescaled(theta, gain, torch.zeros_like(gain))
 
 

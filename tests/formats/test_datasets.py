@@ -41,7 +41,7 @@ def test_idx_files_plain_gzipped_and_in_a_folder(tmp_path):
         read_pictures(tmp_path / "t10k-labels-idx1-ubyte")
 
 
-@pytest.mark.parametrize("content", [IDX[:-1], IDX[:9], gzip.compress(IDX)[:60]])
+@pytest.mark.parametrize("content", [IDX[:-1], IDX[:9], gzip.compress(IDX, mtime=0)[:60]])
 def test_a_cut_off_idx_file_is_refused(tmp_path, content):
     (tmp_path / "a").write_bytes(content)
     with pytest.raises(InputError, match="cut off"):

@@ -29,10 +29,11 @@ def test_every_kernel_conforms_under_the_interpreter():
     assert "passed" in output and "skipped" not in output
 
 
-def test_every_kernel_compiles_for_sm80_and_sm90_without_tf32(tmp_path):
+def test_every_kernel_compiles_for_sm80_and_sm90_without_tf32(cache):
     from inr_cli.kernels.gpu import layers
 
-    output = python(HERE / "compile_for_gpus.py", TRITON_CACHE_DIR=str(tmp_path))
+    # Triton keys its cache on a kernel's source, so only a changed kernel is compiled again.
+    output = python(HERE / "compile_for_gpus.py", TRITON_CACHE_DIR=str(cache.mkdir("triton")))
     results = [json.loads(line) for line in output.splitlines()]
     kernels = [name for name in vars(layers) if name.endswith(("_forward", "_backward"))]
     assert {(r["kernel"], r["sm"]) for r in results} == {

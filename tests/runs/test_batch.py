@@ -67,7 +67,7 @@ def test_a_manifest_is_a_product(inrfit, folder):
         "task: image\ninputs: [a, b/x.png]\nmodels: [lrnn, siren]\nseeds: [0, 1]\nout_root: out\n"
     )
     (folder / "m.yaml").write_text(text + "settings:\n- {params: 200}\n- {model.depth: 1}")
-    assert inrfit("batch", "in/m.yaml", "--steps", 4).code == 0
+    assert inrfit("batch", "in/m.yaml", "--steps", 12).code == 0
     table = rows("in/out")
     assert (
         len({(r["input"], r["model"], r["seed"], r["settings"]) for r in table}) == len(table) == 16

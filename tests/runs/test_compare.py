@@ -38,7 +38,7 @@ def reports(table, model):
 
 
 def test_the_table_holds_the_statistics_of_the_runs(inrfit, pictures):
-    done = inrfit(*COMMAND.split(), "--target-psnr", 22, "--json")
+    done = inrfit(*COMMAND.split(), "--steps", 16, "--target-psnr", 22, "--json")
     with Path("c/compare.csv").open() as file:
         sheet = {row["model"]: row for row in csv.DictReader(file)}
     for row in done.report["models"]:

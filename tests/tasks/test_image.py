@@ -113,8 +113,9 @@ def test_an_enlargement_is_neither_shifted_nor_seamed(fit):
         return 0.5 + 0.2 * np.sin(0.5 * x + 0.2 * y) + 0.2 * np.cos(0.45 * y)
 
     def errors(**settings):
-        """Inside the picture's border: the error's RMS, and its steps across tile edges."""
-        model = fit(np.float32(scene(1)), "input.tif", settings=settings).load()
+        """Inside the picture's border: the error's RMS, and its steps across tile edges.
+        A limit on steps rules out the coarse level, which would hide a seam."""
+        model = fit(np.float32(scene(1)), "input.tif", steps=30, settings=settings).load()
         error = model.render(scale=4) - scene(4)
         steps = np.hstack([np.diff(error)[8:-8, 63::64], np.diff(error.T)[8:-8, 63::64]])
         return error[8:-8, 8:-8].std(), np.abs(steps).max()

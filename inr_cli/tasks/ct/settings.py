@@ -17,7 +17,7 @@ class PriorSettings(Settings):
     strength: NonNegative = 1.0  # multiplies that weight
     # Spare the edges that the picture already has, and smooth along them. None: except over a
     # short arc, where that would sharpen mere shading into edges that no ray can refute.
-    edges: bool | None = None
+    edges: bool | None = True
     curvature: NonNegative = 0.5  # the second-order term's share
     non_negative: bool = True  # penalise negative attenuation
 

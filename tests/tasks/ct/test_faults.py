@@ -119,7 +119,7 @@ def test_a_slice_that_misses_its_data_is_a_failure(inrfit, saved, discs):
 
 
 def test_a_comparison_gives_hashgrid_the_same_budget(inrfit, saved, discs):
-    flags = "--models", "siren,hashgrid", "--steps", 10, "--set", "validation=0", "--json"
+    flags = "--models", "siren,hashgrid", "--steps", 2, "--set", "validation=0", "--json"
     report = inrfit("compare", "ct", saved(discs(*BODY).scan(128, HALF[::5])), *flags).report
     siren, hashgrid = (row["parameters"] for row in report["models"])
     assert hashgrid == pytest.approx(siren, rel=0.03)
