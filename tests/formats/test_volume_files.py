@@ -78,6 +78,14 @@ def test_nifti_keeps_its_affine_and_its_time_step_also_when_enlarged(tmp_path):
     assert np.abs(large.get_fdata()[1::3, 1::3, 1::3] - back.get_fdata()).max() <= 1
 
 
+def test_nifti_integers_are_scaled_by_the_header(tmp_path):
+    image = nibabel.Nifti1Image(RAMP.astype(np.int16), AFFINE)
+    image.header.set_slope_inter(0.01, -3.5)
+    nibabel.save(image, tmp_path / "a.nii")
+    values = read_volume(tmp_path / "a.nii").values
+    np.testing.assert_allclose(values[..., 0], 0.01 * RAMP - 3.5, atol=1e-5)
+
+
 def test_a_mask_that_may_lie_elsewhere_is_refused(tmp_path):
     nibabel.save(nibabel.Nifti1Image(RAMP, AFFINE), tmp_path / "a.nii")
     nibabel.save(nibabel.Nifti1Image((X == 3).astype("u1"), np.eye(4)), tmp_path / "mask.nii")

@@ -14,6 +14,7 @@ from PIL import Image
 
 import inr_cli
 from inr_cli.formats.folders import digest, files_in
+from inr_cli.formats.guard import Guard
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 RNG = np.random.default_rng(0)
@@ -238,3 +239,38 @@ def test_a_fit_of_the_working_directory_is_reused(inrfit, out):
         picture(f"{index}.png", 8)
     command = ("vn", "fit", ".", "--steps", 2, "--atoms", 4, "--k", 2, "--json", *out)
     assert [inrfit(*command).report["reused"] for _ in range(2)] == [False, True]
+
+
+def test_an_input_is_spared_under_another_name(inrfit):
+    picture("a.png")
+    os.link("a.png", "b.png")
+    with pytest.raises(inr_cli.InputError, match="is an input"):
+        Guard([Path("a.png")]).named([Path("b.png")])
+
+
+def test_a_runs_files_in_its_subfolders_are_its_own(inrfit):
+    picture("run/previews/010.png")
+    report = {"schema": 2, "task": "linearizer", "files": ["previews/010.png"]}
+    Path("run/report.json").write_text(json.dumps(report))
+    with pytest.raises(inr_cli.InputError, match="a run's own files"):
+        Guard([]).named([Path("run/previews/010.png")])
+
+
+def test_a_link_whose_target_is_away_is_a_foreign_file(inrfit):
+    picture("a.png")
+    Path("d").mkdir()
+    Path("d/reconstruction.png").symlink_to("/an/unmounted/disk.png")
+    done = inrfit("image", "a.png", "--out", "d")
+    assert done.code == 2 and "--force" in done.err and Path("d/reconstruction.png").is_symlink()
+
+
+def test_a_folder_remembers_all_that_was_written_to_it(inrfit):
+    guard, paths = Guard([]), [Path("d/1.png"), Path("d/2.png"), Path("d/3.png")]
+    Path("d").mkdir()
+    for path in paths[:2]:
+        guard.claim(Path("d"), [path])
+        picture(path)
+    guard.claim(Path("d"), paths)
+    Path("d/4.png").write_text("a stranger's")
+    with pytest.raises(inr_cli.InputError, match=r"holds 4\.png"):
+        guard.claim(Path("d"), [*paths, Path("d/4.png")])

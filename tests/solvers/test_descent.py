@@ -6,6 +6,7 @@ from inr_cli.fields.network import Network
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.solvers import backprop
+from inr_cli.solvers.descent import DescentLearner
 from inr_cli.solvers.optimizers import Optimizer, RotatedMoments, scheduled_rate
 from inr_cli.solvers.settings import SolverSettings
 
@@ -66,3 +67,25 @@ def test_schedules():
     stairs, hold = SolverSettings(rate=1, schedule="stairs"), SolverSettings(rate=1, hold=0.2)
     assert [scheduled_rate(stairs, k, 0) for k in (99, 100, 250)] == pytest.approx([1, 0.8, 0.64])
     assert [scheduled_rate(hold, 50, part) for part in (0.1, 0.6, 1)] == pytest.approx([1, 0.5, 0])
+
+
+def test_the_best_weights_are_kept_and_not_the_last(cpu):
+    class Overshooting:
+        """The gradient never turns, so the weights pass their best value, -0.3."""
+
+        batches, check_every = 1, 0
+
+        def loss(self, banks):
+            return (banks[0].theta[0, -1] + 0.3).square()
+
+        def gradients(self, banks, step):
+            return self.loss(banks), [torch.ones_like(banks[0].theta)]
+
+    settings = SolverSettings(name="adam", rate=0.1, schedule="stairs")
+    bank = Bank(NETWORK, torch.zeros(1, NETWORK.size))
+    learner = DescentLearner([bank], Overshooting(), settings, cpu)
+    for _ in range(8):
+        learner.advance(0)
+    assert bank.theta[0, -1] == pytest.approx(-0.8, abs=1e-5)
+    assert learner.finish()[0].theta[0, -1] == pytest.approx(-0.3, abs=1e-5)
+    assert learner.best_step == 3

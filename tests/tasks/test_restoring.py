@@ -13,6 +13,7 @@ from skimage.restoration import denoise_tv_chambolle, inpaint_biharmonic
 
 import inr_cli
 from inr_cli.formats.images import read_image
+from inr_cli.formats.masks import read_mask
 from inr_cli.restoring.grids import Degraded
 from inr_cli.restoring.noise import unclipped
 from inr_cli.runs.listener import Listener
@@ -134,6 +135,12 @@ def test_a_wrong_mask_or_truth_is_named(inrfit, flag, array, cause):
     Image.fromarray(array).save("b.png")
     done = inrfit("image", "a.npy", flag, "b.png")
     assert done.code == 2 and cause in done.err and not Path("runs").exists()
+
+
+def test_a_mask_may_be_painted_in_any_colour(tmp_path):
+    red = np.uint8(SPARSE[..., None] * [255, 0, 0])
+    Image.fromarray(red).save(tmp_path / "mask.png")
+    assert (read_mask(tmp_path / "mask.png") == SPARSE).all()
 
 
 @pytest.mark.parametrize("how", ["mask", "nan"])

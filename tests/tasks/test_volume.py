@@ -8,7 +8,7 @@ from scipy.fft import dctn, idctn
 
 import inr_cli
 from inr_cli import InputError
-from inr_cli.tasks.volume.scores import cosine_error
+from inr_cli.tasks.volume.scores import Errors, cosine_error
 
 
 def wave(*indices):
@@ -120,6 +120,17 @@ def test_the_baseline_is_the_error_of_the_lowest_cosines():
     spectrum[np.indices(values.shape).sum(0) > 1] = 0  # four are left
     wanted = np.mean((idctn(spectrum, norm="ortho") - values) ** 2)
     assert cosine_error(values[..., None], 4, 0, 1) == pytest.approx(wanted, 1e-5)
+    two_channels = np.stack([values, values], -1)  # which share the coefficients
+    assert cosine_error(two_channels, 8, 0, 1) == pytest.approx(wanted, 1e-5)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_scores_add_up_over_slabs(sign):
+    errors = Errors(np.zeros((2, 2, 1)))
+    errors.add(slice(0, 1), sign * np.array([[[3], [-1]]]))
+    errors.add(slice(1, 2), sign * np.array([[[-2], [0]]]))
+    wanted = {"psnr": 10 * np.log10(100 / 3.5), "mse": 3.5, "largest_error": 3}
+    assert errors.scores(peak=10) == pytest.approx(wanted)
 
 
 def test_a_folder_holds_files_and_folders_of_slices_to_compare_on(inrfit, tmp_path):

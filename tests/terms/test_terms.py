@@ -8,6 +8,7 @@ from inr_cli.fitting.init import from_samples
 from inr_cli.fitting.plan import plan
 from inr_cli.fitting.settings import SampledSettings
 from inr_cli.runs.resolve import resolve
+from inr_cli.terms.linear import Linear
 from inr_cli.terms.priors import NonNegative, TotalVariation
 from inr_cli.terms.samples import GridSamples, PointSamples
 
@@ -75,3 +76,34 @@ def test_total_variation_is_an_edges_area_unless_edges_are_spared(shape):
 
     assert cost(edges=False) == pytest.approx(step.numel() / 40, rel=0.01)
     assert 0 < cost(edges=True) < cost(edges=False) / 8
+
+
+class Matrix:
+    def __init__(self, matrix):
+        self.matrix = matrix
+
+    def forward(self, grid, rows=slice(None)):
+        return self.matrix[rows] @ grid
+
+    def adjoint(self, data, rows=slice(None)):
+        return self.matrix[rows].T @ data
+
+
+@pytest.mark.parametrize("subsets", [1, 2, 4, 6, 10])
+def test_a_round_of_subsets_averages_to_the_whole_linear_term(subsets):
+    torch.manual_seed(0)
+    matrix, data, x = torch.randn(60, 5).double(), torch.randn(60), torch.randn(5).double()
+    term, residual = Linear(Matrix(matrix), data, rows_per_step=60 // subsets), matrix @ x - data
+    losses, grads = zip(*(term.on_grid(x[None], step) for step in range(subsets)), strict=True)
+    assert torch.allclose(sum(losses) / subsets, residual @ residual / 2)
+    assert torch.allclose(sum(grads)[0] / subsets, matrix.T @ residual)
+
+
+def test_each_pass_sees_every_sample_once_in_new_batches(cpu):
+    samples = GridSamples(torch.rand(1, 6, 8, generator=torch.Generator().manual_seed(0)))
+    settings = resolve("image", None, {"single": True, "model.width": 3})
+    init = from_samples(plan((6, 8), 1, False, settings), samples, 0)
+    objective, banks = samples.objective(init, 12, 0, cpu), init.field.banks
+    passes = torch.stack([objective.gradients(banks, step)[0] for step in range(8)]).view(2, 4)
+    assert torch.allclose(passes.mean(1), objective.loss(banks))
+    assert not torch.allclose(*passes.sort().values)
