@@ -23,7 +23,8 @@ from inr_cli.tasks.ct.settings import CtSettings
 
 _DEFAULT_VIEWS = 60
 _MOST_CHANNELS = 4  # an array whose last axis is longer is a volume
-_HOUNSFIELD_AIR = -900
+_HOUNSFIELD_LUNG = -500  # a cropped slice may hold no air
+_MOST_NEGATIVE = 0.1  # of the positive values' sum; the streaks of a reconstruction have less
 _LUMA = (0.2125, 0.7154, 0.0721)
 
 
@@ -41,7 +42,7 @@ def read_slices(path: Path, warnings: list[str], pages: bool = False) -> np.ndar
     else:
         pixels = read_image(path).pixels[None]
     require_finite(pixels, path)
-    if pixels.dtype.kind != "u" and pixels.min() <= _HOUNSFIELD_AIR:
+    if pixels.dtype.kind != "u" and pixels.min() <= _HOUNSFIELD_LUNG:
         warnings.append(f"{path.name} is in Hounsfield units: -1000..1000 became 0..1.")
         return (pixels[..., 0].astype(np.float64).clip(-1000, 1000) + 1000) / 2000
     values = to_floats(pixels).astype(np.float64)
@@ -76,6 +77,12 @@ def simulate(path: Path, settings: CtSettings, compute: Compute) -> Measurements
     size = truth.shape[1]
     if size < 4 or not truth.max() > 0:
         raise InputError(f"{path} is blank or under 4 pixels wide, so there is nothing to scan.")
+    negative = -truth.clip(max=0).sum() / truth.clip(min=0).sum()
+    if settings.prior.non_negative and negative > _MOST_NEGATIVE:
+        raise InputError(
+            f"Much of {path} is negative, and attenuation cannot be. If it is in Hounsfield units, "
+            "add 1000 to it; otherwise add --set prior.non_negative=false."
+        )
     source, bin_length = beam(settings, {}, found)
     along = np.arange(size) - (size - 1) / 2
     radius = max(size / 2, np.hypot(along[:, None], along)[truth.any(0)].max() + 1)

@@ -123,3 +123,18 @@ def test_a_comparison_gives_hashgrid_the_same_budget(inrfit, saved, discs):
     report = inrfit("compare", "ct", saved(discs(*BODY).scan(128, HALF[::5])), *flags).report
     siren, hashgrid = (row["parameters"] for row in report["models"])
     assert hashgrid == pytest.approx(siren, rel=0.03)
+
+
+def test_a_cropped_clinical_slice_is_in_hounsfield_units(inrfit, saved):
+    soft_tissue = np.full((16, 16), 40, np.int16)
+    soft_tissue[:8] = -800  # lung, and no air
+    flags = "--simulate", "--views", 16, "--steps", 20, "--no-figure", "--out", "run"
+    assert "Hounsfield" in inrfit("ct", saved(soft_tissue), *flags).err
+    found = np.load("run/reconstruction.npy")
+    assert (found[2:6].mean(), found[10:14].mean()) == pytest.approx((0.1, 0.52), abs=0.03)
+
+
+def test_a_simulated_object_cannot_be_negative(inrfit, saved):
+    muscle_and_fat = np.where(np.eye(16), 40, -100)
+    done = inrfit("ct", saved(muscle_and_fat), "--simulate")
+    assert done.code == 2 and "prior.non_negative=false" in done.err
