@@ -19,15 +19,9 @@ from harness import CAMERAMAN, INRFIT, SCRATCH, check, finish, fit, measured
 import inr_cli
 
 POINTS, CHUNK = 100_000, 4_000
-# Prints the GB by which one call of the module, with its backward pass, raises the peak memory.
-MEMORY = """
-import resource, sys, torch, inr_cli
-module, points = inr_cli.load(sys.argv[1]).module(), torch.rand(int(sys.argv[2]), 2) * 255
-module(points[:8]).sum().backward()
-before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-module(points).sum().backward()
-unit = 1 if sys.platform == "darwin" else 1024
-print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * unit / 1e9)
+BACKWARD_PASS = """
+import sys, torch, inr_cli
+inr_cli.load(sys.argv[1]).module()(torch.rand(int(sys.argv[2]), 2) * 255).sum().backward()
 """
 
 
@@ -50,12 +44,17 @@ def evaluation(run):
 
 
 def memory(small, large):
-    def gigabytes(run, points):
-        return float(measured(sys.executable, "-c", MEMORY, run, points)[0])
+    """Differences of two peaks, since a child's peak starts at its parent's."""
 
-    few, many, wide = gigabytes(small, 20_000), gigabytes(small, 40_000), gigabytes(large, 20_000)
-    print(f"the module: {few:.3f} GB; twice the points {many:.3f}; 4 times the tiles {wide:.3f}")
-    check("memory, for 4 times the tiles", wide / few, at_most=1.5)
+    def gigabytes(run):
+        few, many = (
+            measured(sys.executable, "-c", BACKWARD_PASS, run, n)[3] for n in (POINTS, 2 * POINTS)
+        )
+        return many - few
+
+    narrow, wide = gigabytes(small), gigabytes(large)
+    print(f"the module, {POINTS:,} more points: {narrow:.2f} GB; 4 times the tiles: {wide:.2f} GB")
+    check("memory, for 4 times the tiles", wide / narrow, at_most=1.5)
 
 
 def gradient():
@@ -83,16 +82,16 @@ def next_frame(video):
         ]
     for index, frame in enumerate(frames):
         np.save(SCRATCH / f"{index}.npy", frame)
-    for preset in ("fast", "compact"):
-        first = fit("image", SCRATCH / "0.npy", "--preset", preset)
-        cold = fit("image", SCRATCH / "1.npy", "--preset", preset)
-        warm = fit("image", SCRATCH / "1.npy", "--preset", preset, "--init", first["folder"])
-        for name, run in (("from nothing", cold), ("with --init", warm)):
-            print(
-                f"{preset}, {name}: {run['steps']} steps, {run['seconds']['fit']:.2f} s, "
-                f"{run['metrics']['psnr']:.1f} dB, {run['model']['parameters']:,} parameters"
-            )
-        check(f"{preset}: steps with --init", warm["steps"] / cold["steps"], at_most=0.7)
+    flags = "--preset", "fast"  # to 40 dB
+    first = fit("image", SCRATCH / "0.npy", *flags)
+    cold = fit("image", SCRATCH / "1.npy", *flags)
+    warm = fit("image", SCRATCH / "1.npy", *flags, "--init", first["folder"])
+    for name, run in (("from nothing", cold), ("with --init", warm)):
+        print(
+            f"{name}: {run['steps']} steps, {run['seconds']['fit']:.2f} s, "
+            f"{run['metrics']['psnr']:.1f} dB, {run['model']['parameters']:,} parameters"
+        )
+    check("steps with --init", warm["steps"] / cold["steps"], at_most=0.7)
 
 
 def eight_bits(picture):

@@ -2,6 +2,7 @@
 
 A tile's weights are rounded one after another, and those not yet rounded make up for each error as
 well as the tile's Jacobian allows (Frantar et al.'s GPTQ). That needs no data but the field itself.
+A step of 8 bits is too large for one Jacobian to hold, so it is taken anew several times.
 """
 
 import torch
@@ -9,11 +10,13 @@ from torch import Tensor
 
 from inr_cli.fields.field import Bank
 from inr_cli.fields.layout import Layout, mesh
+from inr_cli.fields.network import Network
 from inr_cli.fields.storage import EXPONENT_STEPS, Rounded, column_groups, step_sizes
 from inr_cli.kernels.backend import REFERENCE
 
 _HEADROOM = 1.03  # a step's size over the least, since compensation moves the weights
-_DAMPING = 1e-4  # of the mean curvature: keeps the compensation where the field is linear
+_DAMPING = 1e-3  # of the mean curvature: keeps the compensation where the field is linear
+_STAGES = 6  # linearisations
 _LARGEST = 1024  # parameters, and
 _MOST_SAMPLES = 4096  # samples, of a network that is worth compensating
 _CHUNK_VALUES = 1 << 23
@@ -32,27 +35,56 @@ def rounded(bank: Bank, layout: Layout, bits: int) -> Rounded:
     if small and network.factorable and network.outputs == 1:
         x = torch.stack(mesh([axis.local(0, axis.centres())[None] for axis in layout.axes]), 1)
         size = max(1, _CHUNK_VALUES // (network.size * max(network.size, x.shape[2])))
-        for part, sizes, out in zip(*(t.split(size) for t in (theta, steps, scaled)), strict=True):
-            _, pairs = network.linearize(part, x.float(), torch.ones(1, 1, 1), REFERENCE)
-            jacobian = torch.cat([(h[:, :, None] * d[:, None]).flatten(1, 2) for h, d in pairs], 1)
-            _round_in_turn(out, jacobian * sizes[..., None], most)
+        parts = zip(scaled.split(size), steps.split(size), strict=True)
+        scaled = torch.cat([_compensated(network, x.float(), *part, most) for part in parts])
     levels = scaled.round().clamp(-most, most)
     return Rounded(levels.to(torch.int8 if bits == 8 else torch.int16), exponents)
 
 
-def _round_in_turn(weights: Tensor, jacobian: Tensor, most: int) -> None:
-    """In place, for weights [tiles, parameters] in steps and J [tiles, parameters, samples].
+def _linearized(
+    network: Network, x: Tensor, weights: Tensor, steps: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The output [tiles, 1, samples], and J [tiles, parameters, samples] by weights in steps."""
+    output, pairs = network.linearize(weights * steps, x, torch.ones(1, 1, 1), REFERENCE)
+    jacobian = torch.cat([(h[:, :, None] * d[:, None]).flatten(1, 2) for h, d in pairs], 1)
+    return output, jacobian * steps[..., None]
+
+
+def _compensated(network: Network, x: Tensor, weights: Tensor, steps: Tensor, most: int) -> Tensor:
+    """Whole numbers near `weights` [tiles, parameters]. Those whose steps matter most go first, so
+    that the finest are left to make up for them."""
+    wanted, jacobian = _linearized(network, x, weights, steps)
+    order, output = jacobian.square().sum(2).argsort(1, descending=True), wanted
+    count, tiles = -(-network.size // _STAGES), torch.arange(len(weights))[:, None]
+    for done in range(0, network.size, count):
+        if done:
+            output, jacobian = _linearized(network, x, weights, steps)
+        free = order[:, done:]
+        moved = _round_in_turn(
+            weights[tiles, free], jacobian[tiles, free], wanted - output, count, most
+        )
+        weights = weights.scatter(1, free, moved)
+    return weights
+
+
+def _round_in_turn(
+    weights: Tensor, jacobian: Tensor, residual: Tensor, count: int, most: int
+) -> Tensor:
+    """A Gauss-Newton step on the residual, after which the first `count` weights are rounded.
 
     With JJᵀ = UUᵀ and U upper triangular, errors e change the field by |Uᵀe|². Its term k
     has only the errors up to k, so weight k can be moved to cancel those before it.
     """
-    jacobian = jacobian / jacobian.abs().amax((1, 2), keepdim=True).clamp(min=1e-30)
+    size = jacobian.abs().amax((1, 2), keepdim=True).clamp(min=1e-30)
+    jacobian, residual = jacobian / size, residual / size
     gram = (jacobian @ jacobian.mT).double()
     diagonal = gram.diagonal(dim1=1, dim2=2)
     diagonal += _DAMPING * diagonal.mean(1, keepdim=True) + 1e-12
-    columns = torch.linalg.cholesky(gram.flip(1, 2)).flip(1, 2).mT.float().contiguous()
-    errors = torch.zeros_like(weights)
+    factor = torch.linalg.cholesky(gram.flip(1, 2))
+    step = torch.cholesky_solve((jacobian @ residual.mT).double().flip(1), factor)
+    weights = weights + step.flip(1)[..., 0].float()
+    columns, errors = factor.flip(1, 2).mT.float().contiguous(), torch.zeros_like(weights)
     for k in range(weights.shape[1]):
-        wanted = weights[:, k] - (columns[:, k, :k] * errors[:, :k]).sum(1) / columns[:, k, k]
-        errors[:, k] = wanted.round().clamp(-most, most) - weights[:, k]
-    weights += errors
+        best = weights[:, k] - (columns[:, k, :k] * errors[:, :k]).sum(1) / columns[:, k, k]
+        errors[:, k] = (best.round() if k < count else best).clamp(-most, most) - weights[:, k]
+    return weights + errors
