@@ -53,7 +53,7 @@ def factorisations_alone(task, path):
         [n for block in blocks for n in block[:2]],
         min(samples, sum(h * d for h, d, _ in blocks)),
     )
-    pairs, compute, repeats = ops._pairs(rows), select("cpu"), 500
+    pairs, compute, repeats = ops._pairs(*rows), select("cpu"), 500
 
     def work(_):
         x, u, none = scratch(sum(rows), samples), scratch(order + 3, order), scratch(0, order)

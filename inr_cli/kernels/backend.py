@@ -22,23 +22,27 @@ Check = Callable[[Any, str, Wave | None, torch.device], str | None]  # see `disa
 
 
 class _Fused(torch.autograd.Function):
-    """Binds `NAME_forward` and `NAME_backward` of a back end to autograd."""
+    """Binds `NAME_forward` and `NAME_backward` of a back end to autograd. If it has
+    `NAME_keeping`, training calls that: it also returns a tensor for the backward part."""
 
     @staticmethod
     def forward(
-        ctx: Any, owner: "Backend", name: str, kind: Wave | None, *tensors: Tensor
+        ctx: Any, owner: "Backend", name: str, kind: Wave | None, training: bool, *tensors: Tensor
     ) -> Tensor:
         ctx.owner, ctx.kernel, ctx.kind = owner, name, kind
-        ctx.save_for_backward(*tensors)
-        out = owner.launch(name, "forward", kind, tensors)
+        if training and owner.has(f"{name}_keeping"):
+            out, kept = owner.launch(name, "keeping", kind, tensors)
+        else:
+            out, kept = owner.launch(name, "forward", kind, tensors), None
+        ctx.save_for_backward(*tensors, kept)
         return _twin(name, kind, *tensors) if out is None else out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        tensors, graph = ctx.saved_tensors, torch.is_grad_enabled()
+        (*tensors, kept), graph = ctx.saved_tensors, torch.is_grad_enabled()
         # With create_graph=True the twin is differentiated: a fused gradient has no graph, so its
         # own derivative would be silently wrong.
-        arguments = (*tensors, grad.contiguous())
+        arguments = (*tensors, *(() if kept is None else (kept,)), grad.contiguous())
         grads = None if graph else ctx.owner.launch(ctx.kernel, "backward", ctx.kind, arguments)
         if grads is None:
             inputs = [
@@ -47,7 +51,7 @@ class _Fused(torch.autograd.Function):
             with torch.enable_grad():
                 out = _twin(ctx.kernel, ctx.kind, *inputs)
             grads = torch.autograd.grad(out, inputs, grad, create_graph=graph)
-        return None, None, None, *grads
+        return None, None, None, None, *grads
 
 
 class _Affine(torch.autograd.Function):
@@ -72,6 +76,10 @@ class _Affine(torch.autograd.Function):
 
 def _twin(name: str, kind: Wave | None, *arguments: Any) -> Tensor:
     return getattr(reference, name)(*arguments, *(() if kind is None else (kind,)))
+
+
+def _training(tensors: tuple[Tensor, ...]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def _brief(error: Exception) -> str:
@@ -107,7 +115,7 @@ class Backend:
         return self._call("product", kind, u.contiguous(), v.expand(*u.shape[:3], -1))
 
     def product_layer(self, h: Tensor, weight: Tensor, v: Tensor, kind: Wave) -> Tensor:
-        if self.usable("product_layer", kind, h):
+        if len(weight) == len(h) and self._serves("product_layer", kind, (h, weight, v)):
             return self._call("product_layer", kind, h.contiguous(), weight.contiguous(), v)
         z = self.affine(weight, h)
         return self.product(z.view(z.shape[0], *v.shape[1:3], z.shape[2]), v, kind)
@@ -145,11 +153,14 @@ class Backend:
         """A kernel that has no gradient."""
         return getattr(self.ops if self.usable(name, None, like) else reference, name)
 
-    def _call(self, name: str, kind: Wave | None, *tensors: Tensor) -> Tensor:
+    def _serves(self, name: str, kind: Wave | None, tensors: tuple[Tensor, ...]) -> bool:
         # Rendering needs no backward kernel, so it does not wait for one to compile.
-        training = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-        if self.usable(name, kind, tensors[0], disagreement if training else forward_disagreement):
-            return _Fused.apply(self, name, kind, *tensors)
+        check = disagreement if _training(tensors) else forward_disagreement
+        return self.usable(name, kind, tensors[0], check)
+
+    def _call(self, name: str, kind: Wave | None, *tensors: Tensor) -> Tensor:
+        if self._serves(name, kind, tensors):
+            return _Fused.apply(self, name, kind, _training(tensors), *tensors)
         return _twin(name, kind, *tensors)
 
     def launch(self, name: str, part: str, kind: Wave | None, tensors: tuple[Tensor, ...]) -> Any:

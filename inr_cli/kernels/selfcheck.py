@@ -26,7 +26,7 @@ KERNELS: list[tuple[str, Wave | None]] = [
 _SHAPES: dict[str, list[tuple[int, ...]]] = {
     "wave": [(2, 5, 37)],
     "product": [(2, 5, 3, 37), (2, 5, 3, 1)],
-    "product_layer": [(2, 4, 37), (2, 5, 15), (2, 5, 3, 1)],
+    "product_layer": [(2, 9, 37), (2, 10, 15), (2, 5, 3, 1)],
     "hermite": [(2, 5, 37), (2, 4, 1)],
     "normalize": [(2, 5, 37)],
 }
@@ -76,8 +76,10 @@ def _layers(ops: Any, name: str, kind: Wave | None, draw: Any, backward: bool) -
         pairs.append((getattr(ops, f"{name}_forward")(*inputs, *numbered), wanted))
         if not backward:
             break
+        if keeping := getattr(ops, f"{name}_keeping", None):
+            inputs.append(keeping(*inputs, *numbered)[1])
         gradients = getattr(ops, f"{name}_backward")(*inputs, grad, *numbered)
-        pairs += zip(gradients, torch.autograd.grad(wanted, leaves, grad), strict=True)
+        pairs += zip(gradients, torch.autograd.grad((wanted * grad).sum(), leaves), strict=True)
     return pairs
 
 

@@ -47,7 +47,7 @@ def _single_gradient(
     network, theta = bank.network, bank.theta.detach().requires_grad_()
     prepared = network.prepare(theta)
     weights: Weights = {name: tensor.detach().requires_grad_() for name, tensor in prepared.items()}
-    size = 4 * network.values_per_sample  # chunks are large, as each makes a whole gradient
+    size = 4 * network.values_per_sample
 
     def chunk(samples: slice) -> list[Tensor]:
         value = loss(network.forward(weights, x[..., samples], compute.kernels), _ALL, samples)
@@ -55,7 +55,9 @@ def _single_gradient(
 
     def lane(samples: slice) -> list[Tensor]:
         """A worker adds up its own chunks, so memory does not grow with their number."""
-        step = max(32, compute.chunk_size(size) // 32 * 32)
+        step = max(
+            32, 2 * compute.chunk_size(size) // 32 * 32
+        )  # large: each makes a whole gradient
         starts = range(samples.start, samples.stop, step)
         return _add(chunk(slice(first, min(first + step, samples.stop))) for first in starts)
 
@@ -66,7 +68,10 @@ def _single_gradient(
     else:
         parts = compute.chunked(chunk, x.shape[2], 8 * size)
     value, *grads = _add(parts)
-    return value, torch.autograd.grad(list(prepared.values()), theta, grads)[0]
+    total = torch.stack(
+        [(p * g).sum() for p, g in zip(prepared.values(), grads, strict=True)]
+    ).sum()
+    return value, torch.autograd.grad(total, theta)[0]
 
 
 def _add(parts: Iterable[list[Tensor]]) -> list[Tensor]:

@@ -18,4 +18,5 @@ def test_the_layer_keeps_no_pre_activations_and_recomputes_in_slices(target, mon
     inputs = [draw(1, 2, 600), draw(1, 3, 12), draw(1, 3, 4, 1)]
     check(target, "product_layer", inputs, "spder")
     out = target[0].product_layer(*(t.requires_grad_() for t in inputs), "spder")
-    assert sum(t.numel() for t in out.grad_fn.saved_tensors) == sum(t.numel() for t in inputs)
+    saved = [t for t in out.grad_fn.saved_tensors if t is not None]
+    assert sum(t.numel() for t in saved) == sum(t.numel() for t in inputs)

@@ -80,3 +80,9 @@ def test_matmul_with_any_strides(sizes, transposed):
 @pytest.mark.parametrize("samples", SAMPLES)
 def test_affine(target, samples):
     check(target, "affine", [draw(2, 12, 19), draw(2, 11, samples)])
+
+
+@pytest.mark.parametrize(("inputs", "width", "factors"), [(1, 7, 16), (8, 2, 100), (33, 100, 1)])
+def test_product_layer_across_blocks_and_groups(target, inputs, width, factors):
+    weight, v = draw(1, inputs + 1, factors * width), draw(1, width, factors, 1, scale=0.1)
+    check(target, "product_layer", [draw(1, inputs, 451), weight, v], "spder")

@@ -10,16 +10,17 @@ import torch
 from inr_cli.errors import FitError, InputError
 from inr_cli.kernels import backend as backend_module
 from inr_cli.kernels import compute as compute_module
+from inr_cli.kernels import reference
 from inr_cli.kernels.backend import REFERENCE, Backend
 from inr_cli.kernels.compute import Compute
 from inr_cli.kernels.cpu import ops
 
 
-def wrong(u, v, kind):
-    return u.sum(2)
+def wrong(h, weight, v, kind):
+    return reference.affine(weight, h)[:, : v.shape[1]]
 
 
-def broken(u, v, kind):
+def broken(*_):
     raise RuntimeError("ptxas failed")
 
 
@@ -27,12 +28,12 @@ def broken(u, v, kind):
 def test_a_bad_kernel_is_replaced_and_reported(
     inrfit, samples, monkeypatch, no_figures, kernel, why
 ):
-    monkeypatch.setattr(ops, "product_forward", kernel)
+    monkeypatch.setattr(ops, "product_layer_forward", kernel)
     monkeypatch.setattr(compute_module, "backend_for", lambda _: Backend("numba"))
     done = inrfit("image", samples / "cameraman.png", "--max-side", 32, "--device", "cpu", "--json")
     assert done.code == 0 and done.report["written"]["exact"]
     assert why in done.err
-    assert any("'product' failed its self-check" in text for text in done.report["warnings"])
+    assert any("'product_layer' failed its self-check" in text for text in done.report["warnings"])
 
 
 @pytest.mark.parametrize(
@@ -115,7 +116,7 @@ def test_a_triton_kernel_that_fails_on_a_new_shape_gives_way_to_its_twin(monkeyp
     kernels, u = Backend("triton"), torch.randn(1, 2, 5, requires_grad=True)
     assert kernels.usable("wave", "sine", u)
     checked = kernels.compile_seconds
-    monkeypatch.setattr(ops, f"wave_{part}", lambda *_: broken(0, 0, 0))
+    monkeypatch.setattr(ops, f"wave_{part}", broken)
     (grad,) = torch.autograd.grad(kernels.wave(u, "sine").sum(), u)
     assert torch.allclose(grad, u.cos(), atol=1e-5) and "ptxas" in kernels.failures["wave"]
     assert kernels.compile_seconds > checked

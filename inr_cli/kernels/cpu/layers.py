@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from inr_cli.kernels.cpu.linalg import scratch
 from inr_cli.kernels.cpu.simd import (
     LANES,
     inline,
@@ -41,15 +42,16 @@ def wave_backward(u: Array, grad: Array, du: Array, kind: int) -> None:
 
 @kernel
 def product_forward(u: Array, v: Array, out: Array, kind: int) -> None:
-    """u [neurons, d, n] and v [neurons, d] give out [neurons, n]."""
+    """u [neurons, d, n] and v [neurons, d] give out [neurons, n]. u is read in memory order, as
+    the hardware cannot prefetch d rows at once."""
     neurons, d, n = u.shape
     for neuron in range(neurons):
-        for s in range(0, n, LANES):
-            result = splat(1.0)
-            for j in range(d):
+        for j in range(d):
+            weight = splat(v[neuron, j])
+            for s in range(0, n, LANES):
                 value = wave_and_slope(read(u, (neuron * d + j) * n + s, n - s), kind)[0]
-                result *= value * v[neuron, j] + 1.0
-            write(out, neuron * n + s, n - s, result)
+                before = read(out, neuron * n + s, n - s) if j else splat(1.0)
+                write(out, neuron * n + s, n - s, before * (value * weight + 1.0))
 
 
 @kernel
@@ -60,30 +62,36 @@ def product_backward(u: Array, v: Array, grad: Array, du: Array, dv: Array, kind
     dv is [neurons, d, n], or [neurons, d, 1] for its sum over the samples.
     """
     neurons, d, n = u.shape
-    values, slopes = np.empty(d * LANES, np.float32), np.empty(d * LANES, np.float32)
-    prefixes, sums = np.empty(d * LANES, np.float32), np.zeros(d * LANES, np.float32)
-    summed = dv.shape[2] == 1
+    values, slopes, prefixes, suffix = (
+        scratch(d, n),
+        scratch(d, n),
+        scratch(d + 1, n),
+        scratch(1, n),
+    )
+    stride, summed = values.shape[1], dv.shape[2] == 1
     for neuron in range(neurons):
         for s in range(0, n, LANES):
-            running = read(grad, neuron * n + s, n - s)
-            for j in range(d):
-                value, slope = wave_and_slope(read(u, (neuron * d + j) * n + s, n - s), kind)
-                store(values, j * LANES, value)
-                store(slopes, j * LANES, slope * v[neuron, j])
-                store(prefixes, j * LANES, running)
-                running *= value * v[neuron, j] + 1.0
-            running = splat(1.0)
-            for j in range(d - 1, -1, -1):
-                value, others = load(values, j * LANES), load(prefixes, j * LANES) * running
-                write(du, (neuron * d + j) * n + s, n - s, others * load(slopes, j * LANES))
-                if summed:
-                    store(sums, j * LANES, load(sums, j * LANES) + others * value)
-                else:
-                    write(dv, (neuron * d + j) * n + s, n - s, others * value)
-                running *= value * v[neuron, j] + 1.0
-        for j in range(d if summed else 0):
-            dv[neuron, j, 0] = total(load(sums, j * LANES))
-            store(sums, j * LANES, splat(0.0))
+            store(prefixes, s, read(grad, neuron * n + s, n - s))
+            store(suffix, s, splat(1.0))
+        for j in range(d):
+            weight, row, own = splat(v[neuron, j]), (neuron * d + j) * n, j * stride
+            for s in range(0, n, LANES):
+                value, slope = wave_and_slope(read(u, row + s, n - s), kind)
+                store(values, own + s, value)
+                store(slopes, own + s, slope * weight)
+                store(prefixes, own + stride + s, load(prefixes, own + s) * (value * weight + 1.0))
+        for j in range(d - 1, -1, -1):
+            weight, row, own = splat(v[neuron, j]), (neuron * d + j) * n, j * stride
+            sums = splat(0.0)
+            for s in range(0, n, LANES):
+                value, others = load(values, own + s), load(prefixes, own + s) * load(suffix, s)
+                write(du, row + s, n - s, others * load(slopes, own + s))
+                store(suffix, s, load(suffix, s) * (value * weight + 1.0))
+                sums += others * value
+                if not summed:
+                    write(dv, row + s, n - s, others * value)
+            if summed:
+                dv[neuron, j, 0] = total(sums)
 
 
 @kernel

@@ -45,12 +45,13 @@ def _strip(a: Array, first: int, strides: Strides, rows: int, depth: int, panel:
 def matmul(
     a: Array, along_a: Strides, b: Array, along_b: Strides, depth: int, bias: Array, out: Array
 ) -> None:
-    """out[n] = A[n]·B[n] + bias[n, :, None], for contiguous `out` and `bias`."""
+    """out[n] = A[n]·B[n] + bias[n, :, None], for contiguous `out` and a flat `bias`. With an empty
+    bias, the product is added to `out`."""
     count, rows, columns = out.shape
     panel = scratch(1, min(depth, _DEPTH) * LANES)[0]
     for n in range(count):
         for k in range(0, depth, _DEPTH):
-            part = min(_DEPTH, depth - k)
+            part, fresh = min(_DEPTH, depth - k), k == 0 and bias.size > 0
             for j in range(0, columns, LANES):
                 left = columns - j
                 _pack(
@@ -63,6 +64,8 @@ def matmul(
                         if i + r < rows:
                             at = (n * rows + i + r) * columns + j
                             before = (
-                                read(out, at, left) if k else splat(peek(bias, n * rows + i + r))
+                                splat(peek(bias, n * rows + i + r))
+                                if fresh
+                                else read(out, at, left)
                             )
                             write(out, at, left, before + sums[r])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numba.core import event
 from torch import Tensor
 
 from inr_cli.kernels import reference, workers
-from inr_cli.kernels.cpu import layers, linalg, shears, tiles
+from inr_cli.kernels.cpu import layers, linalg, lrnn, shears, tiles
 from inr_cli.kernels.cpu import matmul as products
 from inr_cli.kernels.cpu import rays as ray_kernels
 from inr_cli.kernels.cpu import variation as variation_kernels
@@ -18,6 +19,7 @@ from inr_cli.kernels.cpu.simd import LANES
 from inr_cli.kernels.reference import Factors
 
 _WORTH_SHARING = 1 << 18  # elements; below this, waking a thread costs more than it saves
+_WORTH_KEEPING = 8  # inputs; with fewer, recomputing a layer's z is quicker than fetching it
 
 
 def on_compile(action: Callable[[], None]) -> AbstractContextManager[Any]:
@@ -72,6 +74,35 @@ def product_backward(u: Tensor, v: Tensor, grad: Tensor, kind: int) -> tuple[Ten
     return du, dv
 
 
+def _product_layer(
+    h: Tensor, weight: Tensor, v: Tensor, kind: int, keep: bool
+) -> tuple[Tensor, Tensor]:
+    blocks, size = lrnn.blocks_of(h.shape[2])
+    out = h.new_empty(*v.shape[:2], h.shape[2])
+    kept = h.new_empty(len(h), blocks if keep else 0, *v.shape[1:3], size)
+    _launch(lrnn.forward, (h, weight, v[..., 0].contiguous(), kept, out), size, kind)
+    return out, kept
+
+
+def product_layer_forward(h: Tensor, weight: Tensor, v: Tensor, kind: int) -> Tensor:
+    return _product_layer(h, weight, v, kind, keep=False)[0]
+
+
+def product_layer_keeping(h: Tensor, weight: Tensor, v: Tensor, kind: int) -> tuple[Tensor, Tensor]:
+    return _product_layer(h, weight, v, kind, keep=h.shape[1] >= _WORTH_KEEPING)
+
+
+def product_layer_backward(
+    h: Tensor, weight: Tensor, v: Tensor, kept: Tensor, grad: Tensor, kind: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    networks, rows, wide = weight.shape
+    dh, dv = torch.empty_like(h), h.new_zeros(v.shape[:3])
+    dweight = h.new_zeros(networks, wide, -(-rows // LANES) * LANES)
+    tensors = (h, weight, v[..., 0].contiguous(), kept, grad, dh, dweight, dv)
+    _launch(lrnn.backward, tensors, kept.shape[-1], kind)
+    return dh, dweight[..., :rows].mT, dv[..., None]
+
+
 def hermite_forward(z: Tensor, a: Tensor) -> Tensor:
     out = torch.empty_like(z)
     _launch(layers.hermite_forward, (z, a[..., 0].contiguous(), out))
@@ -96,7 +127,8 @@ def normalize_backward(h: Tensor, grad: Tensor) -> tuple[Tensor]:
     return (dh,)
 
 
-def _pairs(sizes: list[int]) -> np.ndarray:
+@cache
+def _pairs(*sizes: int) -> np.ndarray:
     """The rows of each H and D in their stack, from their numbers."""
     edges = np.cumsum([0, *sizes])
     return np.stack([edges[:-1:2], edges[1::2], edges[2::2]], 1)
@@ -104,7 +136,7 @@ def _pairs(sizes: list[int]) -> np.ndarray:
 
 def damped_step(factors: Factors, damping: Tensor) -> Callable[[Tensor], Tensor]:
     rows = [factor for pair in factors for factor in pair]
-    stacked, pairs = torch.cat(rows, 1), _pairs([factor.shape[1] for factor in rows])
+    stacked, pairs = torch.cat(rows, 1), _pairs(*(factor.shape[1] for factor in rows))
     parameters = sum(h.shape[1] * d.shape[1] for h, d in factors)
     size = min(parameters, stacked.shape[2])
     u = stacked.new_zeros(len(stacked), size + 3, -(-size // LANES) * LANES + 16)
@@ -129,7 +161,7 @@ def marquardt_step(
     theta, x, y, root_weight, damping = (tensor.contiguous() for tensor in tensors)
     theta, losses = theta.clone(), theta.new_empty(len(theta), 2)
     scales = np.array([scale for _, _, scale in blocks], np.float32)
-    pairs = _pairs([rows for block in blocks for rows in block[:2]])
+    pairs = _pairs(*(rows for block in blocks for rows in block[:2]))
     columns = scales.repeat([h * d for h, d, _ in blocks])
     options = (x[0].numpy(), shape, pairs, scales, columns, solves, np.float32(worthwhile))
     _launch(tiles.marquardt_step, (theta, y, root_weight, damping, losses), *options)
@@ -204,6 +236,6 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     offsets = a.new_zeros(a.shape[:2]) if bias is None else bias.detach().contiguous()
     first_a, first_b = (t.detach().as_strided((1,), (1,)).numpy() for t in (a, b))
     products.matmul(
-        first_a, a.stride(), first_b, b.stride(), a.shape[2], offsets.numpy(), out.numpy()
+        first_a, a.stride(), first_b, b.stride(), a.shape[2], offsets.view(-1).numpy(), out.numpy()
     )
     return out
