@@ -65,6 +65,8 @@ def sparse(data):
         report = run(f"{name}, --every {every}", data / "ct" / name, "--every", every)
         ours, tv = (s["held_out_error"] for s in (report["metrics"], report["baselines"]["tv"]))
         check("error on the unused views, over pixel TV's", ours / tv, at_most=1)
+    for row in (20, 40, 80, 100):
+        run(f"Diamond, slice {row}", data / "ct/diamond_24737.npz", "--every", 4, "--slice", row)
 
 
 def tooth(data):

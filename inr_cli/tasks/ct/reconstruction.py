@@ -19,7 +19,9 @@ from inr_cli.terms.priors import Guide, NonNegative, TotalVariation
 
 _FIRST_SHARE = 0.4  # of the steps, or of the time, for the stage without the held-out views
 _SECOND_RATE = 0.8  # of the first stage's
-_EDGE = 0.01  # tuned on a clinical slice, from 20 to 100 views
+# The slope that counts as an edge follows the noise, lest that be spared too. Beyond the upper
+# limit, thin and faint features would fade. Tuned on a clinical slice and a phantom.
+_EDGE_IN_NOISE, _EDGES = 1.3, (0.01, 0.022)
 _STRETCH = 1.5  # no ray crosses from slice to slice, so the prior does more there
 _GUIDED_STEPS = 50
 _ALL_STEPS_SIZE = 256  # a larger picture gets fewer steps in proportion, down to `fewest_steps`
@@ -107,7 +109,8 @@ class SlabFit:
         if self.weight:
             all_around = self.scaled.used.projector.geometry.all_around
             edges = all_around if prior.edges is None else prior.edges
-            variation = TotalVariation(self.weight, edges, prior.curvature, _EDGE)
+            edge = min(max(_EDGES[0], _EDGE_IN_NOISE * self.scaled.pixel_noise), _EDGES[1])
+            variation = TotalVariation(self.weight, edges, prior.curvature, edge)
             variation.kernels = self.scaled.compute.kernels
             if settings.volume:
                 core = self.slab.core

@@ -84,6 +84,11 @@ class ScaledScan:
             offsets = stripes.Offsets(self._upload(bounds))
         return Misfit(views.projector, self._upload(sinogram), use_ramp, offsets)
 
+    @cached_property
+    def pixel_noise(self) -> float:
+        """The noise in the loss's gradient, which is about that of a back-projection."""
+        return self.misfit(self.training, slice(0, 1)).noise_gain * self.prior_noise / self.scale
+
     def find_rings(self, views: Views, rows: slice, image: Tensor) -> bool:
         """Whether the picture lacks real rings. Later misfits leave those to the picture."""
         if not self.stripes:

@@ -15,9 +15,9 @@ from inr_cli.tasks.ct.cleaning import noise_level
 from inr_cli.tasks.ct.projector import filtered, ramp
 
 _SIGNIFICANT = 1.5  # the scatter of the views' mean, over what noise alone would leave in it
-# In standard deviations of the offsets: the bound; what both sides of the axis must exceed to count
-# as a ring, which chance does in 1 of 10,000 bins; and the bound near a ring.
-_DEVIATIONS, _PAIRED, _DEVIATIONS_AT_RINGS = 3.0, 2.4, 0.3
+# In standard deviations of the offsets: the bound; and what both sides of the axis must exceed to
+# count as a ring, which chance does in 1 of 10,000 bins.
+_DEVIATIONS, _PAIRED = 3.0, 2.4
 _FEWEST_BINS = 64  # on a narrower detector, the edges of an object are too many to ignore
 _NEIGHBOURHOOD = 9  # bins, among which a lone stripe stands out
 _SMOOTH = 6.0  # bins; the width of the Gaussian that offsets average to zero under
@@ -44,12 +44,12 @@ def _mirrored(profile: np.ndarray, center: float) -> np.ndarray:
 
 def bounds(sinogram: np.ndarray, center: float, deviation: float, rings: np.ndarray) -> np.ndarray:
     """The largest offset of each bin, [..., bins]. A ring shows on both sides of the axis, so a
-    stripe with no mirror image may be of any size."""
+    stripe with no mirror image may be of any size. Near a real ring, only such stripes count."""
     mean = sinogram.mean(0)
     window = (1, _NEIGHBOURHOOD)[-mean.ndim :]
     size = np.abs(mean - median_filter(mean, window, mode="nearest"))
     one_sided = (size - _mirrored(maximum_filter1d(size, 3), center)).clip(0)
-    return one_sided + deviation * np.where(rings, _DEVIATIONS_AT_RINGS, _DEVIATIONS)
+    return one_sided + deviation * np.where(rings, 0, _DEVIATIONS)
 
 
 def real_rings(residual: np.ndarray, center: float, deviation: float) -> np.ndarray:

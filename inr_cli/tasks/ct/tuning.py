@@ -48,7 +48,7 @@ def choose_weight(scaled: ScaledScan, trainer: Trainer) -> State:
     is weighted as the loss is, which makes it nearly the picture's own."""
     rows = _fullest_rows(scaled)
     misfit = scaled.misfit(scaled.training, rows)
-    first = weight_for(misfit.noise_gain * scaled.prior_noise / scaled.scale)
+    first = weight_for(scaled.pixel_noise)
     if not len(scaled.held_out.index):
         return {"weight": torch.tensor(first), "for_noise": torch.tensor(first)}
     start = solve(scaled, misfit, scaled.training.back_project(misfit.data), first, trainer, False)

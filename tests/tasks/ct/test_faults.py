@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import inr_cli
 from inr_cli.runs.resolve import resolve
 from inr_cli.tasks.ct import air
 from inr_cli.tasks.ct.scan import measure
@@ -138,3 +139,14 @@ def test_a_simulated_object_cannot_be_negative(inrfit, saved):
     muscle_and_fat = np.where(np.eye(16), 40, -100)
     done = inrfit("ct", saved(muscle_and_fat), "--simulate")
     assert done.code == 2 and "prior.non_negative=false" in done.err
+
+
+def test_noise_is_not_spared_as_if_it_were_edges(samples, monkeypatch):
+    def psnr():
+        scan = {"simulate": True, "size": 64, "views": 40, "noise": 0.04, "validation": 0}
+        run = inr_cli.fit("ct", samples / "cameraman.png", steps=120, save=False, **scan)
+        return run.report["metrics"]["psnr"]
+
+    following = psnr()
+    monkeypatch.setattr("inr_cli.tasks.ct.reconstruction._EDGE_IN_NOISE", 0)
+    assert following > psnr() + 0.2
