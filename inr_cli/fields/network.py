@@ -178,7 +178,8 @@ class Network:
                 h = probes[layer.name] = kernels.affine(weights[layer.name], h).requires_grad_()
                 if layer.activation:
                     h = layer.activation(h, layer.parameters(weights), kernels)
-        deltas = torch.autograd.grad(h, [probes[b.name] for b in self.blocks], seed.expand_as(h))
+            total = (h * seed).sum()
+        deltas = torch.autograd.grad(total, [probes[b.name] for b in self.blocks])
         pairs = zip(self.blocks, deltas, strict=True)
         return h.detach(), [(inputs.get(b.name, ones), delta.flatten(1, -2)) for b, delta in pairs]
 

@@ -1,6 +1,6 @@
 """Figures and web pages. A user's text stays text in both."""
 
-import io
+import textwrap
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -14,7 +14,9 @@ from inr_cli.formats.files import write_bytes, write_text
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_STYLE: Any = {"font.size": 9, "axes.titlesize": 10, "text.usetex": False}
+_CAPTION_LETTERS = 16.5  # an inch
+# Hinting is a tenth of a small figure's time, and at this resolution hardly shows.
+_STYLE: Any = {"font.size": 9, "axes.titlesize": 10, "text.usetex": False, "text.hinting": "none"}
 
 
 def write_figure(
@@ -27,18 +29,23 @@ def write_figure(
 
 def as_png(draw: Callable[["Figure"], None], title: str, caption: str) -> bytes:
     import matplotlib
+    import numpy as np
+    from imagecodecs import PNG, png_encode
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
-    buffer = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
-        figure = Figure(layout="constrained")
+        figure = Figure(layout="constrained", dpi=120)
+        canvas = FigureCanvasAgg(figure)
         draw(figure)
         printable = "".join(letter if letter.isprintable() else "?" for letter in title)
         figure.suptitle(printable, parse_math=False, fontsize=11, fontweight="bold")
         if caption:
-            figure.supxlabel(caption, parse_math=False, fontsize=8, color="#555555")
-        figure.savefig(buffer, format="png", dpi=120, pil_kwargs={"compress_level": 3})
-    return buffer.getvalue()
+            lines = textwrap.fill(caption, int(_CAPTION_LETTERS * figure.get_figwidth()))
+            figure.supxlabel(lines, parse_math=False, fontsize=7.5, color="#555555")
+        canvas.draw()
+    # `savefig` would lay the figure out twice, and try all five of PNG's filters on every row.
+    return bytes(png_encode(np.asarray(canvas.buffer_rgba()), level=3, filter=PNG.FILTER.UP))
 
 
 @cache

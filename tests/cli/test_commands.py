@@ -311,3 +311,8 @@ for name in TASKS:
 print({"torch", "numba"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_a_default_fit_does_not_wait_for_sympy(inrfit, picture):
+    script = "import sys, inr_cli; inr_cli.fit('image', sys.argv[1]); print('sympy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script, picture], text=True) == "False\n"

@@ -13,13 +13,12 @@ from inr_cli.tasks.image.model import ImageSignal
 from inr_cli.tasks.image.reading import read_picture
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from inr_cli.restoring.grids import Degraded
 
 _MISSING = (0.75, 0.25, 0.6)  # the colour of a missing pixel
-_SIDE, _PITCH = 2.7, 2.85  # inches: a panel's width, and from one to the next
+_SIDE, _PITCH, _BOTTOM = 2.7, 2.85, 0.72  # inches: a panel's width, their spacing, the margin below
 
 
 def displayable(values: np.ndarray, low: float, span: float) -> np.ndarray:
@@ -39,45 +38,66 @@ def draw(
     stages: list[Stage],
 ) -> None:
     """In a batch of small pictures, drawing is most of the time. So the panels are placed by hand,
-    as a layout engine would draw twice, and the three pictures share one set of axes."""
+    in inches, and only the curve has axes: a set of them costs more than a picture."""
     height, width = truth.shape[:2]
     tall = _SIDE * min(max(height / width, 0.6), 1.4)
-    size = np.array([13, tall + 1.5])  # inches
     figure.set_layout_engine(None)
-    figure.set_size_inches(*size)
-
-    def at(left: float, across: float) -> "Axes":
-        return figure.add_axes(tuple(np.array([left, 0.72, across, tall]) / np.tile(size, 2)))
-
-    row, bar, curve = at(0.1, 3 * _PITCH), at(8.58, 0.12), at(10.15, _SIDE)
+    figure.set_size_inches(13, tall + 1.5)
     error = sum(np.abs(truth[..., c] - estimate[..., c]) for c in range(truth.shape[2]))
     error = plots.shrink(np.asarray(error), plots.shrink_factor(truth)) / truth.shape[2]
+    top = float(np.quantile(error, 0.999)) or 1e-12
     quality = plots.level(scores["psnr"])
     quality += "" if math.isnan(scores["ssim"]) else f", SSIM {scores['ssim']:.4f}"
     panels = [
-        (f"Input, {width}×{height}", displayable(truth, signal.low, signal.span), "gray", 1.0),
-        (f"Reconstruction\n{quality}", displayable(estimate, signal.low, signal.span), "gray", 1.0),
-        ("Absolute error", error, "magma", float(np.quantile(error, 0.999)) or 1e-12),
+        (f"Input, {width}×{height}", displayable(truth, signal.low, signal.span), "gray"),
+        (f"Reconstruction\n{quality}", displayable(estimate, signal.low, signal.span), "gray"),
+        ("Absolute error", error / top, "magma"),
     ]
     half = np.array([width, height]) * min(_SIDE / width, tall / height) / 2
-    for k, (title, picture, colours, top) in enumerate(panels):
-        middle = np.array([k * _PITCH + _SIDE / 2, tall / 2])
-        (left, bottom), (right, upper) = middle - half, middle + half
-        drawn = row.imshow(picture, colours, vmin=0, vmax=top, extent=(left, right, bottom, upper))
-        row.fill(
-            [left, right, right, left],
-            [bottom, bottom, upper, upper],
-            fill=False,
-            lw=0.5,
-            clip_on=False,
+    for k, (title, picture, colours) in enumerate(panels):
+        middle = np.array([0.1 + k * _PITCH + _SIDE / 2, _BOTTOM + tall / 2])
+        _place(figure, picture, colours, np.array([middle - half, middle + half]))
+        x, y = middle[0], middle[1] + half[1] + 0.08
+        figure.text(
+            x, y, title, ha="center", va="bottom", size=10, transform=figure.dpi_scale_trans
         )
-        row.text(middle[0], upper + 0.08, title, ha="center", va="bottom", fontsize=10)
-    row.set(xlim=(0, 3 * _PITCH), ylim=(0, tall))
-    row.set_axis_off()
-    figure.colorbar(drawn, cax=bar, format="%.2g")
-    bar.locator_params(nbins=4)
+    _error_bar(figure, top, 8.58, tall)
+    curve = figure.add_axes(
+        tuple([10.15, _BOTTOM, _SIDE, tall] / np.tile(figure.get_size_inches(), 2))
+    )
     plots.convergence(curve, stages)
     curve.locator_params(nbins=5)
+
+
+def _place(figure: "Figure", picture: np.ndarray, colours: str, corners: np.ndarray) -> None:
+    """A picture in 0..1 with a frame, between two corners in inches."""
+    from matplotlib.image import BboxImage
+    from matplotlib.patches import Rectangle
+    from matplotlib.transforms import Bbox, TransformedBbox
+
+    inches = figure.dpi_scale_trans
+    box = TransformedBbox(Bbox(corners), inches)
+    figure.add_artist(BboxImage(box, data=picture, cmap=colours, clim=(0, 1)))
+    figure.add_artist(
+        Rectangle(corners[0], *corners[1] - corners[0], fill=False, lw=0.5, transform=inches)
+    )
+
+
+def _error_bar(figure: "Figure", top: float, left: float, tall: float) -> None:
+    """The colours of errors from 0 to `top`."""
+    from matplotlib.lines import Line2D
+    from matplotlib.ticker import MaxNLocator
+
+    inches, right = figure.dpi_scale_trans, left + 0.12
+    corners = np.array([[left, _BOTTOM], [right, _BOTTOM + tall]])
+    _place(figure, np.linspace(1, 0, 256)[:, None], "magma", corners)
+    for value in MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(0, top):
+        if 0 <= value <= top:
+            y = _BOTTOM + tall * value / top
+            figure.add_artist(
+                Line2D([right, right + 0.05], [y, y], c="k", lw=0.8, transform=inches)
+            )
+            figure.text(right + 0.1, y, f"{value:g}", va="center_baseline", transform=inches)
 
 
 def draw_restored(
