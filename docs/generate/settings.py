@@ -23,7 +23,8 @@ Change any of these with `--set KEY=VALUE`, or in a [preset](commands.md#presets
 setting that has a flag shows it. `null` leaves the choice to the fit.
 
 The defaults are those of the model `lrnn`, on tiles where the task has them. For another model or
-preset, `inrfit presets show` prints them. [Models](models.md) explains the activations and solvers.
+preset, `inrfit presets show` prints them. [Models](models.md) explains the activations and solvers,
+and [Conventions](conventions.md#terms) the terms.
 """
 
 
@@ -42,7 +43,8 @@ def comment(holder, name):
     for kind in holder.__mro__[: holder.__mro__.index(BaseModel)]:
         pattern = rf"^((?:    # .*\n)*)    {name}: (?:.*[(\[]\n(?:        .*\n)*    [)\]])?(.*)"
         if field := re.search(pattern, inspect.getsource(kind), re.M):
-            after, above = field[2].partition("  # ")[2], field[1].replace("    # ", "")
+            after = re.sub(r"  # type: \S+", "", field[2]).partition("  # ")[2]
+            above = field[1].replace("    # ", "")
             if text := after or " ".join(above.splitlines()):
                 return text.replace("None", "`null`")
     return None
@@ -66,6 +68,9 @@ def row(key, holder, helps):
     meaning = comment(holder, name) or helps.get(flag)
     assert meaning, f"The setting {key} of {holder.__name__} needs a comment."
     options = choices(holder, name)
+    first = re.match(r"[\w-]*", meaning)[0]
+    if f"`{first}`" in options or first == "sbatch":  # a name keeps its case
+        meaning = f"`{first}`{meaning.removeprefix(first)}"
     meaning = meaning[0].upper() + meaning[1:].rstrip(".") + (f" ({options})" if options else "")
     title = f"`{key}`" + (f", `--{flag.replace('_', '-')}`" if flag in helps else "")
     return title, meaning.replace("|", "\\|")
