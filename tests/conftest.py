@@ -2,12 +2,15 @@ import gc
 import json
 import os
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
 import torch
+import typer
 from hypothesis import HealthCheck, settings
 
+from inr_cli import process
 from inr_cli.cli.app import main
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.kernels.compute import Compute, select
@@ -27,6 +30,8 @@ ROOT = Path(__file__).parent.parent
 
 def pytest_configure():
     """Each xdist worker keeps to one core. Threads that wait for a busy core are very slow."""
+    process.tune()
+    typer.main.get_command = cache(typer.main.get_command)  # a call would rebuild every command
     worker = os.environ.get("PYTEST_XDIST_WORKER")
     if worker and hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))

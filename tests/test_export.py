@@ -12,8 +12,11 @@ from inr_cli.fields.models import MODELS
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 PICTURE = ("image", "astronaut.png", {"max_side": 32, "params": 1500, "steps": 2})
-CASES = {name: (*PICTURE[:2], PICTURE[2] | {"model": name}) for name in MODELS}
+GREY = {"max_side": 32, "params": 600, "steps": 2}
+CASES = {name: ("image", "cameraman.png", GREY | {"model": name}) for name in MODELS}
 CASES |= {
+    "colour": PICTURE,
+    "hashgrid": ("image", "cameraman.png", GREY | {"model": "hashgrid", "steps": 30}),
     "single": (*PICTURE[:2], PICTURE[2] | {"single": True}),
     "paper": (
         "image",

@@ -4,7 +4,7 @@ would be, and what the real device rejects is an error."""
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 import inr_cli
 from inr_cli.kernels import compute
@@ -12,6 +12,12 @@ from inr_cli.kernels import compute
 MISSING = {"mps": {"take", "linalg_qr", "linalg_lstsq", "linalg_eigh"}, "cuda": set()}
 # These take tensors from two devices.
 CROSSING = {"copy_", "_has_compatible_shallow_copy_type", "__set__", "expand_as", "view_as"}
+
+
+def flattened(value):
+    if isinstance(value, list | tuple):
+        return [leaf for part in value for leaf in flattened(part)]
+    return [value]
 
 
 class StandIn(TorchFunctionMode):
@@ -33,7 +39,7 @@ class StandIn(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, function.__name__
-        leaves = tree_leaves((args, kwargs))
+        leaves = flattened([*args, *kwargs.values()])
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         inside, asked = any(map(self.holds, tensors)), any(map(self.named, leaves))
         if name == "pin_memory":
@@ -46,7 +52,8 @@ class StandIn(TorchFunctionMode):
         to_host = name == "cpu" or any(
             isinstance(x, str | torch.device) and str(x) == "cpu" for x in leaves
         )
-        args, kwargs = tree_map(lambda x: "cpu" if self.named(x) else x, (args, kwargs))
+        if asked:
+            args, kwargs = tree_map(lambda x: "cpu" if self.named(x) else x, (args, kwargs))
         if name in ("to", "cpu"):
             if len(tensors) == 2:
                 asked, to_host = self.holds(tensors[1]), not self.holds(tensors[1])
@@ -56,7 +63,9 @@ class StandIn(TorchFunctionMode):
         self.check(name, args, tensors)
         result = function(*args, **kwargs)
         if not to_host and (asked or name not in CROSSING):
-            tree_map(lambda x: self.place(x) if isinstance(x, torch.Tensor) else x, result)
+            for leaf in flattened(result):
+                if isinstance(leaf, torch.Tensor):
+                    self.place(leaf)
         return result
 
     def check(self, name, args, tensors):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from inr_cli.errors import InputError
+from inr_cli.process import available_cores
 
 OPSET = 18
 _AT_ONCE = 8192  # points
@@ -55,6 +56,7 @@ def runner(model: bytes) -> Callable[[np.ndarray], np.ndarray]:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # errors are raised
+    options.intra_op_num_threads = available_cores()  # its own default ignores a scheduler's limit
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
     def run(points: np.ndarray) -> np.ndarray:

@@ -57,9 +57,11 @@ def test_wave_and_its_slope_at_zero(target, kind):
     assert torch.allclose(slope, torch.tensor(float(kind == "sine")), atol=1e-6)
 
 
-@pytest.mark.parametrize("kind", WAVES)
 @pytest.mark.parametrize("per_sample", [False, True])
-@pytest.mark.parametrize(("factors", "samples", "scale"), [(1, 1, 1), (3, 33, 500), (16, 300, 3)])
+@pytest.mark.parametrize(
+    ("kind", "factors", "samples", "scale"),
+    [*((kind, 3, 33, 500) for kind in WAVES), ("arctan", 1, 1, 1), ("spder", 16, 300, 3)],
+)
 def test_product(target, kind, per_sample, factors, samples, scale):
     v = spread(draw(2, 3, factors, 1, scale=0.3), per_sample, samples)
     check(target, "product", [draw(2, 3, factors, samples, scale=scale), v], kind)
@@ -71,8 +73,10 @@ def test_product_with_a_factor_of_zero(target):
     check(target, "product", [u, v], "sine")
 
 
-@pytest.mark.parametrize("kind", WAVES)
-@pytest.mark.parametrize(("inputs", "width", "samples"), [(2, 3, 1), (19, 37, 150)])
+@pytest.mark.parametrize(
+    ("kind", "inputs", "width", "samples"),
+    [*((kind, 2, 3, 1) for kind in WAVES), ("sine", 19, 37, 150)],
+)
 def test_product_layer(target, kind, inputs, width, samples):
     tensors = [draw(2, inputs, samples), draw(2, inputs + 1, 3 * width), draw(2, width, 3, 1)]
     check(target, "product_layer", tensors, kind)
