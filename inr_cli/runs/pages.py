@@ -14,7 +14,7 @@ from inr_cli.formats.files import write_bytes, write_text
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_CAPTION_LETTERS = 16.5  # an inch
+_CAPTION_LETTERS = 17.5  # an inch
 # Hinting is a tenth of a small figure's time, and at this resolution hardly shows.
 _STYLE: Any = {"font.size": 9, "axes.titlesize": 10, "text.usetex": False, "text.hinting": "none"}
 

@@ -88,3 +88,10 @@ def test_start_duration_crop_and_points(fit):
     np.testing.assert_allclose(model.render()[:, 0], tone(1)[4000:4800], atol=1e-4)
     np.testing.assert_allclose(model.render(crop=(0.05, 0.01)), model.render()[400:480], atol=1e-5)
     np.testing.assert_allclose(model.at([3 / RATE]), model.render()[3:4], atol=1e-5)
+
+
+def test_loud_music_is_exact_in_a_few_steps(inrfit, samples):
+    """Rounding in the read-out must stay below what a 16-bit window is held to."""
+    report = inrfit("audio", samples / "bach.wav", "--start", 1, "--duration", 0.3, "--json").report
+    assert report["written"]["exact"] and report["stop_reason"] == "target"
+    assert report["steps"] < 15

@@ -89,7 +89,10 @@ def _forward(shape: Shape, theta: Array, x: Array, s: int, tape: Array, out: Arr
         if normalized:
             _normalize(tape, output, width)
         first, fan_in = bias + (2 if factors else 1) * columns, width
-    result = _combine(theta, first, 1, tape, _at(tape, depth, _INPUT), fan_in)
+    # One chain: a shallow LRNN's terms alternate in sign, and two would each grow large and round.
+    result = splat(0.0)
+    for k in range(fan_in):
+        result += load(tape, _at(tape, depth, _INPUT) + k * LANES) * peek(theta, first + k)
     store(out, s, result + peek(theta, first + fan_in))
 
 
