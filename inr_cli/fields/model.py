@@ -86,6 +86,10 @@ class Model:
     def adjust_init(self, weights: Weights) -> None:
         """Change the weights of the tuned initialisation in place."""
 
+    def weight_for(self, frequency: Tensor) -> Tensor:
+        """The first-layer weight whose unit makes as many turns as a sinusoid, from 0 to 1."""
+        return frequency
+
     def place_sinusoids(self, weights: Weights, sinusoids: Sinusoids, draws: Draws) -> None:
         """Give each first-layer unit one of a signal's sinusoids, which come strongest first."""
         frequency, phase, _ = sinusoids

@@ -9,7 +9,7 @@ from inr_cli.fields.draws import Draws
 from inr_cli.fields.field import Bank, Field
 from inr_cli.fields.init import initialize, initialize_from_sinusoids
 from inr_cli.fields.network import Network
-from inr_cli.fitting.plan import Plan
+from inr_cli.fitting.plan import EXACT, Plan
 from inr_cli.fitting.spectra import directions, roughness, sinusoids, top_frequency
 from inr_cli.terms.base import Standardized
 from inr_cli.terms.patches import Patches
@@ -36,6 +36,8 @@ def init_tiles(
         units, wide = network.blocks[0].shape[1], patches.surroundings(tiles)
         frequency, phase, amplitude = sinusoids(wide, root_weight[:, 0].square(), units)
         frequency = frequency * half[0] + attempt[:, None] * draws.uniform(units)
+        if network.size <= EXACT * patches.size:  # with units to spare, any waves will do
+            frequency = network.model.weight_for(frequency)
         return initialize_from_sinusoids(network, draws, (frequency, phase, amplitude))
     relative = roughness(y.view(-1, *patches.shape)) / _TYPICAL_ROUGHNESS
     pitch = _PITCH * settings.bandwidth * relative.clamp(min=_LEAST_ROUGHNESS) ** _POWER

@@ -10,7 +10,9 @@ import numpy as np
 # Fitted to photographs: a network leaves the error of a tile's largest cosines, if there are
 # _COSINES of them for each of its parameters beyond _OVERHEAD times the least network's.
 _COSINES, _OVERHEAD = 0.7, 0.75
-_TIGHT_FLOOR = 1e-5  # of a tile's variance: with few parameters, a fit seldom gets lower
+# Of a tile's variance: with few parameters, a fit seldom gets lower. A window of sound does, as
+# it starts from its own sinusoids.
+_TIGHT_FLOOR, _SOUND_FLOOR = 1e-5, 1e-9
 _PLANE_FLOOR = 0.02  # a slope is not quite a cosine
 _BISECTIONS = 30
 _LAST_UPGRADES = 8
@@ -29,8 +31,9 @@ def expected_errors(
     networks = np.array(sizes[1:])
     kept = np.maximum(1, _COSINES * (networks - _OVERHEAD * networks[0])).astype(int)
     tails = np.sort(power, axis=1).cumsum(1)[:, np.maximum(samples - kept, 1) - 1]
+    floor = _SOUND_FLOOR if len(shape) == 1 else _TIGHT_FLOOR
     # Beyond all the cosines, each further parameter still helps.
-    tails = np.maximum(tails, _TIGHT_FLOOR * variance) * np.minimum(1, samples / kept) ** 4
+    tails = np.maximum(tails, floor * variance) * np.minimum(1, samples / kept) ** 4
     return np.hstack([plane, np.where(networks >= exact, 0, np.minimum(tails, plane))])
 
 

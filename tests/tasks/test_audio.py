@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 import inr_cli
 from inr_cli.fields.models import MODELS
+from inr_cli.fields.network import Network
+from inr_cli.fitting.plan import plan
+from inr_cli.runs.resolve import resolve
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 RATE = 8000
@@ -95,3 +99,22 @@ def test_loud_music_is_exact_in_a_few_steps(inrfit, samples):
     report = inrfit("audio", samples / "bach.wav", "--start", 1, "--duration", 0.3, "--json").report
     assert report["written"]["exact"] and report["stop_reason"] == "target"
     assert report["steps"] < 15
+
+
+@pytest.mark.parametrize("model", ["lrnn", "siren", "spder"])
+@pytest.mark.parametrize("params", [550, 2800])
+def test_on_a_budget_each_model_is_near_siren_on_equal_windows(tmp_path, samples, model, params):
+    def snr(**options):
+        clip = {"start": 1, "duration": 0.1, "model": model, "params": params, "steps": 20}
+        run = inr_cli.fit("audio", samples / "bach.wav", out_root=tmp_path, **clip | options)
+        return run.report["metrics"]["snr"]
+
+    equal = plan((2205,), 1, False, resolve("audio", None, {"params": params, "model": "siren"}))
+    assert snr() > snr(model="siren", settings={"model.width": equal.networks[0].width}) - 4
+
+
+def test_a_narrow_finer_unit_turns_as_often_as_its_sinusoid():
+    model = Network(resolve("audio", None, {"model": "finer", "model.width": 3}).model, 1, 1).model
+    frequency = torch.tensor([0.5, 40, 390])
+    weight = model.weight_for(frequency)
+    assert torch.allclose(weight * (weight / 30 + 1), frequency, rtol=1e-4)

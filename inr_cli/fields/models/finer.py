@@ -18,5 +18,9 @@ class Finer(Siren):
     def activation(self, layer: int) -> Activation:
         return Chirp()
 
+    def weight_for(self, frequency: Tensor) -> Tensor:
+        """Solves w·(w/ω + 1) = frequency."""
+        return OMEGA * ((0.25 + frequency / OMEGA).sqrt() - 0.5)
+
 
 MODEL = Finer
