@@ -18,10 +18,11 @@ _PACKAGE = Path(__file__).parent.parent
 # A wheel ships the folder inside the package; a checkout has it at the top level.
 FOLDER = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
 _NOT_TASKS = {"common", "models", "released"}
-_CONDITIONS = ("model", "single", "target")
+_CONDITIONS = ("model", "single", "solver", "target")
 _LAYOUTS = {
     "always": {},
     "tiles": {"single": ["false"]},
+    "marquardt": {"single": ["false"], "solver": ["lm"]},
     "single": {"single": ["true"]},
     "high_target": {"single": ["true"], "target": ["high"]},
 }

@@ -108,7 +108,9 @@ def _facts(trees: list[Tree], layers: list[Override]) -> dict[str, str]:
     name = model.get("name", "lrnn")
     facts = {"model": model.get("like", "siren") if plugin_file(name) else name}
     single = str(merged(facts).get("single")).lower() in ("true", "yes", "on", "1", "y", "t")
-    return facts | {"single": str(single).lower(), "target": _target(trees, layers)}
+    facts |= {"single": str(single).lower(), "target": _target(trees, layers)}
+    solver = merged(facts).get("solver")
+    return facts | {"solver": solver.get("name", "lm") if isinstance(solver, dict) else "lm"}
 
 
 def _target(trees: list[Tree], layers: list[Override]) -> str:

@@ -243,3 +243,18 @@ def test_a_budget_too_small_names_the_least_that_works(fit, options):
     )
     with pytest.raises(inr_cli.InputError, match="too small"):
         fit(red_corner(), params=least - 1, **options)
+
+
+def test_a_case_can_depend_on_the_solver(tmp_path):
+    preset = tmp_path / "own.yaml"
+    preset.write_text("cases: [{when: {solver: soap}, set: {steps: 7}}]")
+    given = ({}, {"solver": "adam"}, {"solver": "soap"}, {"single": True})
+    assert [resolve("image", str(preset), g).steps for g in given] == [None, None, 7, 7]
+
+
+def test_descent_on_tiles_does_not_take_the_read_out_tuned_for_gauss_newton(fit, samples):
+    picture = np.array(Image.open(samples / "astronaut.png").convert("RGB").resize((32, 32)))
+    options = {"solver": "soap", "params": 2400, "steps": 60}
+    tuned = resolve("image", None).model.readout_scale
+    large = fit(picture, **options, settings={"model.readout_scale": tuned})
+    assert fit(picture, **options).report["metrics"]["psnr"] > large.report["metrics"]["psnr"] + 1
