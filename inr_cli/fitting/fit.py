@@ -47,6 +47,7 @@ class Solver:
     passes: float = 0  # descent: over the data, without `steps` or `time`
     name: str = "fit"  # of the stage
     warm: bool = False  # the weights are trained already, so the loss need not fall far
+    guided: int = 0  # descent: so many first steps follow a `Guide`, so their loss says little
     earlier: Field | None = None  # whose weights to start from; see `warm.in_units`
 
     def run(self, learner: Learner, usual_steps: int) -> Outcome:
@@ -137,21 +138,24 @@ def descent_learner(init: Standardized, terms: Sequence[Term], solver: Solver) -
 
 def _by_descent(init: Standardized, terms: Sequence[Term], solver: Solver) -> Fitted:
     learner = descent_learner(init, terms, solver)
-    learner.warm = solver.warm
+    learner.warm, learner.guided = solver.warm, solver.guided
     steps = math.ceil(solver.passes * learner.objective.batches)
     outcome = solver.run(learner, max(_FEWEST_DESCENT_STEPS, steps))
     field, best_step = init.folded(learner.finish()), int(learner.best_step)
-    if outcome.reason in ("steps", "time") and not solver.warm and _diverged(outcome, best_step):
+    if outcome.reason in ("steps", "time") and _diverged(outcome, best_step, solver):
         outcome.reason = "diverged"
     return Fitted(field, outcome, {"best_step": best_step})
 
 
-def _diverged(outcome: Outcome, best_step: int) -> bool:
+def _diverged(outcome: Outcome, best_step: int, solver: Solver) -> bool:
     """The loss ends near its start or above it, having blown up or been lowest early on. The
-    second is how a network of bounded activations diverges."""
+    second is how a network of bounded activations diverges, but also how a guided fit of noisy
+    data converges."""
     losses = [loss for _, _, loss in outcome.history]
+    if solver.warm or losses[-1] <= _RECOVERED * losses[0]:
+        return False
     early = outcome.steps >= _FEWEST_TO_JUDGE and best_step < outcome.steps / 4
-    return losses[-1] > _RECOVERED * losses[0] and (early or max(losses) > _BLOW_UP * losses[0])
+    return (early and not solver.guided) or max(losses) > _BLOW_UP * losses[0]
 
 
 def _by_dense_marquardt(init: Standardized, terms: Sequence[Term], solver: Solver) -> Fitted:

@@ -60,6 +60,7 @@ class DescentLearner:
         self.best_step = torch.zeros_like(self.best_loss, dtype=torch.int64)
         self.steps = 0
         self.warm = False  # the first weights are trained already, and may remain the best
+        self.guided = 0  # the weights of so many first steps are not kept
 
     def advance(self, spent: float) -> Progress:
         loss, best = torch.stack([self.step(spent), self.best_loss]).tolist()  # the one wait
@@ -69,7 +70,8 @@ class DescentLearner:
         """Returns the loss of this step's batch, before the update."""
         every = self.objective.check_every
         loss, grads = self.objective.gradients(self.banks, self.steps)
-        if every == 0:
+        settled = self.steps >= self.guided
+        if every == 0 and settled:
             self._consider(loss)
         elif self.steps == 0 and self.warm:
             self._consider(self.objective.loss(self.banks))
@@ -77,7 +79,7 @@ class DescentLearner:
         self.steps += 1
         for optimizer, grad in zip(self.optimizers, grads, strict=True):
             optimizer.update(grad, rate, self.steps)
-        if every and self.steps % every == 0:
+        if every and settled and self.steps % every == 0:
             self._consider(self.objective.loss(self.banks))
         return loss
 

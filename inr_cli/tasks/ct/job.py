@@ -131,6 +131,8 @@ class CtJob:
             wrong = _HOPELESS if self.settings.steps or self.settings.time else wrong
         else:
             text += ". Check --angles, --center, --layout and --values."
+            if error > _HOPELESS:
+                text += " A slice that holds only air and noise does this too."
         if not error < wrong:
             return [], text
         return [text] if error > poor else [], None

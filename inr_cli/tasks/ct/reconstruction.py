@@ -144,6 +144,7 @@ class SlabFit:
         terms = self.terms(views, estimate)
         if self.weight and not warm:
             terms.append(Guide(self._core(estimate)[None], _GUIDED_STEPS))
+            solver.guided = _GUIDED_STEPS
         return fit(self.slab.plan, terms, solver, init)
 
     def _field(self, field: Field, views: Views) -> dict[str, tuple[Tensor, Tensor]]:

@@ -150,3 +150,12 @@ def test_noise_is_not_spared_as_if_it_were_edges(samples, monkeypatch):
     following = psnr()
     monkeypatch.setattr("inr_cli.tasks.ct.reconstruction._EDGE_IN_NOISE", 0)
     assert following > psnr() + 0.2
+
+
+def test_a_faint_object_in_heavy_noise_gives_no_tiles_and_has_not_diverged(fit, discs):
+    clean = discs((4, -3, 6, 0.002)).scan(64, HALF)
+    noisy = clean + np.random.default_rng(0).normal(0, 0.02, clean.shape)
+    image, run = fit(noisy, steps=240, center=31.5, every=2)
+    assert "diverged" not in (run.report.get("failure") or "")
+    # The first weights are each tile's mean, whose loss is as low as any.
+    assert np.corrcoef(image.ravel(), np.load(run.folder / "tv.npy").ravel())[0, 1] > 0.8
