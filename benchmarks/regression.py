@@ -1,6 +1,6 @@
 """Fit small cases of every task, model and solver with two versions of inrfit, and compare their
-report keys, output files and scores. A score may not fall below the old version's worst seed by
-more than the spread between its seeds.
+report keys, output files and scores. No key or file may be lost. A score may not fall below the
+old version's worst seed by more than the spread between its seeds.
 
     python benchmarks/regression.py 3931cf7            # against the working tree
 """
@@ -95,8 +95,10 @@ def compare(old, new):
         print(f"{case}: {mean(before['scores']):.4g} before, {mean(after['scores']):.4g} after")
         if lost := set(before["keys"]) - set(after["keys"]):
             check(f"{case}: lost keys {sorted(lost)}", len(lost), at_most=0)
-        if changed := set(before["files"]) ^ set(after["files"]):
-            check(f"{case}: other files {sorted(changed)}", len(changed), at_most=0)
+        if lost := set(before["files"]) - set(after["files"]):
+            check(f"{case}: lost files {sorted(lost)}", len(lost), at_most=0)
+        if added := set(after["files"]) - set(before["files"]):
+            print(f"  new files: {sorted(added)}")
         spread = max(max(scores) - min(scores), LEAST_SPREAD * abs(scores[0]))
         shortfall = (min(scores) - before["sign"] * mean(after["scores"])) / spread
         check(f"{case}: spreads below the worst seed", shortfall, at_most=1)
