@@ -11,6 +11,9 @@ _ATTEMPTS = 4
 # A tile is stuck if _PATIENCE steps leave more than this share of its error. One that could be
 # exact is then restarted, or on its last attempt retired; one on a tight budget is retired.
 _RESTART, _RETIRE_EXACT, _RETIRE_TIGHT = 0.25, 0.7, 0.97
+# But one that keeps _LOST times its expected error, and _LEAST_LOST of its variance, would show as
+# a flat block. It is restarted too.
+_LOST, _LEAST_LOST = 10.0, 0.1
 _PLANE_STEPS = 2  # a plane is a linear problem
 _ROUNDING = 2e-12  # the relative squared error below which float32 leaves nothing to gain
 _SAFETY = 0.97  # the saved model is scored again, with other rounding errors
@@ -110,6 +113,9 @@ class TileScheduler:
         again = exact & hopeful & (self.attempt[tiles] + 1 < _ATTEMPTS)
         expected = np.where(again, _RESTART, np.where(exact, _RETIRE_EXACT, _RETIRE_TIGHT))
         stuck = ~(self.current[tiles] < self.earlier[tiles] * expected)
+        curve = self.ladder.curves[tiles, self.rung[tiles]]
+        lost = self.error[tiles] > np.maximum(_LOST * curve, _LEAST_LOST * self.variance[tiles])
+        again |= lost & (self.attempt[tiles] + 1 < _ATTEMPTS)
         self.earlier[tiles] = self.current[tiles]
         self.retired[tiles[stuck & ~again]] = True
         self.attempt[tiles[stuck & again]] += 1

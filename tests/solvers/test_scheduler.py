@@ -31,6 +31,15 @@ def test_a_stuck_tile_starts_again_and_at_last_retires():
     assert starts == 4 and not scheduler.reached
 
 
+@pytest.mark.parametrize(("expected", "error", "starts"), [(1e-3, 1, 4), (0.5, 1, 1), (0, 0.01, 1)])
+def test_a_tight_tile_starts_again_only_if_it_is_left_nearly_flat(expected, error, starts):
+    ladder = Ladder(np.array([9]), np.array([False]), np.float32([[expected]]), 0)
+    scheduler = TileScheduler(np.ones(1), np.ones(1), ladder, Goal())
+    while scheduler.active(0).any():
+        scheduler.record(np.array([0]), np.array([error]))
+    assert scheduler.attempt[0] + 1 == starts
+
+
 def falling_curves(seed, tiles):
     rng = np.random.default_rng(seed)
     return np.float32(

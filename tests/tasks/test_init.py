@@ -39,11 +39,11 @@ def test_an_earlier_fit_is_carried_over_into_other_units(fit, scene, options):
 def test_a_changed_signal_takes_fewer_steps(fit, scene, kind):
     y, x = np.indices((32, 32))
     signal = {"picture": scene, "sound": SOUND, "smooth": np.sin(x / 4) * np.cos(y / 5)}[kind]
-    options = (
-        {"target_psnr": 100}
-        if kind == "smooth"
-        else {"target_psnr": 70 if kind == "sound" else 45, "params_per_value": 1.5}
-    )
+    options = {
+        "picture": {"target_psnr": 45, "params_per_value": 1.5},
+        "sound": {"target_psnr": 80, "params_per_value": 0.5},
+        "smooth": {"target_psnr": 100},
+    }[kind]
     first, changed = fit(signal, **options), 0.97 * signal + 0.01
     warm, cold = (fit(changed, **options, **more).report for more in ({"init": first.folder}, {}))
     assert warm["reached_target"] and warm["steps"] <= 0.6 * cold["steps"]
