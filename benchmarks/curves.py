@@ -15,6 +15,7 @@ import inr_cli
 from inr_cli import process
 
 BUDGETS = (8000, 16_000, 32_000, 64_000)
+TIMED_BUDGET, STEP_FACTORS = 32_000, (0.1, 0.3, 1, 3)  # the lower row: times a method's steps
 METHODS = {
     "tiles, lrnn": ({"model": "lrnn", "steps": 30}, "C0o-"),
     "tiles, siren": ({"model": "siren", "steps": 30}, "C1o-"),
@@ -48,14 +49,17 @@ def draw(paths, out):
     columns = figure.subplots(2, len(paths), sharey="col", squeeze=False).T
     for path, (by_size, by_time) in zip(paths, columns, strict=True):
         for name, (options, style) in METHODS.items():
-            size, seconds, psnr = np.array([point(path, b, options) for b in BUDGETS]).T
-            print(path.stem, name, psnr.round(1), seconds.round(1), flush=True)
+            size, _, psnr = np.array([point(path, b, options) for b in BUDGETS]).T
+            print(path.stem, name, "by parameters:", psnr.round(1))
             by_size.semilogx(size, psnr, style, label=name, markersize=4)
+            timed = [options | {"steps": round(k * options["steps"])} for k in STEP_FACTORS]
+            _, seconds, psnr = np.array([point(path, TIMED_BUDGET, each) for each in timed]).T
+            print(path.stem, name, "by seconds:", psnr.round(1), seconds.round(1), flush=True)
             by_time.semilogx(seconds, psnr, style, markersize=4)
         by_size.set(title=path.stem, xlabel="parameters", ylabel="PSNR (dB)")
         by_size.set_xticks(BUDGETS, [f"{budget // 1000}k" for budget in BUDGETS])
-        by_time.set(xlabel="seconds", ylabel="PSNR (dB)")
-        by_time.set_xticks([0.3, 1, 3, 10], ["0.3", "1", "3", "10"])
+        by_time.set(xlabel=f"seconds, with {TIMED_BUDGET // 1000}k parameters", ylabel="PSNR (dB)")
+        by_time.set_xticks([0.1, 1, 10], ["0.1", "1", "10"])
         for axes in (by_size, by_time):
             axes.minorticks_off()
             axes.grid(alpha=0.3)
@@ -69,4 +73,6 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("curves.png"))
     options = parser.parse_args()
     process.tune()
+    for warm_up, _ in METHODS.values():  # so that no point includes loading kernels
+        point(CAMERAMAN, TIMED_BUDGET, warm_up | {"steps": 2})
     draw(list(pictures(options.data)), options.out)
