@@ -51,7 +51,9 @@ def _on_equal_terms(base: Request, models: list[str]) -> list[Request]:
 
     if True in values("single"):
         shared["single"] = True  # one model that has no tiles decides for all
-    if len(budgets := values("params_per_value")) > 1:
+    if None not in values("params"):  # that overrides the rule's budget, and needs no warning
+        shared = {k: v for k, v in shared.items() if k != "params_per_value" or k in base.settings}
+    elif len(budgets := values("params_per_value")) > 1:
         shared["params_per_value"] = min(budgets)
     return requests()
 

@@ -117,3 +117,9 @@ def test_a_score_that_one_model_lacks_is_left_out_for_all():
     assert [row["psnr"] for row in table["models"]] == [30, 31] and "for y" in table["notes"][0]
     header, rows = compare_table.as_text(table)
     assert rows[0][header.index("held out PSNR")] == "9.00 dB ± 0.00"
+
+
+@pytest.mark.parametrize("own", [[], ["--set", "params_per_value=2"]], ids=str)
+def test_only_the_users_own_setting_is_said_to_have_no_effect(inrfit, pictures, no_figures, own):
+    done = inrfit("compare", "image", "in/a.png", "--params", 200, "--steps", 2, *own)
+    assert done.code == 0 and ("no effect" in done.err) == bool(own), done.err
