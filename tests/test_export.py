@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import inr_cli
+from inr_cli.export import rounding
 from inr_cli.fields.models import MODELS
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -89,6 +90,27 @@ def test_eight_bits_lose_little_and_every_command_opens_them(inrfit, samples):
         0
     ] * 4
     assert inrfit(*flags, "--steps", 1, "--init", "m.safetensors").code == 0
+
+
+def test_a_tile_whose_compensation_diverges_is_no_worse_than_plain_rounding(
+    inrfit, samples, monkeypatch
+):
+    inr_cli.fit("image", samples / "cameraman.png", out="run", max_side=64, params=2000, steps=8)
+    wanted, compensated = inr_cli.load("run").render(), rounding._compensated
+
+    def diverging(network, x, weights, steps, most, damping):
+        levels = compensated(network, x, weights, steps, most, damping)
+        if damping < 0.01:
+            levels[0] = most
+        return levels
+
+    def error(name, dampings):
+        monkeypatch.setattr(rounding, "_DAMPINGS", dampings)
+        assert inrfit("export", "run", "--bits", 8, "--out", f"{name}.safetensors").code == 0
+        return np.square(inr_cli.load(f"{name}.safetensors").render() - wanted).mean()
+
+    monkeypatch.setattr(rounding, "_compensated", diverging)
+    assert error("retried", (1e-3, 3e-2)) < error("once", (1e-3,)) < error("plain", ())
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,9 @@ from inr_cli.fields.storage import EXPONENT_STEPS, Rounded, column_groups, step_
 from inr_cli.kernels.backend import REFERENCE
 
 _HEADROOM = 1.03  # a step's size over the least, since compensation moves the weights
-_DAMPING = 1e-3  # of the mean curvature: keeps the compensation where the field is linear
+# Damping, as a share of the mean curvature, keeps the compensation where the field is linear.
+# A tile that keeps more than _POOR of plain rounding's squared error tries the next one.
+_DAMPINGS, _POOR = (1e-3, 3e-2), 0.25
 _STAGES = 6  # linearisations
 _LARGEST = 1024  # parameters, and
 _MOST_SAMPLES = 4096  # samples, of a network that is worth compensating
@@ -36,7 +38,7 @@ def rounded(bank: Bank, layout: Layout, bits: int) -> Rounded:
         x = torch.stack(mesh([axis.local(0, axis.centres())[None] for axis in layout.axes]), 1)
         size = max(1, _CHUNK_VALUES // (network.size * max(network.size, x.shape[2])))
         parts = zip(scaled.split(size), steps.split(size), strict=True)
-        scaled = torch.cat([_compensated(network, x.float(), *part, most) for part in parts])
+        scaled = torch.cat([_closest(network, x.float(), *part, most) for part in parts])
     levels = scaled.round().clamp(-most, most)
     return Rounded(levels.to(torch.int8 if bits == 8 else torch.int16), exponents)
 
@@ -50,7 +52,29 @@ def _linearized(
     return output, jacobian * steps[..., None]
 
 
-def _compensated(network: Network, x: Tensor, weights: Tensor, steps: Tensor, most: int) -> Tensor:
+def _closest(network: Network, x: Tensor, weights: Tensor, steps: Tensor, most: int) -> Tensor:
+    """Whole numbers for each tile, never worse than plain rounding: compensation can diverge."""
+
+    def output(levels: Tensor) -> Tensor:
+        return network.linearize(levels * steps, x, torch.ones(1, 1, 1), REFERENCE)[0]
+
+    wanted, best = output(weights), weights.round()
+    least = (output(best) - wanted).square().sum((1, 2))
+    enough = _POOR * least
+    for damping in _DAMPINGS:
+        poor, trial = least > enough, best.clone()
+        if not poor.any():
+            break
+        trial[poor] = _compensated(network, x, weights[poor], steps[poor], most, damping).round()
+        error = (output(trial) - wanted).square().sum((1, 2))
+        better = error < least
+        best[better], least[better] = trial[better], error[better]
+    return best
+
+
+def _compensated(
+    network: Network, x: Tensor, weights: Tensor, steps: Tensor, most: int, damping: float
+) -> Tensor:
     """Whole numbers near `weights` [tiles, parameters]. Those whose steps matter most go first, so
     that the finest are left to make up for them."""
     wanted, jacobian = _linearized(network, x, weights, steps)
@@ -61,14 +85,14 @@ def _compensated(network: Network, x: Tensor, weights: Tensor, steps: Tensor, mo
             output, jacobian = _linearized(network, x, weights, steps)
         free = order[:, done:]
         moved = _round_in_turn(
-            weights[tiles, free], jacobian[tiles, free], wanted - output, count, most
+            weights[tiles, free], jacobian[tiles, free], wanted - output, count, most, damping
         )
         weights = weights.scatter(1, free, moved)
     return weights
 
 
 def _round_in_turn(
-    weights: Tensor, jacobian: Tensor, residual: Tensor, count: int, most: int
+    weights: Tensor, jacobian: Tensor, residual: Tensor, count: int, most: int, damping: float
 ) -> Tensor:
     """A Gauss-Newton step on the residual, after which the first `count` weights are rounded.
 
@@ -79,7 +103,7 @@ def _round_in_turn(
     jacobian, residual = jacobian / size, residual / size
     gram = (jacobian @ jacobian.mT).double()
     diagonal = gram.diagonal(dim1=1, dim2=2)
-    diagonal += _DAMPING * diagonal.mean(1, keepdim=True) + 1e-12
+    diagonal += damping * diagonal.mean(1, keepdim=True) + 1e-12
     factor = torch.linalg.cholesky(gram.flip(1, 2))
     step = torch.cholesky_solve((jacobian @ residual.mT).double().flip(1), factor)
     weights = weights + step.flip(1)[..., 0].float()
