@@ -1,6 +1,6 @@
 """One network of 197,267 parameters to the LRNN paper's PSNR, and what it gives between the pixels.
 
-DATA holds images/kodim13.png; see docs/benchmarks.md. The case `paper` takes some 15 minutes.
+DATA holds images/kodim13.png; see docs/benchmarks.md. The case `paper` takes some 7 minutes.
 """
 
 import argparse
