@@ -1,4 +1,4 @@
-"""The figures of docs/models.md on learnable activations.
+"""The figures of docs/benchmarks.md on learnable activations.
 
     python benchmarks/activations.py swap        # needs `pip install transformers`, and the model
     python benchmarks/activations.py text [--init paper]

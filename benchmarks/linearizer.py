@@ -1,4 +1,4 @@
-"""The figures of docs/linearizer.md.
+"""The figures of docs/benchmarks.md on the Linearizer.
 
     python benchmarks/linearizer.py digits MNIST_FOLDER [--preset paper] [--steps N]
     python benchmarks/linearizer.py projector MNIST_FOLDER

@@ -1,4 +1,4 @@
-"""The figures of docs/vector-networks.md that `inrfit vn bench` does not print.
+"""The figures of docs/benchmarks.md on Vector Networks that `inrfit vn bench` does not print.
 
 python benchmarks/vn.py planted       # recovery of a known dictionary, over five seeds
 python benchmarks/vn.py interfaces    # two layers, with each interface between them
