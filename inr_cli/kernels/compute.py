@@ -118,7 +118,8 @@ def _precision_switches() -> list[Any]:
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy to a device. Only CUDA can do so safely without waiting, from pinned memory."""
     if device.type == "cuda" and tensor.is_cpu:
-        return tensor.pin_memory().to(device, non_blocking=True)
+        # Pinning keeps the strides and then copies, which fails for an expanded tensor.
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
 
