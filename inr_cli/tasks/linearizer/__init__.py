@@ -1,1 +1,0 @@
-"""The Linearizer lives in `inr_cli.apps.linearizer`. This keeps a public import path."""

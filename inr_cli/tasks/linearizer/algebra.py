@@ -1,3 +1,0 @@
-from inr_cli.apps.linearizer.algebra import InducedSpace
-
-__all__ = ["InducedSpace"]
