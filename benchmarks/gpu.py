@@ -80,7 +80,9 @@ def measure(case, device):
     process.tune()
     start = time.perf_counter()
     try:
-        report = inr_cli.fit(case.task, source(case), device=device, save=False, **case.flags).report
+        report = inr_cli.fit(
+            case.task, source(case), device=device, save=False, **case.flags
+        ).report
     except Exception as error:
         return explain(error)
     seconds = time.perf_counter() - start

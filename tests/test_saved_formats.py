@@ -1,16 +1,21 @@
 """Run folders of every format version still open. Never regenerate a released one."""
 
+import csv
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import inr_cli
+from inr_cli.formats import ownership
 from inr_cli.formats.images import read_image
 from inr_cli.formats.models import read_model
-from inr_cli.runs import presets
+from inr_cli.runs.batch.item import attempt
+from inr_cli.runs.batch.results import Results
 from inr_cli.runs.resolve import resolve
+from inr_cli.runs.setup import Request
 
 RUNS = {"image": "image", "single": "image", "audio": "audio", "ct": "ct"}
 
@@ -24,26 +29,20 @@ def test_a_version_1_model_renders_as_it_did(fixtures, name):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_version_1_run_folder_is_a_preset_and_counts_as_finished(
-    fixtures, samples, tmp_path, name
-):
-    folder = shutil.copytree(fixtures / "v1" / name, tmp_path / name)
-    report, preset = json.loads((folder / "report.json").read_text()), folder / "config.yaml"
-    assert resolve(RUNS[name], str(preset)).model.name == report["model"]["name"]
-    run = inr_cli.fit(
-        RUNS[name], samples.parent / report["input"]["path"], preset=preset, out=folder
-    )
-    assert run.reused and run.report == report
+def test_a_version_1_run_folder_is_a_preset_and_names_its_coordinates(fixtures, name):
+    folder = fixtures / "v1" / name
+    settings = resolve(RUNS[name], str(folder / "config.yaml"))
+    assert settings.model.name == ownership.read_report(folder)["model"]["name"]
+    assert read_model(folder).meta["coordinates"] == inr_cli.load(folder).coordinates
 
 
-def test_a_users_version_1_preset_still_names_its_whole_run(fixtures, samples, tmp_path):
-    folder = shutil.copytree(fixtures / "v1" / "whole", tmp_path / "whole")
-    before = {path: path.read_bytes() for path in folder.iterdir()}
-    preset = fixtures / "v1" / "preset.yaml"
-    run = inr_cli.fit("image", samples / "cameraman.png", preset=preset, out=folder)
-    assert run.reused and before == {path: path.read_bytes() for path in folder.iterdir()}
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_whole_run_opens(fixtures, version):
+    folder = fixtures / version / "whole"
     written = read_image(folder / "reconstruction.png").pixels[..., 0]
-    assert np.abs(run.load().render() * 255 - written).max() < 0.51
+    assert np.abs(inr_cli.load(folder).render() * 255 - written).max() < 0.51
+    assert ownership.run_files(folder) == set(folder.iterdir())
+    assert ownership.read_report(folder)["reached_target"] is True
 
 
 @pytest.mark.parametrize("name", ["unequal-tiles", "two-levels", "eight-bits", "points"])
@@ -54,12 +53,49 @@ def test_a_version_2_model_gives_the_values_that_it_did(fixtures, name):
         np.testing.assert_allclose(model.at(saved["points"]), saved["values"], atol=tolerance)
 
 
-def test_a_version_2_run_folder_is_a_preset_and_counts_as_finished(fixtures, samples, tmp_path):
-    folder = shutil.copytree(fixtures / "v2" / "whole", tmp_path / "whole")
-    options = {"preset": folder / "config.yaml", "out": folder, "figure": False}
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def preset_of(fixtures, version):
+    return fixtures / {"v1": "v1/preset.yaml", "v2": "v2/whole/config.yaml"}[version]
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_repeating_an_old_run_moves_it_aside_once(fixtures, samples, tmp_path, version):
+    folder = shutil.copytree(fixtures / version / "whole", tmp_path / "run")
+    before = contents(folder)
+    (folder / "notes.txt").write_text("mine")
+    (tmp_path / "run.old").mkdir()
+    options = {"preset": preset_of(fixtures, version), "out": folder, "figure": False}
     run = inr_cli.fit("image", samples / "cameraman.png", **options)
-    written = read_image(folder / "reconstruction.png").pixels[..., 0]
-    assert run.reused and np.abs(run.load().render() * 255 - written).max() < 0.51
+    assert not run.reused and "run.old2" in run.report["warnings"][-1]
+    assert contents(tmp_path / "run.old2") == before
+    assert (folder / "notes.txt").read_text() == "mine"
+    assert inr_cli.fit("image", samples / "cameraman.png", **options).reused
+
+
+def test_an_old_run_of_another_input_stays(fixtures, samples, tmp_path):
+    folder = shutil.copytree(fixtures / "v2" / "whole", tmp_path / "run")
+    with pytest.raises(inr_cli.InputError, match="a different run"):
+        inr_cli.fit("image", samples / "astronaut.png", max_side=16, out=folder)
+    assert contents(folder) == contents(fixtures / "v2" / "whole")
+
+
+def test_an_old_batch_keeps_its_folder_and_its_row(fixtures, samples, tmp_path):
+    request = Request("image", samples / "cameraman.png", flags={"max_side": 16}, out_root=tmp_path)
+    folder = shutil.copytree(fixtures / "v2" / "whole", tmp_path / "cameraman-lrnn-63a07e50")
+    key = json.dumps(["image", str(request.input), None, {"max_side": 16}])
+    row = {"input": str(request.input), "task": "image", "status": "done", "folder": folder.name}
+    (tmp_path / ownership.LEDGER).write_text(json.dumps({key: row}))
+    for _ in range(2):
+        results, item = Results(tmp_path), attempt(replace(request, figure=False))
+        results.add(item)
+        results.save()
+    with (tmp_path / "results.csv").open(encoding="utf-8-sig") as file:
+        listed = [row["folder"] for row in csv.DictReader(file)]
+    assert sorted(listed) == sorted([folder.name, item.run.folder.name])
+    assert contents(folder) == contents(fixtures / "v2" / "whole")
 
 
 INTERRUPTED = {
@@ -82,21 +118,4 @@ def test_an_interrupted_version_1_run_completes(fixtures, samples, tmp_path, no_
     report = inr_cli.fit(task, samples / source, out=folder, **options).report
     assert report["stop_reason"] in ("target", "steps") and report["failure"] is None
     assert not (folder / "checkpoint.safetensors").exists()
-
-
-@pytest.mark.parametrize("named", [True, False])
-def test_retuning_a_preset_does_not_disown_a_version_1_run(
-    fixtures, samples, tmp_path, monkeypatch, named
-):
-    source = fixtures / "v1" / "whole"
-    run_id = json.loads((source / "report.json").read_text())["id"]
-    folder = shutil.copytree(source, tmp_path / f"cameraman-siren-{run_id[:8]}")
-    read = presets._read_built_in
-    retuned = presets.FOLDER / "image" / "default.yaml"
-    monkeypatch.setattr(
-        presets, "_read_built_in", lambda p: read(p) | ({"margin": 3} if p == retuned else {})
-    )
-    where = {"out": folder} if named else {"out_root": tmp_path}
-    preset = fixtures / "v1" / "preset.yaml"
-    assert resolve("image", str(preset)).margin == 3
-    assert inr_cli.fit("image", samples / "cameraman.png", preset=preset, **where).reused
+    assert contents(tmp_path / f"{name}.old") == contents(fixtures / "v1" / "interrupted" / name)

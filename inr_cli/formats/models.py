@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from inr_cli.errors import InputError
+from inr_cli.formats import migrations
 from inr_cli.formats.files import decoding, first_bytes, write_bytes
+from inr_cli.formats.migrations import FORMAT
 from inr_cli.formats.ownership import MODEL
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT = 2
 _KEY = "inrfit"
 
 
@@ -79,11 +80,14 @@ def _metadata(path: Path, header: str | None) -> dict[str, Any]:
         raise InputError(f"{path} was not written by inrfit. Give a run's {MODEL}.")
     with rebuilding(path):
         meta = json.loads(header)
-        version, meta["task"] = int(meta.pop("format")), str(meta["task"])
-    if version > FORMAT:
-        raise InputError(
-            f"{path} has format {version}, and this inrfit reads up to {FORMAT}. Upgrade inrfit."
-        )
+        version, meta["task"] = int(meta["format"]), str(meta["task"])
+        if version > FORMAT:
+            raise InputError(
+                f"{path} has format {version}, and this inrfit reads up to {FORMAT}. "
+                "Upgrade inrfit."
+            )
+        meta = migrations.model(meta)
+    del meta["format"]
     return meta
 
 

@@ -12,6 +12,7 @@ from inr_cli.fields.models import allowing_plugin
 from inr_cli.formats.files import write_text
 from inr_cli.formats.folders import digest
 from inr_cli.formats.guard import Guard
+from inr_cli.formats.migrations import FORMAT
 from inr_cli.formats.ownership import COMPARISON_FILES, own_files
 from inr_cli.formats.sheets import write_csv
 from inr_cli.kernels.compute import select
@@ -21,7 +22,7 @@ from inr_cli.runs.batch.local import run_here
 from inr_cli.runs.batch.results import Results, check_root
 from inr_cli.runs.compare_figure import draw
 from inr_cli.runs.compare_summary import Items, Row, summarize
-from inr_cli.runs.folder import default_name, identity
+from inr_cli.runs.folder import Identity, default_name, hashed
 from inr_cli.runs.inputs import expand
 from inr_cli.runs.listener import Listener
 from inr_cli.runs.run import Interrupted
@@ -85,11 +86,9 @@ class Comparison:
 
     def _name(self, inputs: Sequence[Path], variants: list[Request]) -> str:
         """A folder counts by its name, so that its comparison goes on after a file is added."""
-        task, every = self.base.task, [variant.resolved() for variant in variants]
-        content = "".join(digest(p) if p.is_file() else str(p.absolute()) for p in inputs)
-        content += "".join(identity(task, "", every))
-        run_id = identity(task, content, [self.base.resolved()])[0]
-        return default_name(inputs[0], "compare", run_id)
+        content = [digest(p) if p.is_file() else str(p.absolute()) for p in inputs]
+        ids = [Identity.of(self.base.task, "", variant.resolve()).id for variant in variants]
+        return default_name(inputs[0], "compare", hashed(content, ids))
 
     def _check_folder(self, by_model: list[Request]) -> None:
         plugins = [request.plugin for request in by_model]
@@ -125,7 +124,7 @@ class Comparison:
         table = summarize(self.base.task, self.base.input, items)
         if jobs > 1:
             table["notes"].append(f"{jobs} fits ran at once, which affects their seconds.")
-        table["files"] = list(COMPARISON_FILES)
+        table |= {"format": FORMAT, "files": list(COMPARISON_FILES)}
         sheet, markdown, latex, picture, summary = (self.folder / n for n in COMPARISON_FILES)
         # The summary goes first, since it marks the others as inrfit's own.
         write_text(summary, json.dumps(table, indent=2, allow_nan=False) + "\n")

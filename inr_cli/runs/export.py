@@ -17,7 +17,7 @@ from inr_cli.fields import storage
 from inr_cli.formats.files import write_bytes
 from inr_cli.formats.folders import digest
 from inr_cli.formats.models import model_file, read_header, write_model
-from inr_cli.formats.ownership import CONFIG, REPORT, read_summary
+from inr_cli.formats.ownership import CONFIG, read_report
 from inr_cli.runs.resolve import resolve
 from inr_cli.tasks.model import FieldModel
 from inr_cli.tasks.registry import find_task
@@ -102,7 +102,7 @@ def export_bits(
 
 def _against_the_input(folder: Path, model: FieldModel, written: FieldModel) -> Summary:
     """Where the model lies in its run folder, and that run's input is still there."""
-    report, reader = read_summary(folder / REPORT), find_task(model.task).signal
+    report, reader = read_report(folder), find_task(model.task).signal
     path = Path(report["input"]["path"]) if report.get("task") == model.task else None
     if not (reader and path and path.is_file() and digest(path) == report["input"]["sha256"]):
         return {}

@@ -44,12 +44,6 @@ def fit_and_write(setup: Setup, listener: Listener) -> tuple[Run | None, int | N
     compute.kernels.say = listener.say
     with compute.configured():
         job = setup.task.prepare(request.input, setup.settings, compute)
-        if setup.large:
-            listener = _Estimator(listener)
-            listener.say(
-                f"With {setup.large / 1e6:.1f} million values, this input gets the preset 'fast'. "
-                "For an exact fit, add --preset default."
-            )
         if not request.save:
             with stop.listening():
                 trainer = RunTrainer(None, 0, compute, listener, stop)
@@ -58,6 +52,9 @@ def fit_and_write(setup: Setup, listener: Listener) -> tuple[Run | None, int | N
             if run := setup.finished():  # by another process
                 return run, None
             folder.check(setup.guard)
+            if aside := folder.set_aside():
+                compute.notice(f"An earlier version's run was here. It is now in {aside}.")
+                listener.say(f"Warning: {compute.notices[-1]}")
             folder.begin()
             trainer = RunTrainer(folder, setup.task.checkpoint, compute, listener, stop)
             return _train(setup, job, trainer, compute), stop.signal

@@ -2,31 +2,49 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from inr_cli.errors import InputError
 from inr_cli.formats import ownership
 from inr_cli.formats.files import PARTIAL, cannot_write, write_text
 from inr_cli.formats.folders import digest
 from inr_cli.formats.guard import Guard
+from inr_cli.formats.migrations import FORMAT
 from inr_cli.formats.ownership import CHECKPOINT, MODEL, REPORT, UNFINISHED
-from inr_cli.settings import RunSettings
+from inr_cli.runs.resolve import Resolved
 
 _LOCK = ".lock"
 
 
-def identity(task: str, content: str, variants: list[RunSettings]) -> list[str]:
-    """A hash of the input and the settings, for each variant of them. A setting at its schema's
-    default is left out, so that adding one does not make finished runs look new."""
-    others = [digest(path) for path in variants[0].other_inputs()]
-    values = (settings.model_dump(mode="json", exclude_defaults=True) for settings in variants)
-    texts = (json.dumps([task, content, others, each], sort_keys=True) for each in values)
-    return [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
+@dataclass(frozen=True)
+class Identity:
+    """As a run's report and marker state it. A run is the same if either hash is."""
+
+    id: str  # of the inputs and the request, so that retuning a preset disowns no run
+    settings_id: str  # of the inputs and all settings, as a run's config.yaml repeats them
+    request: dict[str, Any]
+
+    @classmethod
+    def of(cls, task: str, content: str, resolved: Resolved) -> Self:
+        """`content` is the input's hash."""
+        inputs = [task, content, *map(digest, resolved.settings.other_inputs())]
+        every = resolved.settings.model_dump(mode="json")
+        return cls(hashed(inputs, resolved.asked), hashed(inputs, every), resolved.asked)
+
+    def matches(self, stated: dict[str, Any]) -> bool:
+        return stated["id"] == self.id or stated["settings_id"] == self.settings_id
+
+
+def hashed(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def default_name(path: Path, model: str, run_id: str) -> str:
@@ -36,10 +54,12 @@ def default_name(path: Path, model: str, run_id: str) -> str:
 
 
 class RunFolder:
-    def __init__(self, path: Path, ids: list[str], outputs: list[str]) -> None:
-        """`ids` are the run's own, and then those that earlier versions gave the same run.
-        `outputs` are the names or patterns of all that it may write."""
-        self.path, self.ids, self.id, self.outputs = path, ids, ids[0], outputs
+    def __init__(
+        self, path: Path, identity: Identity, outputs: list[str], subject: tuple[str, str]
+    ) -> None:
+        """`outputs` are the names or patterns of all that the run may write. `subject` is its task
+        and its input's hash."""
+        self.path, self.identity, self.outputs, self.subject = path, identity, outputs, subject
         self.staging = path / f"{PARTIAL}run"  # new results gather here until they are whole
         self.replacing = False  # a finished run is here, and stays until then
 
@@ -48,31 +68,40 @@ class RunFolder:
         return self.staging if self.replacing else self.path
 
     def _finished(self) -> dict[str, Any]:
-        report = ownership.read_summary(self.path / REPORT)
+        report = ownership.read_report(self.path)
         return {} if report.get("stop_reason") == "interrupted" else report
 
     def finished_report(self) -> dict[str, Any] | None:
         report = self._finished()
-        return report if report.get("id") in self.ids else None
+        return report if report and self.identity.matches(report) else None
 
     def lacking(self, report: dict[str, Any]) -> str | None:
         """What keeps a finished run from being whole."""
         model = self.path / MODEL
         if not model.exists() or model.stat().st_size != report["model"]["bytes"]:
             return f"its {MODEL} is missing or cut off"
-        if "files" not in report:  # version 1
-            return None
         wanted = {*report["files"], *ownership.FIGURES}.intersection(self.outputs)
         missing = sorted(name for name in wanted if not (self.path / name).exists())
         return f"it has no {missing[0]}" if missing else None
+
+    def _occupant(self) -> dict[str, Any]:
+        return ownership.read_report(self.path) or ownership.unfinished(self.path)
+
+    def _superseded(self) -> bool:
+        """Whether the run here did not record its request, and may be this one. A marker alone does
+        not say what was being fitted."""
+        occupant = self._occupant()
+        if not occupant or occupant["request"] is not None:
+            return False
+        report = ownership.read_report(self.path)
+        return not report or (report["task"], report["input"]["sha256"]) == self.subject
 
     def check(self, guard: Guard) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, and a run needs a folder. Change --out.")
         earlier = ownership.run_files(self.path)
-        marker = ownership.unfinished(self.path)
-        owner = ownership.read_summary(self.path / REPORT).get("id") or next(iter(marker), None)
-        other = owner is not None and owner not in self.ids
+        occupant = self._occupant()
+        other = occupant and not (self.identity.matches(occupant) or self._superseded())
         names = [*self.outputs, CHECKPOINT]
         taken = {*earlier, *ownership.matching(self.path, names), *(self.path / n for n in names)}
         guard.chosen(taken, () if other else earlier, "a different run" if other else "")
@@ -104,6 +133,22 @@ class RunFolder:
                     self.path.rmdir()  # only if it is empty
             lock.release()
 
+    def set_aside(self) -> Path | None:
+        """Move a superseded run's files to NAME.old, and leave the user's own where they are."""
+        if not self._superseded():
+            return None
+        here = self.path.resolve()
+        names = (f"{here.name}.old{number if number > 1 else ''}" for number in count(1))
+        aside = next(path for name in names if not os.path.lexists(path := here.parent / name))
+        files = ownership.run_files(self.path) | ownership.matching(self.path, [UNFINISHED])
+        try:  # what names the other files goes last, so that a move that is cut off can go on
+            for name in sorted(self._names(files), key=lambda name: name in (REPORT, UNFINISHED)):
+                (aside / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(self.path / name, aside / name)
+        except OSError as error:
+            raise cannot_write(aside, error) from error
+        return aside
+
     def begin(self) -> None:
         shutil.rmtree(self.staging, ignore_errors=True)
         for leftover in self.path.glob(f"{PARTIAL}*"):
@@ -116,7 +161,8 @@ class RunFolder:
         self._mark([CHECKPOINT, *early, *self._names(earlier), *([] if spared else [MODEL])])
 
     def _mark(self, names: list[str]) -> None:
-        write_text(self.path / UNFINISHED, "\n".join([self.id, *names]))
+        marker = {"format": FORMAT, **asdict(self.identity), "files": names}
+        write_text(self.path / UNFINISHED, json.dumps(marker))
 
     def _names(self, paths: set[Path]) -> list[str]:
         return [path.relative_to(self.path).as_posix() for path in paths]

@@ -9,8 +9,7 @@ from inr_cli.runs.setup import load
 
 
 def describe_model(path: Path, plugin: Path | None = None) -> dict[str, Any]:
-    """From the header alone, except that format 1 does not name its coordinates, and that a
-    plug-in is checked against the model."""
+    """From the header alone, except that a plug-in is checked against the model."""
     stored, size = read_header(path), model_file(path).stat().st_size
     description = {"task": stored.task, "model": stored.meta.get("model"), "bytes": size}
     if "field" in stored.meta:
@@ -22,7 +21,7 @@ def describe_model(path: Path, plugin: Path | None = None) -> dict[str, Any]:
                 "shape": [axis["length"] for axis in field["axes"]],
                 "channels": len(field.get("assignment", ()))
                 or sum(b["outputs"] for b in field["banks"]),
-                "coordinates": stored.meta.get("coordinates") or load(path, "cpu").coordinates,
+                "coordinates": stored.meta["coordinates"],
                 **{key: value for key, value in signal.items() if key != "icc"},
             }
     return description

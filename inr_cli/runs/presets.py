@@ -9,7 +9,7 @@ match.
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from inr_cli.errors import InputError, unknown
 from inr_cli.formats.yamlfile import read_mapping
@@ -17,7 +17,7 @@ from inr_cli.formats.yamlfile import read_mapping
 _PACKAGE = Path(__file__).parent.parent
 # A wheel ships the folder inside the package; a checkout has it at the top level.
 FOLDER = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
-_NOT_TASKS = {"common", "models", "released"}
+_NOT_TASKS = {"common", "models"}
 _CONDITIONS = ("model", "single", "solver", "target")
 _LAYOUTS = {
     "always": {},
@@ -27,8 +27,8 @@ _LAYOUTS = {
     "high_target": {"single": ["true"], "target": ["high"]},
 }
 HIGH_TARGET = 55.0  # dB; about what a single network's usual 30 passes are sure to reach
-RELEASED = FOLDER / "released" / "1"  # the presets of version 1, by which its runs are recognised
 Tree = dict[str, Any]
+Origin = Literal["inrfit", "run", "user"]  # of settings; a run's are those of its config.yaml
 
 
 @dataclass(frozen=True)
@@ -38,15 +38,20 @@ class Override:
     settings: Tree
     when: dict[str, list[str]]
     source: str
-    given: bool = False  # written by the user, not taken from a built-in preset or a run
+    origin: Origin = "inrfit"
+    base: str | None = None  # the built-in preset that a user's file names
+
+    @property
+    def given(self) -> bool:
+        return self.origin == "user"
 
     def applies(self, facts: dict[str, str]) -> bool:
         return all(facts.get(fact) in values for fact, values in self.when.items())
 
 
 @cache
-def built_in(task: str, folder: Path = FOLDER) -> dict[str, Path]:
-    return {path.stem: path for path in sorted((folder / task).glob("*.yaml"))}
+def built_in(task: str) -> dict[str, Path]:
+    return {path.stem: path for path in sorted((FOLDER / task).glob("*.yaml"))}
 
 
 def descriptions() -> list[tuple[str, str, str]]:
@@ -61,46 +66,46 @@ def descriptions() -> list[tuple[str, str, str]]:
 _read_built_in = cache(read_mapping)
 
 
-def built_in_path(task: str, name: str, folder: Path = FOLDER) -> Path:
+def built_in_path(task: str, name: str) -> Path:
     """`name` may be `task/name`, to build on another task's preset."""
     task, _, name = name.rpartition("/") if "/" in name else (task, "", name)
-    choices = built_in(task, folder) if task.isalpha() else {}
+    choices = built_in(task) if task.isalpha() else {}
     if name not in choices:
         raise unknown(f"{task} preset", name, choices)
     return choices[name]
 
 
-def layers(task: str, preset: str, folder: Path = FOLDER) -> list[Override]:
+def layers(task: str, preset: str) -> list[Override]:
     """`preset` is a built-in name or a file."""
     path = Path(preset)
     if preset not in built_in(task) and (path.suffix or path.is_file() or len(path.parts) > 1):
         document = read_mapping(path)
-        return _layers(task, document, preset, folder, given="task" not in document)
-    return _built_in_layers(task, preset, folder)
+        return _layers(task, document, preset, "run" if "task" in document else "user")
+    return _built_in_layers(task, preset)
 
 
-def _built_in_layers(task: str, name: str, folder: Path) -> list[Override]:
-    path = built_in_path(task, name, folder)
-    own = _layers(path.parent.name, _read_built_in(path), f"the preset '{name}'", folder, False)
-    return own + _model_tuning(path.parent.name, folder) if path.stem == "default" else own
+def _built_in_layers(task: str, name: str) -> list[Override]:
+    path = built_in_path(task, name)
+    own = _layers(path.parent.name, _read_built_in(path), f"the preset '{name}'", "inrfit")
+    return own + _model_tuning(path.parent.name) if path.stem == "default" else own
 
 
-def _model_tuning(task: str, folder: Path) -> list[Override]:
+def _model_tuning(task: str) -> list[Override]:
     return [
         Override(settings, {"model": [model], **_LAYOUTS[layout]}, f"the preset 'models/{model}'")
-        for model, path in built_in("models", folder).items()
+        for model, path in built_in("models").items()
         for layout, settings in _read_built_in(path).get(task, {}).items()
     ]
 
 
-def _layers(task: str, document: Tree, source: str, folder: Path, given: bool) -> list[Override]:
+def _layers(task: str, document: Tree, source: str, origin: Origin) -> list[Override]:
     settings = {key: value for key, value in document.items() if key != "description"}
     if (meant := settings.pop("task", task)) != task:
         raise InputError(f"{source} holds settings for the task '{meant}', not '{task}'.")
     base, cases = settings.pop("base", None), settings.pop("cases", None) or []
-    inherited = _built_in_layers(task, str(base), folder) if base else []
+    inherited = _built_in_layers(task, str(base)) if base else []
     own = [(settings, {}), *(_case(case, source) for case in cases)]
-    return [*inherited, *(Override(values, when, source, given) for values, when in own)]
+    return [*inherited, *(Override(values, when, source, origin, base) for values, when in own)]
 
 
 def _case(case: Any, source: str) -> tuple[Tree, dict[str, list[str]]]:

@@ -6,7 +6,7 @@ import math
 import platform
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any
 from inr_cli import metrics
 from inr_cli.formats import yamlfile
 from inr_cli.formats.files import write_text
+from inr_cli.formats.migrations import FORMAT
 from inr_cli.formats.models import write_model
 from inr_cli.formats.ownership import CONFIG, FIGURES, HISTORY, MODEL, REPORT
 from inr_cli.formats.sheets import write_csv
@@ -148,8 +149,9 @@ def make_report(record: Record, result: Result, size: int, written: dict[str, An
     stated = {"path": str(source), "sha256": setup.digest, "shape": result.shape}
     report = {
         "schema": SCHEMA,
+        "format": FORMAT,
         "task": setup.request.task,
-        "id": setup.folder.id,
+        **asdict(setup.folder.identity),
         "input": stated | {"bytes": None if source.is_dir() else source.stat().st_size},
         "model": result.model | {"bytes": size},
         "metrics": result.metrics | {key: result.metrics.get(key) for key in _ALWAYS},

@@ -1,9 +1,8 @@
 """One settings object from its sources: defaults, then the preset, then --set, then flags."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -16,6 +15,7 @@ from inr_cli.tasks.base import RunSettings
 from inr_cli.tasks.registry import find_task
 
 _NAMED_GROUPS = ("model", "solver")  # `model: siren` is short for `model: {name: siren}`
+_ALWAYS_ASKED = ("seed", "model.name")  # never tuned, so stating the default asks for the same run
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -54,12 +54,13 @@ def _nest(settings: Mapping[str, Any], schema: type[BaseModel] | None = None) ->
     return tree
 
 
-def _dotted(tree: Tree) -> Iterator[str]:
+def _leaves(tree: Tree) -> Iterator[tuple[str, Any]]:
+    """Each value, with its dotted key."""
     for key, value in tree.items():
         if isinstance(value, dict):
-            yield from (f"{key}.{inner}" for inner in _dotted(value))
-        elif value is not None:
-            yield key
+            yield from ((f"{key}.{inner}", leaf) for inner, leaf in _leaves(value))
+        else:
+            yield key, value
 
 
 def _group(schema: type[BaseModel], key: object) -> type[BaseModel] | None:
@@ -68,33 +69,53 @@ def _group(schema: type[BaseModel], key: object) -> type[BaseModel] | None:
     return next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), None)
 
 
+class Resolved(NamedTuple):
+    settings: RunSettings
+    given: set[str]  # the dotted keys of those that the user wrote
+    asked: Tree  # the built-in `preset` and the `settings` that were asked for; nothing tuned
+
+
 def resolve(task: str, preset: str | None, *overrides: Mapping[str, Any]) -> RunSettings:
-    return resolve_given(task, preset, overrides)[0]
+    return resolve_given(task, preset, overrides).settings
 
 
 def resolve_given(
-    task: str,
-    preset: str | None,
-    overrides: Iterable[Mapping[str, Any]],
-    folder: Path = presets.FOLDER,
-) -> tuple[RunSettings, set[str]]:
-    """The settings, and the dotted keys of those that the user gave."""
-    schema = find_task(task).settings
+    task: str, preset: str | None, overrides: Sequence[Mapping[str, Any]]
+) -> Resolved:
+    schema, targets = find_task(task).settings, find_task(task).targets
     layers = [Override({}, {}, "")]
-    if "default" in presets.built_in(task, folder):
-        layers += presets.layers(task, "default", folder)
-    layers += presets.layers(task, preset, folder) if preset else []
-    layers += [Override(dict(override), {}, "", given=True) for override in overrides]
+    if "default" in presets.built_in(task):
+        layers += presets.layers(task, "default")
+    layers += presets.layers(task, preset) if preset else []
+    files = [layer for layer in layers if layer.origin != "inrfit"]
+    if any(key in override for override in overrides for key in targets):
+        layers.append(Override(dict.fromkeys(targets), {}, "", "user"))  # it replaces the preset's
+    layers += [Override(dict(override), {}, "", "user") for override in overrides]
     trees = [_nest(layer.settings, schema) for layer in layers]
     facts = _facts(trees, layers)
     chosen = [(t, layer) for t, layer in zip(trees, layers, strict=True) if layer.applies(facts)]
-    given = {key for tree, layer in chosen if layer.given for key in _dotted(tree)}
+    settings = _validated(schema, chosen)
+    written = (pair for tree, layer in chosen if layer.given for pair in _leaves(tree))
+    given = {key for key, value in written if value is not None}
+    return Resolved(settings, given, _asked(settings, files[0].base if files else preset, chosen))
+
+
+def _validated(schema: type[RunSettings], chosen: list[tuple[Tree, Override]]) -> RunSettings:
     try:
-        return schema.model_validate(_merge_all(tree for tree, _ in chosen)), given
+        return schema.model_validate(_merge_all(tree for tree, _ in chosen))
     except ValidationError as error:
         location = error.errors()[0]["loc"]
         source = next((layer.source for tree, layer in chosen[::-1] if _has(tree, location)), "")
         raise explain_invalid(error, schema, source if location else "") from None
+
+
+def _asked(settings: RunSettings, preset: str | None, chosen: list[tuple[Tree, Override]]) -> Tree:
+    """With the checked values, so that 200k and 200000 ask for the same."""
+    checked = dict(_leaves(settings.model_dump(mode="json")))
+    asked = {key: checked[key] for key in _ALWAYS_ASKED if key in checked}
+    own = _merge_all([{}, *(tree for tree, layer in chosen if layer.origin != "inrfit")])
+    asked |= {key: checked.get(key, str(value)) for key, value in _leaves(own)}
+    return {"preset": preset or "default", "settings": asked}
 
 
 def _facts(trees: list[Tree], layers: list[Override]) -> dict[str, str]:

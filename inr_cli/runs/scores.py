@@ -87,13 +87,13 @@ def _method(report: Report) -> list[tuple[str, str]]:
     if model.get("parameters_per_value"):
         size += f", {model['parameters_per_value']:.2f} per value"
     size += f", {model['bytes']:,} bytes"
-    if source := report["input"].get("bytes"):
+    if source := report["input"]["bytes"]:
         size += f" for the input's {source:,}"
     rows.append(("model", size))
     if omega := model.get("omega"):
         text = f"ω up to {omega['top']:.3g}, median {omega['median']:.3g}, where a network spans ±1"
         rows.append(("first layer", text))
-    if text := conventions(report["metrics"], report.get("ssim_window")):
+    if text := conventions(report["metrics"], report["ssim_window"]):
         rows.append(("scores", text))
     return rows
 

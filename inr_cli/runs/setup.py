@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,15 +14,13 @@ from inr_cli.formats.files import first_bytes
 from inr_cli.formats.folders import digest
 from inr_cli.formats.guard import Guard
 from inr_cli.formats.models import StoredModel, read_model, rebuilding
-from inr_cli.runs import presets
-from inr_cli.runs.folder import RunFolder, default_name, identity
+from inr_cli.runs.folder import Identity, RunFolder, default_name
 from inr_cli.runs.listener import Listener
-from inr_cli.runs.resolve import resolve_given
+from inr_cli.runs.resolve import Resolved, resolve_given
 from inr_cli.runs.scores import Report
 from inr_cli.settings import RunSettings
 from inr_cli.tasks.registry import find_task
-
-LARGE_INPUT = 5_000_000  # values; above this the default preset is `fast`
+from inr_cli.version import __version__
 
 
 @dataclass(frozen=True)
@@ -45,20 +42,15 @@ class Request:
     save: bool = True  # write anything at all
     gpu_jobs: int = 1  # processes that share the GPU's memory
 
-    def resolve(
-        self, preset: str | None, folder: Path = presets.FOLDER
-    ) -> tuple[RunSettings, set[str]]:
-        targets, given = find_task(self.task).targets, {**self.settings, **self.flags}
-        replaced = dict.fromkeys(targets) if given.keys() & set(targets) else {}
-        overrides = (replaced, self.settings, self.flags)
-        settings, keys = resolve_given(self.task, preset, overrides, folder)
-        name = getattr(getattr(settings, "model", None), "name", None)
+    def resolve(self) -> Resolved:
+        resolved = resolve_given(self.task, self.preset, (self.settings, self.flags))
+        name = getattr(getattr(resolved.settings, "model", None), "name", None)
         if plugin_file(name) != self.plugin:
             raise InputError(
                 f"The plug-in {name} is code, and a setting never runs code. "
                 f"If you trust that file, name it with --model {name}."
             )
-        return settings, keys
+        return resolved
 
     @property
     def plugin(self) -> Path | None:
@@ -66,7 +58,7 @@ class Request:
         return plugin_file(self.flags.get("model"))
 
     def resolved(self) -> RunSettings:
-        return self.resolve(self.preset)[0]
+        return self.resolve().settings
 
 
 def input_path(task: str, source: Any, rate: int | None) -> Path:
@@ -102,8 +94,8 @@ class Run:
 
     @property
     def reached_target(self) -> bool | None:
-        """None where there is no target. Version 1 recorded only why a fit stopped."""
-        return self.report.get("reached_target", self.report["stop_reason"] == "target" or None)
+        """None where there is no target."""
+        return self.report["reached_target"]
 
     def load(self, device: str = "auto", plugin: str | Path | None = None) -> Any:
         """The fitted model; see `inr_cli.load`."""
@@ -138,27 +130,21 @@ class Setup:
     def __init__(self, request: Request) -> None:
         self.started = time.perf_counter()
         self.request, self.task = request, find_task(request.task)
-        self.preset = request.preset
-        self.settings, self.given = request.resolve(self.preset)
-        self.large = self._count_values() if self.task.count_values else 0
-        if self.large:
-            self.preset = "fast"
-            self.settings, self.given = request.resolve(self.preset)
+        resolved = request.resolve()
+        self.settings, self.given = resolved.settings, resolved.given
+        # The header comes before the hash, since it refuses a file that is over a limit at once.
+        count = self.task.count_values
+        self.values = count(request.input, self.settings) if count else None
         self._refuse_before_hashing()
         linked = self.task.linked_files(request.input)
         if request.plugin:
             linked = [*linked, request.plugin]
         self.digest = digest(request.input)
         self.guard = Guard([request.input, *linked, *self.settings.other_inputs()], request.force)
-        if self.preset and Path(self.preset).name != ownership.CONFIG:  # a run's own may go
-            self.guard.inputs.append(Path(self.preset))
-        self.folder = self._folder(self.digest + "".join(map(digest, linked)))
-
-    def _count_values(self) -> int:
-        """The input's size, if that is what chooses its preset."""
-        assert self.task.count_values is not None
-        values = self.task.count_values(self.request.input, self.settings)
-        return values if self.preset is None and values > LARGE_INPUT else 0
+        if request.preset and Path(request.preset).name != ownership.CONFIG:  # a run's own may go
+            self.guard.inputs.append(Path(request.preset))
+        content = self.digest + "".join(map(digest, linked))
+        self.folder = self._folder(Identity.of(request.task, content, resolved))
 
     def _refuse_before_hashing(self) -> None:
         """A file that may be over a limit is read first, as its header refuses it at once."""
@@ -170,16 +156,13 @@ class Setup:
 
             self.task.prepare(path, self.settings, select("cpu"))
 
-    def _folder(self, content: str) -> RunFolder:
-        request, variants = self.request, [self.settings]
-        with suppress(InputError):  # a preset that version 1 did not have
-            variants.append(request.resolve(self.preset, presets.RELEASED)[0])
-        ids = identity(request.task, content, variants)
-        model = getattr(getattr(self.settings, "model", None), "name", request.task)
-        paths = [request.out_root / default_name(request.input, model, each) for each in ids]
-        path = request.out or next((path for path in paths if path.exists()), paths[0])
+    def _folder(self, identity: Identity) -> RunFolder:
+        request = self.request
+        model = identity.request["settings"].get("model.name", request.task)
+        path = request.out or request.out_root / default_name(request.input, model, identity.id)
         names = [n for n in ownership.RUN_FILES if request.figure or n not in ownership.FIGURES]
-        return RunFolder(path, ids, [*names, *self.task.outputs(self.settings)])
+        outputs = [*names, *self.task.outputs(self.settings)]
+        return RunFolder(path, identity, outputs, (request.task, self.digest))
 
     def finished(self, listener: Listener | None = None) -> Run | None:
         report = (
@@ -191,4 +174,8 @@ class Setup:
             if listener:
                 listener.say(f"{self.folder.path} was finished, but {lack}. It is fitted again.")
             return None
+        if listener and (version := report["versions"]["inrfit"]) != __version__:
+            listener.say(
+                f"{self.folder.path} was fitted by inrfit {version}; this is {__version__}."
+            )
         return Run(self.folder.path, report, reused=True)

@@ -38,7 +38,7 @@ class RunTrainer:
         self._checkpoint = folder.path / CHECKPOINT if folder else None
         self.stages: list[Stage] = []
         self.earlier_seconds = 0.0  # spent before this process resumed the fit
-        self._stamp = {"id": folder and folder.id, "layout": layout}
+        self._stamp = {"id": folder and folder.identity.settings_id, "layout": layout}
         self._compute, self._listener, self._stop = compute, listener, stop
         self._finished: State = {}
         self._saved = self._read_checkpoint()
@@ -118,11 +118,7 @@ class RunTrainer:
             return None
         try:
             saved = read_model(self._checkpoint, "checkpoint")
-            stamp = saved.meta.get("stamp", {})
-            if (
-                stamp.get("id") == self._stamp["id"]
-                and stamp.get("layout", 1) == self._stamp["layout"]
-            ):
+            if saved.meta.get("stamp") == self._stamp:
                 self.say("Resuming from the checkpoint.")
                 return saved
         except InputError:

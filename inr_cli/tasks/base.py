@@ -72,7 +72,7 @@ class Task:
     inputs_among: Callable[[list[Path]], list[Path]] | None = None
     headline: tuple[str, ...] = ()  # the scores that tables of many runs show, the best first
     comparison: CompareRules | None = None
-    # From the header alone: the number of values to fit. A large input gets the `fast` preset.
+    # From the header alone: the number of values to fit.
     count_values: Callable[[Path, Any], int] | None = None
     # Files that the input itself names. Their contents are part of a run's identity.
     linked_files: Callable[[Path], list[Path]] = lambda _: []

@@ -151,14 +151,6 @@ def test_precedence_is_preset_then_set_then_flags(inrfit, picture, tmp_path, no_
     assert (report["seed"], report["steps"], report["model"]["name"]) == (2, 2, "siren")
 
 
-def test_a_large_input_gets_the_fast_preset(inrfit, picture, monkeypatch, no_figures):
-    monkeypatch.setattr("inr_cli.runs.setup.LARGE_INPUT", 1000)
-    done = inrfit("image", picture, "--json")
-    assert "'fast'" in done.err and "should take" in done.err
-    assert done.report["model"]["parameters_per_value"] <= 1
-    assert inrfit("image", picture, "--preset", "default", "--json").report["written"]["exact"]
-
-
 def test_every_preset_is_listed_and_valid(inrfit):
     listing = inrfit("presets").out
     for task, name, description in descriptions():

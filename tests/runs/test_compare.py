@@ -95,7 +95,7 @@ def test_a_models_tuning_does_not_raise_its_budget(samples, tmp_path):
 
 def made_up(model, name, parameters, metrics):
     report = {"model": {"parameters": parameters}, "metrics": metrics, "baselines": {}, "seed": 0}
-    report |= {"steps": 1, "seconds": {"fit": 1.0}, "stop_reason": "steps"}
+    report |= {"steps": 1, "seconds": {"fit": 1.0}, "stop_reason": "steps", "reached_target": None}
     return Item(Request("image", Path(name), flags={"model": model}), Run(Path(), report))
 
 

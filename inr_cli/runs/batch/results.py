@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
+from inr_cli.formats import migrations
 from inr_cli.formats.files import cannot_write, write_text
 from inr_cli.formats.guard import Guard
 from inr_cli.formats.ownership import BATCH_FILES, LEDGER, own_files
@@ -52,6 +53,7 @@ def _row(item: Item) -> Row:
         row |= {"exact": report["written"]["exact"], "reached_target": item.reached_target}
         row |= {"stop_reason": report["stop_reason"], "steps": report["steps"]}
         row |= {"seconds": report["seconds"]["fit"], "folder": item.run.folder.name}
+        row |= {"version": report["versions"]["inrfit"]}
     return row | {"error": item.problem}
 
 
@@ -87,7 +89,7 @@ class Results:
     def _earlier(self) -> dict[str, Row]:
         """The ledger, less the runs and the failed inputs that have been deleted since."""
         try:
-            ledger = json.loads((self.root / LEDGER).read_bytes())
+            ledger = migrations.ledger(json.loads((self.root / LEDGER).read_bytes()))["rows"]
         except (OSError, ValueError):
             return {}
         paths = {
@@ -107,7 +109,7 @@ class Results:
         self._next_save = time.monotonic() + _SAVE_SECONDS
 
     def _write(self, ledger: dict[str, Row]) -> None:
-        write_text(self.root / LEDGER, json.dumps(ledger))
+        write_text(self.root / LEDGER, json.dumps({"format": migrations.FORMAT, "rows": ledger}))
         # One run folder can be asked for in several ways; it is listed once for each input.
         distinct = {
             (row["input"], row.get("folder") or key): row for key, row in sorted(ledger.items())

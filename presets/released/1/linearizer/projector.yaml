@@ -1,3 +1,0 @@
-description: An idempotent model that takes any picture to the data.
-recipe: projector
-network: {rank: 32}

@@ -1,3 +1,0 @@
-description: Adam, as in a classic physics-informed network. Expect about three digits.
-base: soap
-solver: {name: adam}
