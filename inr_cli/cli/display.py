@@ -87,8 +87,10 @@ def print_run(run: "Run", path: object, as_json: bool, said: Container[str] = ()
     if as_json:
         print_report(run, path)
     else:
-        print_table(*scores.scores(report))
-        console().print()
+        header, rows = scores.scores(report)
+        if rows:
+            print_table(header, rows)
+            console().print()
         print_facts([*scores.facts(report), ("folder", run.folder)])
     if report.get("failure"):
         tell(f"Error: {report['failure']}", "red")

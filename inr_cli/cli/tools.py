@@ -43,10 +43,10 @@ def render(
     from inr_cli.cli.display import print_facts, print_json, tell
     from inr_cli.formats.arrays import read_npy, write_npy
     from inr_cli.formats.guard import Guard
-    from inr_cli.formats.models import model_file
+    from inr_cli.runs.sources import sources
 
     at, options = flags["at"], _render_options(flags)
-    Guard([model_file(model), at, flags["plugin"]]).named([out], [".npy"] if at else [])
+    Guard([*sources(model, out), at, flags["plugin"]]).named([out], [".npy"] if at else [])
     loaded = load_field(model, flags)
     if kind := flags["derivative"]:
         options["derivative"] = kind

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from inr_cli.fields.layout import Layout
 from inr_cli.fields.network import Network
+from inr_cli.fields.units import PLAIN, Units
 from inr_cli.kernels.backend import REFERENCE
 
 
@@ -48,15 +49,13 @@ def opponent_matrix() -> Tensor:
 
 @dataclass
 class Field:
-    """The outputs of the banks' `groups`, side by side, are the channels. A value is
-    offset + scale·output."""
+    """The outputs of the banks' `groups`, side by side, are the channels."""
 
     layout: Layout
     banks: list[Bank]
     opponent: bool = False  # the first three outputs are opponent colours, not RGB
     coordinates: tuple[Coordinate, ...] = ()  # with none, points are positions in the layout
-    offset: float = 0.0
-    scale: float = 1.0
+    units: Units = PLAIN
     coarse: "Field | None" = None  # a level of the same shape and channels, added to the outputs
 
     @property
@@ -109,7 +108,7 @@ class Field:
             values = torch.cat([colour, values[:, 3:]], 1)
         if self.coarse:
             values = values + self.coarse(positions)
-        return self.offset + self.scale * values
+        return self.units(values.to(positions.dtype) if self.units.need_float64 else values)
 
 
 def by_bank(

@@ -21,8 +21,14 @@ class FieldModule(nn.Module):
     It is differentiable twice in its points and once in its parameters.
     """
 
-    def __init__(self, field: Field, function: Callable[[Field, Tensor], Tensor]) -> None:
+    def __init__(
+        self,
+        field: Field,
+        function: Callable[[Field, Tensor], Tensor],
+        limits: tuple[float, float] | None = None,
+    ) -> None:
         super().__init__()
+        self.limits = limits
         self.field, self.function = field.to(torch.device("meta")), function  # only its structure
         self.weights = nn.ParameterList(bank.theta.detach().clone() for bank in _banks(field))
         for k, bank in enumerate(_banks(field)):
@@ -39,7 +45,11 @@ class FieldModule(nn.Module):
     def forward(self, points: Tensor) -> Tensor:
         # A position within a tile is a small difference of large numbers. mps has no float64.
         precise = points if points.device.type == "mps" else points.double()
-        return self.function(self._with_weights(self.field), precise)
+        values = self.function(self._with_weights(self.field), precise)
+        if self.limits is None:
+            return values
+        # Gradients ignore the clipping, or a value that overshoots could never be trained back.
+        return values + (values.clamp(*self.limits) - values).detach()
 
 
 def derivative(module: nn.Module, points: Tensor, axis: int, order: int) -> Tensor:

@@ -12,6 +12,7 @@ from inr_cli.fields.field import Bank, Field
 from inr_cli.fields.layout import Axis, Layout
 from inr_cli.fields.network import Network, linear_network
 from inr_cli.fields.settings import COMMON, Architecture, ModelSettings
+from inr_cli.fields.units import PLAIN, Units
 from inr_cli.settings import NonNegative, Settings
 
 EXPONENT_STEPS = 16
@@ -33,6 +34,7 @@ class _Description(Settings):
     axes: list[_Axis] = Bounded(min_length=1, max_length=8)
     banks: list[_Bank] = Bounded(min_length=1, max_length=2**16)
     opponent: bool
+    units: Units = PLAIN
     # For each channel, a letter for each tile, which counts that channel's banks from 'A'.
     assignment: list[str] | None = None
     coarse: dict[str, Any] | None = None
@@ -77,6 +79,8 @@ def describe(
             tensors[f"bank{k}.{block.name}"] = parts[block.name].reshape(-1, *block.shape).clone()
     axes = [asdict(axis) for axis in field.layout.axes]
     description = {"axes": axes, "banks": banks, "opponent": field.opponent}
+    if field.units != PLAIN:
+        description["units"] = field.units.model_dump(mode="json")
     if any(bank.tiles is not None for bank in field.banks):
         description["assignment"] = [_letters(group, field.layout) for group in field.groups]
     if field.coarse:
@@ -130,7 +134,7 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> Field:
             Network(bank.model, inputs, bank.outputs) if bank.model else linear_network(inputs)
         )
         banks.append(Bank(network, _theta(network, count, tensors, f"bank{k}."), tiles))
-    field = Field(layout, banks, checked.opponent)
+    field = Field(layout, banks, checked.opponent, units=checked.units)
     if checked.coarse:
         below = {k.removeprefix(_COARSE): v for k, v in tensors.items() if k.startswith(_COARSE)}
         field.coarse = rebuild(checked.coarse, below)
@@ -138,6 +142,8 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> Field:
             raise ValueError("its levels differ in shape")
     if any(axis.margin > axis.tile / 2 for axis in layout.axes):
         raise ValueError("a margin is wider than half its tile")
+    if any(len(numbers) not in (1, field.channels) for _, numbers in field.units):
+        raise ValueError("its units are for other channels")
     if field.opponent and field.channels < 3:
         raise ValueError("opponent colours need three channels")
     return field

@@ -94,9 +94,11 @@ def _values(init: Standardized, terms: Sequence[Term]) -> int:
 
 def tile_learner(plan: Plan, samples: Samples, solver: Solver) -> TileLearner:
     patches, settings = samples.patches(plan.layout), solver.settings
-    variance, mass = torch.stack([patches.spread.square(), patches.mass]).flatten(1).cpu().numpy()
+    moments = torch.stack([patches.mean, patches.spread.square(), patches.mass])
+    mean, variance, mass = moments.flatten(1).cpu().numpy()
+    goal = solver.goal.for_tiles(mean, variance)
     ladder = _ladder(plan, patches, solver.compute)
-    scheduler = TileScheduler(variance * mass, mass.astype(float), ladder, solver.goal)
+    scheduler = TileScheduler(variance * mass, mass.astype(float), ladder, goal)
     init, steps = partial(init_tiles, patches, settings.seed), settings.solver
     if solver.earlier:
         units = (moment.reshape(-1, 1) for moment in (patches.mean, patches.spread))

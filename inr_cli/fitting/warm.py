@@ -10,6 +10,7 @@ from inr_cli.errors import InputError
 from inr_cli.fields.field import Bank, Field, opponent_matrix
 from inr_cli.fields.network import Network, widened
 from inr_cli.fields.settings import Architecture
+from inr_cli.fields.units import Units
 from inr_cli.fitting.plan import Plan
 from inr_cli.solvers.tiles import TileInit
 from inr_cli.terms.base import Standardized
@@ -58,23 +59,26 @@ def check_match(earlier: Field, plan: Plan) -> None:
             )
 
 
-def in_units(earlier: Field, offset: float, scale: float) -> Field:
-    """The same function, as offset + scale·output."""
-    shift = torch.full((earlier.channels,), (earlier.offset - offset) / scale)
+def in_units(earlier: Field, units: Units) -> Field:
+    """The same function, with outputs in other units. Where either is not linear, or mixed colours
+    change by unlike factors, it is only near enough for a start."""
+    outputs = np.repeat([[0.0], [1.0]], earlier.channels, 1)
+    zero, one = torch.from_numpy(units.to_outputs(earlier.units.to_values(outputs)))
+    gain, shift = one - zero, zero.clone()
     if earlier.opponent:
-        shift[:3] = opponent_matrix() @ shift[:3]
-    banks = []
-    for group, part in zip(
-        earlier.groups, shift.split([g[0].network.outputs for g in earlier.groups]), strict=True
-    ):
+        gain[:3], shift[:3] = gain[:3].mean(), opponent_matrix() @ shift[:3]
+    return _rescaled(earlier, gain, shift)
+
+
+def _rescaled(field: Field, gain: Tensor, shift: Tensor) -> Field:
+    """gain·output + shift, where both are [channels]."""
+    banks, counts = [], [group[0].network.outputs for group in field.groups]
+    for group, *parts in zip(field.groups, gain.split(counts), shift.split(counts), strict=True):
         for bank in group:
-            moved = part[None].to(bank.theta)
-            theta = bank.network.rescaled(
-                bank.theta, torch.full_like(moved, earlier.scale / scale), moved
-            )
+            theta = bank.network.rescaled(bank.theta, *(x[None].to(bank.theta) for x in parts))
             banks.append(replace(bank, theta=theta))
-    coarse = earlier.coarse and in_units(replace(earlier.coarse, scale=earlier.scale), 0, scale)
-    return Field(earlier.layout, banks, earlier.opponent, coarse=coarse)
+    coarse = field.coarse and _rescaled(field.coarse, gain, torch.zeros_like(shift))
+    return Field(field.layout, banks, field.opponent, coarse=coarse)
 
 
 class WarmTiles:

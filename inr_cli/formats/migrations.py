@@ -36,9 +36,19 @@ def _model_from_1(meta: Document) -> Document:
     }
 
 
+def _model_from_2(meta: Document) -> Document:
+    """All channels had the signal's range as their units."""
+    if "field" not in meta:
+        return meta
+    if meta["task"] in ("image", "volume", "ct"):
+        units = {"offset": [meta["signal"]["low"]], "scale": [meta["signal"]["span"]]}
+        meta = meta | {"field": meta["field"] | {"units": units}}
+    return meta | {"held_out": None}
+
+
 def model(meta: Document) -> Document:
     """A model file's metadata."""
-    return _upgraded(meta, int(meta["format"]), {1: _model_from_1})
+    return _upgraded(meta, int(meta["format"]), {1: _model_from_1, 2: _model_from_2})
 
 
 def _report_from_1(old: Document) -> Document:

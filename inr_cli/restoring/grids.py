@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inr_cli.fields.units import Units
 from inr_cli.kernels.compute import Compute
+from inr_cli.restoring.bounds import bounds
 from inr_cli.restoring.noise import PatchGroups, noise_level, unclipped
 from inr_cli.restoring.variation import Variation, to_opponent
 from inr_cli.solvers.loop import Limits, Trainer
@@ -14,6 +16,14 @@ from inr_cli.solvers.loop import Limits, Trainer
 _OUTLIERS = 0.001  # at each end, which should not decide what counts as an edge
 _SAMPLED = 1 << 20  # values, at most, for the quantiles
 _FAINTEST_NOISE = 1e-4  # of the range
+_UNLIKE = 0.01  # of the range of all channels
+
+
+def _bulk(values: np.ndarray) -> tuple[float, float]:
+    """The low end and the span of all but the outliers."""
+    sample = values[:: 1 + len(values) // _SAMPLED].astype(np.float64)
+    low, high = np.quantile(sample, [_OUTLIERS, 1 - _OUTLIERS])
+    return low, (high - low) or float(np.ptp(values))
 
 
 @dataclass
@@ -23,16 +33,23 @@ class Degraded:
     colour: bool = False
 
     def __post_init__(self) -> None:
-        known = self.values[~self.missing]
-        low, high = np.quantile(known[:: 1 + len(known) // _SAMPLED], [_OUTLIERS, 1 - _OUTLIERS])
-        self.low, self.span = float(low), float(high - low) or float(np.ptp(known)) or 1.0
-        self.values = np.where(self.missing, self.low, self.values).astype(self.values.dtype)
+        pairs = zip(*(np.moveaxis(x, -1, 0) for x in (self.values, ~self.missing)), strict=True)
+        channels = [values[known] for values, known in pairs]
+        known = np.concatenate(channels)
+        self.low, self.span = np.repeat([_bulk(known)], len(channels), 0).T  # [channels]
+        lows, spans = np.array([_bulk(channel) for channel in channels]).T
+        if (spans[spans > 0] < _UNLIKE * self.span[0]).any():  # in other units, so no colours
+            self.low, self.span, self.colour = lows, spans, False
+        self.span = np.where(self.span > 0, self.span, 1.0)
+        self.units = Units(offset=self.low.tolist(), scale=self.span.tolist())
+        self.bounds = bounds(channels)
+        self.values = np.where(self.missing, self.low.astype(self.values.dtype), self.values)
         # Noise that was clipped to 0..1 leaves many values at the ends, and none beyond.
         ends = np.mean((known == 0) | (known == 1))
         self.clipped = bool(known.min() >= 0 and known.max() <= 1 and ends > _OUTLIERS)
 
     def _planes(self) -> Tensor:
-        return torch.from_numpy((self.values - self.low) / self.span).float().movedim(-1, 0)
+        return torch.from_numpy(self.units.to_outputs(self.values)).movedim(-1, 0)
 
     def noise(self) -> np.ndarray:
         """Of a picture: the standard deviation in each channel, or each opponent colour."""
@@ -51,14 +68,14 @@ class Degraded:
             variation = Variation(trainer, compute, self.colour)
             missing = compute.upload(torch.from_numpy(self.missing).movedim(-1, 0))
             planes = variation.fill(compute.upload(self._planes()).contiguous(), missing)
-            if noise is not None and noise.max() > _FAINTEST_NOISE * self.span:
+            if noise is not None and (noise > _FAINTEST_NOISE * self.span).any():
                 planes = self._denoised(planes, missing.any(0), noise, variation)
             return {"planes": variation.enlarge(planes, upscale) if upscale > 1 else planes}
 
         planes = trainer.keep("restored", work)["planes"].movedim(0, -1).numpy()
-        values = self.low + self.span * planes.astype(self.values.dtype)
+        values = self.units.to_values(planes.astype(self.values.dtype))
         if noise is None and upscale == 1:  # float32 must not round the known values
-            return np.where(self.missing, values, self.values)
+            return np.where(self.missing, values.clip(*self.bounds, out=values), self.values)
         return values
 
     def _denoised(
@@ -72,7 +89,8 @@ class Degraded:
         planes = to_opponent(groups.result(), back=True) if self.colour else groups.result()
         if not self.clipped:
             return planes
-        values = self.low + self.span * planes.cpu().numpy()
-        channels = slice(3) if self.colour else slice(1 if len(values) == 2 else None)  # not alpha
-        values[channels] = unclipped(values[channels], float(np.mean(noise[channels] ** 2) ** 0.5))
-        return variation.compute.upload(torch.from_numpy((values - self.low) / self.span))
+        values = self.units.to_values(planes.movedim(0, -1).cpu().numpy())
+        own = slice(3) if self.colour else slice(1 if len(planes) == 2 else None)  # not alpha
+        values[..., own] = unclipped(values[..., own], float(np.mean(noise[own] ** 2) ** 0.5))
+        planes = torch.from_numpy(self.units.to_outputs(values)).movedim(-1, 0)
+        return variation.compute.upload(planes)

@@ -6,9 +6,10 @@ minimise its prediction error |a∗x|²; and both are repeated. Total variation 
 
 import numpy as np
 import torch
-from scipy.linalg import solve_toeplitz, solveh_banded
+from scipy.linalg import hankel, solve_toeplitz, solveh_banded
 from scipy.signal import fftconvolve
 
+from inr_cli.restoring.bounds import bounds
 from inr_cli.solvers.loop import Limits, Progress, State, Trainer
 
 _BLOCK, _CONTEXT = 1024, 2048  # samples that are filled at once, and those seen on each side
@@ -39,11 +40,30 @@ def _janssen(x: np.ndarray, missing: np.ndarray) -> np.ndarray:
     for _ in range(_ITERATIONS if order and x[~missing].any() else 0):
         r = _autocorrelation(x * taper, order)
         r[0] *= 1 + _FLOOR
-        b = _autocorrelation(np.r_[1, -solve_toeplitz(r[:-1], r[1:])], order)
+        a = np.r_[1, -solve_toeplitz(r[:-1], r[1:])]
+        b = _autocorrelation(a, order)
         b[0] *= 1 + _FLOOR
         pull = fftconvolve(x * ~missing, np.r_[b[:0:-1], b])[order + index]
-        x[index] = solveh_banded(np.r_[b, 0][lags], -pull, lower=True)
+        band = np.r_[b, 0][lags]
+        _free_end(a, x * ~missing, index, band, pull)
+        _free_end(a, (x * ~missing)[::-1], len(x) - 1 - index, band, pull)
+        x[index] = solveh_banded(band, -pull, lower=True)
     return x
+
+
+def _free_end(
+    a: np.ndarray, known: np.ndarray, depth: np.ndarray, band: np.ndarray, pull: np.ndarray
+) -> None:
+    """Take out of the normal equations the errors of predicting silence beyond the start of
+    `known`, from which each missing sample is `depth` away. A gap would swing wildly to explain so
+    abrupt an end. What is left is the model's exact likelihood (Gohberg and Semencul)."""
+    near = np.flatnonzero(depth < len(a) - 1)
+    if len(near):
+        beyond = hankel(a[1:])  # [errors, samples from the end]
+        columns = beyond[:, depth[near]]
+        pull[near] -= columns.T @ (beyond @ known[: len(beyond)])
+        i, j = np.tril_indices(len(near))
+        band[i - j, near[j]] -= (columns.T @ columns)[i, j]
 
 
 class _Blocks:
@@ -51,6 +71,7 @@ class _Blocks:
 
     def __init__(self, samples: np.ndarray, missing: np.ndarray) -> None:
         self.samples, self.missing, self.steps = linear(samples, missing), missing.copy(), 0
+        self.bounds = bounds(x[~gaps] for x, gaps in zip(samples.T, missing.T, strict=True))
         starts = np.arange(0, len(samples), _BLOCK)
         self.blocks = np.argwhere(np.logical_or.reduceat(missing, starts))
 
@@ -60,7 +81,7 @@ class _Blocks:
         seen = slice(max(0, first - _CONTEXT), first + _BLOCK + _CONTEXT)
         x, missing = self.samples[seen, channel], self.missing[seen, channel]  # views
         own = slice(first - seen.start, first - seen.start + _BLOCK)
-        x[own], missing[own] = _janssen(x, missing)[own], False
+        x[own], missing[own] = _janssen(x, missing)[own].clip(*self.bounds[:, channel]), False
         self.steps += 1
         return Progress(self.steps, float(np.square(x[own]).mean()))
 

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
 
 from inr_cli import metrics
-from inr_cli.errors import InputError
+from inr_cli.errors import FitError, InputError
 from inr_cli.export import onnx
 from inr_cli.export.rounding import rounded
 from inr_cli.fields import storage
@@ -23,7 +24,9 @@ from inr_cli.tasks.model import FieldModel
 from inr_cli.tasks.registry import find_task
 
 _PROBES = 20_000  # points
-_ONNX_TOLERANCE = 1e-4  # of the range
+# Of a channel's range: the largest error that ONNX should have, and beyond which it is not written.
+_ONNX_TOLERANCE, _ONNX_LIMIT = 1e-4, 1e-2
+_LEAST_PSNR = 30.0  # dB against the model, below which rounded weights are not written
 _COARSEST_STEP = 0.005  # of a sample, between two float32 coordinates
 
 Summary = dict[str, Any]
@@ -41,16 +44,26 @@ def _probes(model: FieldModel, between: bool) -> np.ndarray:
     return np.stack(columns, 1)
 
 
-def _values(model: FieldModel, points: np.ndarray) -> np.ndarray:
-    module = model.module().cpu()
-    with torch.no_grad():
-        return torch.cat([module(part) for part in torch.from_numpy(points).split(4096)]).numpy()
+def _as_float32(points: np.ndarray) -> np.ndarray:
+    """Less those that rounding takes out of the domain."""
+    rounded = points.astype(np.float32)
+    inside = ((points.min(0) <= rounded) & (rounded <= points.max(0))).all(1)
+    if inside.mean() < 0.5:
+        raise InputError("float32 cannot tell this model's coordinates apart. Add --float64.")
+    return rounded[inside]
 
 
 def _difference(wanted: np.ndarray, found: np.ndarray) -> Summary:
-    span = float(np.ptp(wanted)) or float(np.abs(wanted).max()) or 1.0
-    psnr = metrics.decibels(span**2, metrics.mse(wanted, found))
-    return {"largest_error": float(np.abs(found - wanted).max()) / span, "psnr_to_model": psnr}
+    """As shares of each channel's own range. `wanted` is NaN outside a PDE's region."""
+    inside = np.isfinite(wanted).all(1)
+    wanted, found = wanted[inside], found[inside]
+    span = np.ptp(wanted.astype(np.float64), axis=0)
+    span = np.where(span > 0, span, np.abs(wanted).max(0).astype(np.float64))
+    # Where `wanted` is float32, half a step of that is its own error.
+    error = np.abs(np.subtract(found, wanted, dtype=np.float64)) - np.spacing(np.abs(wanted)) / 2
+    shares = error.clip(min=0) / np.where(span > 0, span, 1)
+    psnr = metrics.decibels(1, float(np.square(shares).mean()))
+    return {"largest_error": float(shares.max()), "psnr_to_model": psnr}
 
 
 def _sizes(source: Path, out: Path) -> Summary:
@@ -60,20 +73,20 @@ def _sizes(source: Path, out: Path) -> Summary:
 
 def export_onnx(model: FieldModel, source: Path, out: Path, float64: bool) -> Summary:
     onnx.require_extra()
-    points = _probes(model, between=True).astype(np.float64 if float64 else np.float32)
+    points = _probes(model, between=True)
+    points = points if float64 else _as_float32(points)
     name = read_header(source).meta.get("model", {}).get("name", "")
-    wanted, own = _values(model, points), model.field.banks[0].theta.dtype
+    wanted, own = model.at(points), model.field.banks[0].theta.dtype
     # More runtimes take float32, so a model stays in float64 only where it needs the digits.
     for precision in dict.fromkeys((torch.float32, own)):
         graph = onnx.to_onnx(model.module().to(precision), torch.from_numpy(points[:64]), name)
         summary = _difference(wanted, onnx.runner(graph)(points))
         if summary["largest_error"] <= _ONNX_TOLERANCE:
             break
-    warnings = []
-    if not summary["largest_error"] <= _ONNX_TOLERANCE:
-        warnings.append(
-            f"The ONNX file is off by up to {summary['largest_error']:.2g} of the range."
-        )
+    off = f"is off by up to {summary['largest_error']:.2g} of the range"
+    if not summary["largest_error"] <= _ONNX_LIMIT:
+        raise FitError(f"As ONNX, the model {off}, so nothing was written. Use model.module().")
+    warnings = [f"The ONNX file {off}."] * (summary["largest_error"] > _ONNX_TOLERANCE)
     steps = np.spacing(np.abs(points).max(0)) / [abs(c.spacing) for c in model.field.coordinates]
     if steps.max() > _COARSEST_STEP:
         warnings.append(f"float32 points are {steps.max():.2g} of a sample apart. Add --float64.")
@@ -90,9 +103,17 @@ def export_bits(
     stored.meta["field"], stored.tensors = storage.describe(
         model.field, partial(rounded, bits=bits)
     )
+    with TemporaryDirectory() as folder:  # `out` is replaced only by a good file
+        write_model(trial := Path(folder, out.name), stored)
+        written, points = reopen(trial), _probes(model, between=False)
+    summary = _difference(model.at(points), written.at(points))
+    if not summary["psnr_to_model"] >= _LEAST_PSNR:
+        remedy = "Try --bits 16." if bits == 8 else "Keep the model file as it is."
+        raise FitError(
+            f"With {bits} bits, the model is off by up to {summary['largest_error']:.2g} of its "
+            f"range, so nothing was written. {remedy}"
+        )
     write_model(out, stored)
-    written, points = reopen(out), _probes(model, between=False)
-    summary = _difference(_values(model, points), _values(written, points))
     return (
         _sizes(source, out)
         | summary

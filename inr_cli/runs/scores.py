@@ -72,7 +72,9 @@ def score_table(columns: dict[str, dict[str, Any]]) -> tuple[list[str], list[lis
 
 def scores(report: Report) -> tuple[list[str], list[list[str]]]:
     baselines = {label(name): values for name, values in report["baselines"].items()}
-    return score_table({report["model"]["name"]: report["metrics"], **baselines})
+    name, method = report["model"]["name"], report.get("restoration", {}).get("method")
+    ours = f"{method}, held by {name}" if method else name
+    return score_table({ours: report["metrics"], **baselines})
 
 
 def conventions(scores: dict[str, Any], ssim_window: str | None) -> str:
@@ -102,10 +104,23 @@ def caption(report: Report) -> str:
     return ".   ".join(f"{name.capitalize()}: {text}" for name, text in _method(report)) + "."
 
 
+def _restoration(report: Report) -> list[tuple[str, str]]:
+    done = report.get("restoration")
+    if not (done and done["method"]):
+        return []
+    text = f"by {done['method']}"
+    if done["model_psnr"] is not None:
+        text += f", which the model holds at {done['model_psnr']:.1f} dB"
+    if report["metrics"]["mse"] is None and "held_out" not in report["metrics"]:
+        text += ". To score it, give --truth or --holdout."
+    return [("restored", text)]
+
+
 def facts(report: Report) -> list[tuple[str, str]]:
     written, reason = report["written"], report["stop_reason"]
     where = f"{report['device']} ({report['backend']})"
     rows = [
+        *_restoration(report),
         *_method(report),
         ("fit", f"{report['seconds']['fit']:.2f} s, {report['steps']:,} steps on {where}"),
         ("stopped", _STOPS.get(reason) or reason),

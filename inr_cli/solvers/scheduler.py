@@ -24,6 +24,9 @@ _HEADROOM = 0.3
 _DEEP = 1e-6  # of the variance: tight networks would take too many steps to get so low
 _GROWTH_STEPS = 2 * _PATIENCE  # a target that is not met after each so many gets larger networks
 _WORTH_KEEPING = 2.0  # an earlier network, times the size that its tile needs now
+# A tile's variance counts as at least this share of its squared mean, which float32 rounds, and as
+# at least this much of the whole signal's scale.
+_FINEST, _FAINTEST = 1e-6, 1e-18
 _MOST_MISJUDGED = 3.0  # a tile that is worse than this many times its curve was unlucky
 
 
@@ -32,7 +35,15 @@ class Goal:
     """Mean squared errors: of the whole signal, and the most that any one tile may keep."""
 
     overall: float = 0.0
-    per_tile: float = np.inf
+    per_tile: float | np.ndarray = np.inf  # one for all, or [tiles]
+    share: float | None = None  # and no more than this of its own variance, however faint it is
+
+    def for_tiles(self, mean: np.ndarray, variance: np.ndarray) -> "Goal":
+        """With `share` as a part of `per_tile`."""
+        if self.share is None:
+            return self
+        size = np.maximum(variance, _FINEST * mean**2).clip(min=_FAINTEST)
+        return Goal(self.overall, np.minimum(self.per_tile, self.share * size))
 
 
 @dataclass(frozen=True)
@@ -62,9 +73,9 @@ class TileScheduler:
         self.retired = np.zeros(len(error), bool)
         curves, deep = ladder.curves, goal.overall * mass.sum() < _DEEP * self.variance.sum()
         affordable = ladder.exact[-1] and len(error) * ladder.sizes[-1] <= ladder.budget
-        if affordable and (deep or goal.per_tile < np.inf):  # flat, or else exact
+        if affordable and (deep or np.isfinite(goal.per_tile).any()):  # flat, or else exact
             curves = np.full_like(curves, np.inf)
-            flat = error <= _NEGLIGIBLE * min(goal.overall, goal.per_tile) * mass
+            flat = error <= _NEGLIGIBLE * np.minimum(goal.overall, goal.per_tile) * mass
             curves[flat, 0], curves[:, -1] = 0, 0
         self.rung = self._allocate(curves)
         self.best_rung = self.rung.copy()
@@ -166,7 +177,7 @@ class TileScheduler:
 
     def fraction(self) -> float:
         """The share of the work done, taking a decibel on one tile as the unit."""
-        level = max(min(self._level(), self.goal.per_tile), 1e-30) * self.mass
+        level = np.minimum(self._level(), self.goal.per_tile).clip(min=1e-30) * self.mass
         needed = np.log(np.maximum(self.variance / level, 1))
         left = np.log(np.maximum(self.error / level, 1)) * ~self.retired
         return float(1 - left.sum() / needed.sum()) if needed.any() else 1.0

@@ -1,5 +1,6 @@
 """Samples that a fit never sees, and their scores."""
 
+import hashlib
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +27,12 @@ def held_out(
         )
     hidden.flat[np.random.default_rng(seed).choice(known, count, False)] = True
     return hidden
+
+
+def fingerprint(hidden: np.ndarray | None) -> str | None:
+    return (
+        None if hidden is None else hashlib.sha256(np.packbits(hidden).tobytes()).hexdigest()[:16]
+    )
 
 
 class Holdout:

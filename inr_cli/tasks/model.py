@@ -33,18 +33,18 @@ class FieldModel:
     def __init__(self, field: Field, signal: Any, compute: Compute) -> None:
         self.signal, self.compute = signal, compute
         self._instead: Callable[[np.ndarray], np.ndarray] | None = None  # see `differentiated`
-        offset, scale = self._units()
+        self.held_out: str | None = None  # the fingerprint of the samples that its fit never saw
         coordinates = self._coordinates(field.layout.shape)
         if len(coordinates) != len(field.layout.axes):
             raise ValueError(f"{len(field.layout.axes)} axes for the task '{self.task}'")
-        self.field = replace(field, coordinates=coordinates, offset=offset, scale=scale)
+        self.field = replace(field, coordinates=coordinates)
 
     def _coordinates(self, shape: tuple[int, ...]) -> tuple[Coordinate, ...]:
         raise NotImplementedError
 
-    def _units(self) -> tuple[float, float]:
-        """The field's offset and scale."""
-        return 0.0, 1.0
+    def _limits(self) -> tuple[float, float] | None:
+        """What the values are clipped to."""
+        return None
 
     @classmethod
     def open(cls, stored: StoredModel, compute: Compute) -> "FieldModel":
@@ -54,16 +54,22 @@ class FieldModel:
         return cls(field.to(compute.device), cls.Signal(**stored.meta["signal"]), compute)
 
     @classmethod
-    def earlier(cls, path: Path, compute: Compute) -> "FieldModel":
-        """The model that `--init` names."""
+    def earlier(cls, path: Path, compute: Compute, held_out: str | None = None) -> "FieldModel":
+        """The model that `--init` names, for a fit that holds these samples out."""
         stored = read_model(path, cls.task)
         with rebuilding(path):
+            if held_out not in (None, stored.meta["held_out"]):
+                raise InputError(
+                    f"--init {path} was fitted to the samples that --holdout hides, so their score "
+                    "would mean nothing. Fit it with the same --holdout and --seed, or drop one."
+                )
             return cls.open(stored, compute)
 
     def stored(self) -> StoredModel:
         description, tensors = storage.describe(self.field)
-        meta = {"field": description, "signal": self.signal.model_dump(mode="json")}
-        return StoredModel(self.task, meta | {"coordinates": self.coordinates}, tensors)
+        meta: dict[str, Any] = {"field": description, "signal": self.signal.model_dump(mode="json")}
+        meta |= {"coordinates": self.coordinates, "held_out": self.held_out}
+        return StoredModel(self.task, meta, tensors)
 
     def summary(self, values: int | None = None, name: str | None = None) -> dict[str, Any]:
         """The report's `model`. A field of planes alone does not know its `name`."""
@@ -103,10 +109,9 @@ class FieldModel:
         return self.field.positions(torch.from_numpy(points.astype(np.float64))).numpy()
 
     def _finish(self, values: np.ndarray) -> np.ndarray:
-        """The banks' outputs in the field's units, in place. A task may clip them."""
-        values *= self.field.scale
-        values += self.field.offset
-        return values
+        """The banks' outputs in the field's units, in place."""
+        values, limits = self.field.units.to_values(values), self._limits()
+        return values.clip(*limits, out=values) if limits else values
 
     def at(self, points: Any) -> np.ndarray:
         """The values (points, outputs) at points (points, coordinates)."""
@@ -129,9 +134,9 @@ class FieldModel:
     def module(self) -> FieldModule:
         """The field as a `torch.nn.Module` from points [N, coordinates] to values [N, outputs].
 
-        It equals `at`, but clips nothing and does not check that the points lie in the domain.
+        It equals `at`, but does not check that the points lie in the domain.
         """
-        return FieldModule(self.field, self._function())
+        return FieldModule(self.field, self._function(), self._limits())
 
     def _function(self) -> Callable[[Field, torch.Tensor], torch.Tensor]:
         """From the field and points to what `at` gives."""

@@ -10,6 +10,7 @@ from inr_cli.fields.field import Bank, Coordinate, Field
 from inr_cli.fields.layout import Axis, Layout
 from inr_cli.fields.network import Network
 from inr_cli.fields.settings import ModelSettings
+from inr_cli.fields.units import Units
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.kernels.compute import select
 
@@ -60,10 +61,13 @@ def test_a_field_is_a_differentiable_function_in_the_users_units():
     layout, network = Layout.cut((8, 12), 4, 1), Network(ModelSettings(width=3), 2, 1)
     banks = [Bank(network, torch.randn(6, network.size).double()) for _ in range(3)]
     axes = (Coordinate("east", 1, 500.0, 2.0), Coordinate("north", 0, 40.0, -0.5))
-    plain, placed = Field(layout, banks, True), Field(layout, banks, True, axes, 7.0, 3.0)
+    units = Units(offset=[7], scale=[3], bend=[0, 0, 0.1])
+    plain, placed = Field(layout, banks, True), Field(layout, banks, True, axes, units)
     positions = torch.rand(9, 2).double() * torch.tensor([8, 12])
     points = torch.stack([500 + 2 * positions[:, 1], 40 - 0.5 * positions[:, 0]], 1)
-    assert torch.allclose(placed(points), 7 + 3 * plain(positions))
+    outputs = plain(positions)
+    outputs[:, 2] = torch.sinh(0.1 * outputs[:, 2]) / 0.1
+    assert torch.allclose(placed(points), 7 + 3 * outputs)
     assert torch.autograd.gradcheck(placed, points.requires_grad_())
 
 

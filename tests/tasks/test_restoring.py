@@ -50,7 +50,7 @@ def test_a_mask_is_filled_and_the_known_pixels_come_back(inrfit):
     Image.fromarray(pixels | np.uint8(255 * SPARSE)).save("a.png")
     blind = inrfit(*flags, "--out", "blind", "--no-figure").report
     assert (inr_cli.load("blind").render() == inr_cli.load("run").render()).all()
-    assert blind["metrics"]["psnr"] > 100 and "--truth" in blind["warnings"][-1]
+    assert blind["restoration"]["model_psnr"] > 100
 
 
 @pytest.mark.parametrize("marker", [np.nan, -9999, -3.4e38])

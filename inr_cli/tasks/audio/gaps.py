@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from inr_cli import metrics
 from inr_cli.errors import InputError
 from inr_cli.formats import masks
 from inr_cli.formats.audio import Recording
@@ -64,15 +65,20 @@ class Gaps:
 
         return linear(self.samples, self._unseen(holdout))
 
-    def scored(self, estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The truth and the estimate; or with no truth, the known samples of each."""
-        if self.truth is None:
-            return self.samples, estimate * ~self.missing
-        return self.truth, estimate
+    def failure(self, filled: np.ndarray) -> str | None:
+        if self.truth is None or not self.truth.any():
+            return None
+        if metrics.mse(self.truth, filled) < metrics.power(self.truth):
+            return None
+        return "The repair is no nearer to --truth than silence is. Check the mask and the truth."
 
     def remarks(self) -> list[str]:
         count = int(self.missing.any(1).sum())
         text = f"{count:,} frame(s) were missing, and are predicted from those around them."
-        if self.truth is None:
-            text += " The scores leave them out; for their quality, give --truth."
         return [text] if count else []
+
+    def facts(self, model_psnr: float) -> dict[str, Any]:
+        """The report's `restoration`."""
+        count = int(self.missing.sum())
+        facts = {"missing": count, "noise": None, "upscale": 1, "model_psnr": model_psnr}
+        return facts | {"method": "autoregression" if count else None}

@@ -15,18 +15,17 @@ from inr_cli.formats.audio import read_audio, write_audio
 from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import LossDisplay, Trainer
+from inr_cli.solvers.scheduler import Goal
 from inr_cli.tasks.audio.figure import draw, excerpts
 from inr_cli.tasks.audio.gaps import Gaps
 from inr_cli.tasks.audio.model import AudioModel, AudioSignal
 from inr_cli.tasks.audio.task import AudioSettings
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.holdout import Holdout
-from inr_cli.tasks.signals import goal_for, verdict
+from inr_cli.tasks.holdout import Holdout, fingerprint
+from inr_cli.tasks.signals import EXACT_SHARE, asks_for_all, goal_for, verdict
 from inr_cli.terms.samples import GridSamples
 
-_PEAK, _PEAK_POWER = 2.0, 4.0  # PSNR is over the range from -1 to 1
-# A target of this PSNR asks for the sound itself. However faint that is, it also gets this SNR.
-_EXACT_PSNR, _EXACT_SNR = 120, 60
+_PEAK = 2.0  # PSNR is over the range from -1 to 1
 
 
 def read_values(path: Path, settings: AudioSettings) -> np.ndarray:
@@ -39,17 +38,16 @@ class AudioJob:
         self.settings, self.compute = settings, compute
         frames, channels = self.recording.samples.shape
         self.plan = plan((frames,), channels, False, settings)
-        self.earlier = None
-        if settings.init:
-            earlier = AudioModel.earlier(settings.init, compute).field
-            warm.check_match(earlier, self.plan)
-            self.earlier = warm.in_units(earlier, 0, 1)
         samples, share = self.recording.samples, settings.holdout
         self.gaps = Gaps.of(self.recording, path, settings)
         self.holdout = (
             Holdout(samples, share, settings.seed, self.recording.missing) if share else None
         )
-        self.power = metrics.power(samples)
+        self.held_out = fingerprint(self.holdout.hidden if self.holdout else None)
+        self.power, self.earlier = metrics.power(samples), None
+        if settings.init:
+            self.earlier = AudioModel.earlier(settings.init, compute, self.held_out).field
+            warm.check_match(self.earlier, self.plan)
 
     def _target(self, trainer: Trainer) -> tuple[np.ndarray, Tensor | None]:
         """The samples that the field is fitted to, and their weights."""
@@ -59,59 +57,75 @@ class AudioJob:
             return self.holdout.seen, self.holdout.weights(self.compute.device)
         return self.recording.samples, None
 
-    def _reference(self, estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.gaps.scored(estimate) if self.gaps else (self.recording.samples, estimate)
+    def _reference(self) -> np.ndarray | None:
+        """What a result is scored against. Only the truth says how good a repair is."""
+        return self.gaps.truth if self.gaps else self.recording.samples
 
     def _scores(self, estimate: np.ndarray) -> dict[str, Any]:
-        scores: dict[str, Any] = metrics.audio_scores(*self._reference(estimate))
+        reference, scores = self._reference(), dict[str, Any]()
+        if reference is not None:
+            scores |= metrics.audio_scores(reference, estimate)
         return scores | (self.holdout.scores(estimate, _PEAK) if self.holdout else {})
+
+    def _goal(self, loudness: float) -> Goal:
+        settings, bits = self.settings, self.recording.bits
+        targets = ((_PEAK**2, settings.target_psnr), (loudness, settings.target_snr))
+        mse = max((power * 10 ** (-level / 10) for power, level in targets if level), default=0.0)
+        if exact := asks_for_all(settings.target_psnr):
+            mse = min(mse, EXACT_SHARE * loudness)
+        return goal_for(mse, 2.0 ** (1 - bits) if bits else None, self.plan.layout, exact)
 
     def fit(self, trainer: Trainer) -> None:
         settings, bits = self.settings, self.recording.bits
-        seen, weights = self._target(trainer)
-        loudness = self.power if seen is self.recording.samples else metrics.power(seen)
-        targets = ((_PEAK_POWER, settings.target_psnr), (loudness, settings.target_snr))
-        mse = max((power * 10 ** (-level / 10) for power, level in targets if level), default=0.0)
-        if (settings.target_psnr or 0) >= _EXACT_PSNR:
-            mse = min(mse, loudness * 10 ** (-_EXACT_SNR / 10))
-        goal = goal_for(mse, 2.0 ** (1 - bits) if bits else None, self.plan.layout)
-        display = LossDisplay("snr", "SNR", loudness)
+        self.seen, weights = self._target(trainer)
+        loudness = self.power if self.seen is self.recording.samples else metrics.power(self.seen)
+        goal, display = self._goal(loudness), LossDisplay("snr", "SNR", loudness)
         solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
         solver.earlier = self.earlier
-        planes = self.plan.planes(seen, self.compute.device)
+        planes = self.plan.planes(self.seen, self.compute.device)
         self.fitted = fit(self.plan, [GridSamples(planes, weights)], solver)
+        if bits and not -1 <= self.seen.min() <= self.seen.max() <= 1 - 2.0 ** (1 - bits):
+            self.compute.notice("The filled peaks pass full scale, so the result is in floats.")
+            bits = None
         signal = AudioSignal(rate=self.recording.rate, bits=bits)
         self.model = AudioModel(self.fitted.field, signal, self.compute)
+        self.model.held_out = self.held_out
 
     def stored(self) -> StoredModel:
         return self.model.stored()
 
-    def result(self) -> Result:
-        recording, model = self.recording, self.model
-        estimate = model.render()
-        scores, power = self._scores(estimate), metrics.power(self._reference(estimate)[0])
+    def _baselines(self) -> dict[str, Any]:
         baselines: dict[str, Any] = {}
-        warnings, failure = verdict(self.fitted, scores["mse"], power, "silence")
-        silence = {"snr": 0.0, "psnr": metrics.decibels(_PEAK_POWER, power), "mse": power}
+        if (reference := self._reference()) is not None:
+            power = metrics.power(reference)
+            psnr = metrics.decibels(_PEAK**2, power)
+            baselines["silence"] = {"snr": 0.0, "psnr": psnr, "mse": power}
+        if self.gaps and (scores := self._scores(self.gaps.linear(self.holdout))):
+            baselines["interpolation"] = scores
+        elif self.holdout:
+            baselines["interpolation"] = self.holdout.scores(self.seen, _PEAK)
+        return baselines
+
+    def result(self) -> Result:
+        recording, model, estimate = self.recording, self.model, self.model.render()
+        scores, copied = self._scores(estimate), self.seen if self.gaps else recording.samples
+        error, power = metrics.mse(copied, estimate), metrics.power(copied)
+        warnings, failure = verdict(self.fitted, error, power, "silence")
         extra: dict[str, Any] = {"sample_rate": recording.rate, **self.fitted.extra}
         if self.gaps:
-            baselines["interpolation"] = self._scores(self.gaps.linear(self.holdout))
             warnings += self.gaps.remarks()
-            extra["restoration"] = {
-                "missing": int(self.gaps.missing.sum()),
-                "noise": None,
-                "upscale": 1,
-            }
-        elif self.holdout:
-            baselines["interpolation"] = self.holdout.scores(self.holdout.seen, _PEAK)
+            failure = failure or self.gaps.failure(self.seen)
+            extra["restoration"] = self.gaps.facts(metrics.decibels(_PEAK**2, error))
         return Result(
             stored=model.stored(),
             model=model.summary(name=self.settings.model.name),
             shape=list(estimate.shape),
             metrics=scores,
-            baselines={"silence": silence} | baselines,
+            baselines=self._baselines(),
             write=partial(self._write, estimate),
-            draw=partial(draw, recording, estimate, scores),
+            draw=partial(
+                draw, recording, estimate, {"snr": metrics.decibels(power, error)} | scores
+            ),
             warnings=[*recording.notes, *warnings, *["The input is silent."] * (self.power == 0)],
             failure=failure,
             sounds=partial(excerpts, recording, estimate),
@@ -119,16 +133,18 @@ class AudioJob:
         )
 
     def _write(self, estimate: np.ndarray, folder: Path) -> dict[str, Any]:
+        if self.gaps and self.gaps.missing.any():  # a repair changes nothing else, however lossy
+            estimate = np.where(self.gaps.missing, self.seen, self.recording.samples)
         path = folder / "reconstruction.wav"
-        clipped = write_audio(path, estimate, self.recording.rate, self.recording.bits)
+        clipped = write_audio(path, estimate, self.recording.rate, self.model.signal.bits)
         if clipped:
             self.compute.notice(f"{clipped:,} sample(s) were clipped to full scale in {path.name}.")
-        reference, written = self._reference(read_audio(path).samples)
-        error = metrics.mse(reference, written)
-        return {
-            "file": path.name,
+        written, back = {"file": path.name, "clipped": clipped}, read_audio(path).samples
+        if (reference := self._reference()) is None:
+            return written | {"snr": None}
+        error = metrics.mse(reference, back)
+        return written | {
             "snr": metrics.decibels(metrics.power(reference), error),
-            "psnr": metrics.decibels(_PEAK_POWER, error),
+            "psnr": metrics.decibels(_PEAK**2, error),
             "exact": error == 0 and not self.gaps,
-            "clipped": clipped,
         }

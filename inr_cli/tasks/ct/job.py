@@ -10,6 +10,7 @@ import torch
 
 from inr_cli import metrics
 from inr_cli.fields.field import Bank, Field
+from inr_cli.fields.units import Units
 from inr_cli.formats import limits, tiff
 from inr_cli.formats.arrays import read_npy, write_npy
 from inr_cli.formats.images import write_image
@@ -102,7 +103,8 @@ class CtJob:
             non_negative=self.settings.prior.non_negative,
         )
         theta = torch.cat([part["theta"] for part in self.parts]).to(self.compute.device)
-        field = Field(self.plan.layout, [Bank(self.plan.networks[0], theta)])
+        units = Units(scale=(signal.span,))
+        field = Field(self.plan.layout, [Bank(self.plan.networks[0], theta)], units=units)
         return (CtVolume if self.settings.volume else CtModel)(field, signal, self.compute)
 
     def stored(self) -> StoredModel:

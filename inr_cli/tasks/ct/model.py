@@ -1,5 +1,6 @@
 """A reconstructed slice or volume."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -42,9 +43,8 @@ class CtModel(ImageModel):
             return CtVolume.open(stored, compute)
         return super().open(stored, compute)
 
-    def _finish(self, values: np.ndarray) -> np.ndarray:
-        values = super()._finish(values)
-        return values.clip(0, None, out=values) if self.signal.non_negative else values
+    def _limits(self) -> tuple[float, float] | None:
+        return (0.0, math.inf) if self.signal.non_negative else None
 
     def _function(self) -> Callable[[Field, Tensor], Tensor]:
         return partial(_within_circle, self.signal.axis, self.signal.radius)

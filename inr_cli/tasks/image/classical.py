@@ -28,13 +28,13 @@ def _biharmonic(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
 
 def classical(data: Degraded, noise: np.ndarray | None, upscale: int) -> tuple[str, np.ndarray]:
     """The methods' names, and their result."""
-    names, values = [], (data.values - data.low) / data.span
+    names, values = [], data.units.to_outputs(data.values)
     if data.missing.any():
         names.append("biharmonic")
         values = np.where(data.missing, _biharmonic(values, data.missing.max(2)), values)
     if noise is not None:
         names.append("nl_means")
-        level = max(float(np.mean(noise**2) ** 0.5) / data.span, 1e-6)
+        level = max(float(np.mean((noise / data.span) ** 2) ** 0.5), 1e-6)
         bands, axis = (values, 2) if values.shape[2] > 1 else (values[..., 0], None)
         smooth = denoise_nl_means(
             bands, _PATCH, _REACH, _STRENGTH * level, sigma=level, channel_axis=axis
@@ -44,4 +44,4 @@ def classical(data: Degraded, noise: np.ndarray | None, upscale: int) -> tuple[s
         names.append("cubic")
         shape = (upscale * values.shape[0], upscale * values.shape[1])
         values = np.dstack([resize(plane, shape, 3, "edge") for plane in np.moveaxis(values, 2, 0)])
-    return "_and_".join(names) or "input", data.low + data.span * values
+    return "_and_".join(names) or "input", data.units.to_values(values.astype(data.values.dtype))

@@ -2,6 +2,7 @@
 
 import base64
 import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from inr_cli import metrics
+from inr_cli.fields.units import PLAIN
 from inr_cli.fitting import warm
 from inr_cli.fitting.fit import Solver
 from inr_cli.fitting.plan import plan
@@ -20,12 +22,13 @@ from inr_cli.formats.picture import Picture, from_floats, full_scale, value_rang
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import LossDisplay, Trainer
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.holdout import Holdout
+from inr_cli.tasks.holdout import Holdout, fingerprint
 from inr_cli.tasks.image.figure import draw
 from inr_cli.tasks.image.model import ImageModel, ImageSignal
 from inr_cli.tasks.image.reading import read_picture
 from inr_cli.tasks.image.task import ImageSettings
-from inr_cli.tasks.signals import goal_for, verdict
+from inr_cli.tasks.scaling import Extent
+from inr_cli.tasks.signals import asks_for_all, goal_for, verdict
 from inr_cli.terms.samples import GridSamples
 
 Scores = dict[str, Any]
@@ -46,42 +49,63 @@ class ImageJob:
         pixels, icc, self.holdout = picture.pixels, picture.icc, None
         if share := settings.holdout:
             self.holdout = Holdout(picture.floats(), share, settings.seed, picture.missing)
-        low, span = value_range(self._seen(), pixels.dtype)
+        self.extent = Extent(picture.floats(), self._unseen())
+        low, span = value_range(np.array([self.extent.low, self.extent.high]), pixels.dtype)
         profile = base64.b64encode(icc).decode() if icc else None
         self.signal = ImageSignal(dtype=pixels.dtype.name, low=low, span=span, icc=profile)
+        self.quantum = 1 / full_scale(pixels.dtype) if pixels.dtype.kind in "iu" else None
+        self.units, self.exact = PLAIN, asks_for_all(settings.target_psnr)
+        if pixels.dtype != np.uint8:
+            self.units = self.extent.units(span, self.quantum, self.exact)
         shape = tuple(settings.upscale * side for side in pixels.shape[:2])
         self.plan = plan(shape, pixels.shape[2], pixels.shape[2] in (3, 4), settings)
         self.peak, self.earlier = span, None
+        self.held_out = fingerprint(self.holdout.hidden if self.holdout else None)
         if settings.init:
-            earlier = ImageModel.earlier(settings.init, compute).field
+            earlier = ImageModel.earlier(settings.init, compute, self.held_out).field
             warm.check_match(earlier, self.plan)
-            self.earlier = warm.in_units(earlier, low, span)
+            self.earlier = warm.in_units(earlier, self.units)
 
-    def _seen(self) -> np.ndarray:
-        return self.holdout.seen if self.holdout else self.picture.floats()
+    def _unseen(self) -> np.ndarray | None:
+        """(H, W, C): the values that are missing or held out."""
+        missing, shape = self.picture.missing, self.picture.pixels.shape
+        if self.holdout is None:
+            return missing
+        hidden = np.broadcast_to(self.holdout.hidden[..., None], shape)
+        return hidden if missing is None else hidden | missing
 
     def _target(self, trainer: Trainer) -> tuple[np.ndarray, Tensor | None]:
         """The values that the field is fitted to, and their weights."""
-        return self._seen(), self.holdout.weights(self.compute.device) if self.holdout else None
+        if self.holdout:
+            return self.holdout.seen, self.holdout.weights(self.compute.device)
+        return self.picture.floats(), None
 
     def fit(self, trainer: Trainer) -> None:
-        dtype, signal, target = self.picture.pixels.dtype, self.signal, self.settings.target_psnr
-        quantum = 1 / full_scale(dtype) / signal.span if dtype.kind in "iu" else None
-        goal = goal_for(10 ** (-target / 10) if target else 0.0, quantum, self.plan.layout)
-        display, settings = LossDisplay("psnr", "PSNR", 1.0), self.settings
+        settings, target = self.settings, self.settings.target_psnr
+        quantum = self.quantum and self.quantum / self.signal.span
+        goal = goal_for(
+            10 ** (-target / 10) if target else 0, quantum, self.plan.layout, self.exact
+        )
+        display = LossDisplay("psnr", "PSNR", 1.0)
         solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
         solver.earlier = self.earlier
         values, weights = self._target(trainer)
-        planes = self.plan.planes((values - signal.low) / signal.span, self.compute.device)
+        planes = self.plan.planes(self.units.to_outputs(values), self.compute.device)
         del values
         self.fitted = fit_picture(self.plan, GridSamples(planes, weights), solver)
-        self.model = ImageModel(self.fitted.field, self.signal, self.compute)
+        field = replace(self.fitted.field, units=self.units)
+        self.model = ImageModel(field, self.signal, self.compute)
+        self.model.held_out = self.held_out
 
     def stored(self) -> StoredModel:
         return self.model.stored()
 
     def _scores(self, estimate: np.ndarray) -> dict[str, Any]:
-        scores: dict[str, Any] = metrics.image_scores(self.picture.floats(), estimate, self.peak)
+        truth = self.picture.floats()
+        scores: dict[str, Any] = metrics.image_scores(truth, estimate, self.peak)
+        if truth.shape[2] > 1 and set(self.units.scale) != {self.peak}:
+            errors = [metrics.mse(truth[..., k], estimate[..., k]) for k in range(truth.shape[2])]
+            scores |= self.extent.channel_scores(np.array(errors), self.units)
         return scores | (self.holdout.scores(estimate, self.peak) if self.holdout else {})
 
     def _error(self, estimate: np.ndarray) -> float:
@@ -106,7 +130,7 @@ class ImageJob:
         low, span, shape = self.signal.low, self.signal.span, self.picture.pixels.shape
         errors = metrics.mse(target, estimate) / span**2, _flat_error(target) / span**2
         warnings, failure = verdict(self.fitted, *errors, "a flat colour")
-        if (low, span) != (0, 1) and not self.settings.truth:
+        if (low, span) != (0, 1) and scores.get("data_range") and not self.settings.truth:
             unit = full_scale(self.picture.pixels.dtype)
             ends = f"{low * unit:.6g} to {(low + span) * unit:.6g}"
             warnings.insert(0, f"PSNR and SSIM use the picture's own range, {ends}.")
@@ -123,10 +147,13 @@ class ImageJob:
             extra=self.fitted.extra,
         )
 
+    def _pixels(self, estimate: np.ndarray) -> np.ndarray:
+        return from_floats(estimate, self.picture.pixels.dtype)
+
     def _write(self, estimate: np.ndarray, folder: Path) -> dict[str, Any]:
         pixels = self.picture.pixels
         path = folder / f"reconstruction.{'png' if fits_png(pixels) else 'tif'}"
-        write_image(path, from_floats(estimate, pixels.dtype), self.picture.icc)
+        write_image(path, self._pixels(estimate), self.picture.icc)
         back = read_image(path)
         psnr = metrics.decibels(self.peak**2, self._error(back.floats()))
         return {"file": path.name, "psnr": psnr, "exact": np.array_equal(back.pixels, pixels)}

@@ -22,7 +22,7 @@ PixelType = Literal[
 
 class ImageSignal(Settings):
     dtype: PixelType
-    low: float = 0.0  # a value is low + span·output
+    low: float = 0.0  # black is low, and white is low + span
     span: Positive = 1.0
     icc: str | None = None  # the colour profile, in base64
 
@@ -36,18 +36,16 @@ class ImageModel(FieldModel):
     def _coordinates(self, shape: tuple[int, ...]) -> tuple[Coordinate, ...]:
         return Coordinate("x", 1, -0.5, 1.0), Coordinate("y", 0, -0.5, 1.0)
 
-    def _units(self) -> tuple[float, float]:
-        return self.signal.low, self.signal.span
+    def _limits(self) -> tuple[float, float] | None:
+        return (0, 1) if self.signal.dtype.startswith("u") else None
 
     def domain(self) -> str:
         height, width = self.field.layout.shape[-2:]
         return f"which is {width} pixels wide and {height} high"
 
     def _finish(self, values: np.ndarray) -> np.ndarray:
-        if self.signal.dtype not in ("uint8", "uint16", "int8", "int16", "float16", "float32"):
-            values = values.astype(np.float64)
-        values = super()._finish(values)
-        return values.clip(0, 1, out=values) if self.signal.dtype.startswith("u") else values
+        narrow = np.can_cast(self.signal.dtype, np.float32)
+        return super()._finish(values if narrow else values.astype(np.float64))
 
     def render(
         self,

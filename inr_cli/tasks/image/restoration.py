@@ -38,20 +38,13 @@ class RestorationJob(ImageJob):
                 raise InputError(
                     f"--truth has shape {self.truth.shape}. It must agree with {wanted}."
                 )
-        self.data = Degraded(picture.floats(), self._unseen(), pixels.shape[2] in (3, 4))
+        unseen = self.missing if (hidden := self._unseen()) is None else hidden
+        self.data = Degraded(picture.floats(), unseen.copy(), pixels.shape[2] in (3, 4))
         self.noise = None
         if settings.denoise and settings.noise:
             self.noise = np.full(pixels.shape[2], settings.noise / full_scale(pixels.dtype))
         elif settings.denoise:
             self.noise = self.data.noise()
-
-    def _unseen(self) -> np.ndarray:
-        return (
-            self.missing | self.holdout.hidden[..., None] if self.holdout else self.missing.copy()
-        )
-
-    def _seen(self) -> np.ndarray:
-        return self.picture.floats()[~self._unseen()]
 
     def _target(self, trainer: Trainer) -> tuple[np.ndarray, None]:
         self.restored = self.data.restored(trainer, self.compute, self.noise, self.settings.upscale)
@@ -60,35 +53,51 @@ class RestorationJob(ImageJob):
         return self.restored, None
 
     def _error(self, estimate: np.ndarray) -> float:
-        """Against the truth, or else against the input's known values."""
-        if self.truth is not None:
-            return metrics.mse(self.truth, estimate)
-        measured = shrink(estimate, self.settings.upscale)
-        return metrics.mse(self.picture.floats()[~self.missing], measured[~self.missing])
+        """Only the truth says how good a restored picture is."""
+        return math.nan if self.truth is None else metrics.mse(self.truth, estimate)
 
     def _scores(self, estimate: np.ndarray) -> dict[str, Any]:
-        error, peak = self._error(estimate), self.peak
-        ssim = math.nan if self.truth is None else metrics.ssim(self.truth, estimate, peak)
-        psnr = metrics.decibels(peak**2, error)
-        scores = {"psnr": psnr, "ssim": ssim, "mse": error, "data_range": peak}
+        scores: dict[str, Any] = {}
+        if self.truth is not None:
+            scores |= metrics.image_scores(self.truth, estimate, self.peak)
         if self.holdout:
-            return scores | self.holdout.scores(shrink(estimate, self.settings.upscale), peak)
+            scores |= self.holdout.scores(shrink(estimate, self.settings.upscale), self.peak)
+            scores["data_range"] = self.peak
         return scores
+
+    def _method(self) -> str | None:
+        """What restores the picture, before any network sees it."""
+        if self.noise is not None:
+            return "non-local Bayes"
+        return "total variation" if self.missing.any() or self.settings.upscale > 1 else None
 
     def result(self) -> Result:
         estimate, factor = np.atleast_3d(self.model.render()), self.settings.upscale
         name, other = classical(self.data, self.noise, factor)
         other = other.clip(0, 1) if self.picture.pixels.dtype.kind == "u" else other
         scores, baseline = self._scores(estimate), self._scores(other)
-        result = self._result(estimate, self.restored, scores, {name: baseline})
+        result = self._result(estimate, self.restored, scores, {name: baseline} if baseline else {})
         result.warnings += self._remarks()
         unit = full_scale(self.picture.pixels.dtype)
         noise = None if self.noise is None else unit * float(np.mean(self.noise[:3] ** 2) ** 0.5)
-        facts = {"missing": int(self.missing.sum()), "noise": noise, "upscale": factor}
+        held = metrics.decibels(self.signal.span**2, metrics.mse(self.restored, estimate))
+        facts: dict[str, Any] = {
+            "missing": int(self.missing.sum()),
+            "noise": noise,
+            "upscale": factor,
+        }
+        facts |= {"method": self._method(), "model_psnr": held}
         result.extra = result.extra | {"restoration": facts}
-        shown = {name: (other, baseline), self.settings.model.name: (estimate, scores)}
+        ours = self._method() or self.settings.model.name
+        shown = {name: (other, baseline), ours: (estimate, scores)}
         result.draw = partial(draw_restored, self.data, shown, self.truth, self.signal)
         return result
+
+    def _pixels(self, estimate: np.ndarray) -> np.ndarray:
+        """A repair changes nothing but the gaps, however lossy the model is."""
+        if self.noise is not None or self.settings.upscale > 1 or not self.missing.any():
+            return super()._pixels(estimate)
+        return np.where(self.missing, super()._pixels(self.restored), self.picture.pixels)
 
     def _remarks(self) -> list[str]:
         remarks = []
@@ -96,11 +105,8 @@ class RestorationJob(ImageJob):
             remarks.append(
                 f"{count:,} pixel(s) were missing, and are filled from those around them."
             )
-        if self.truth is None:
-            remarks.append(
-                "The scores show only how near the result stays to the input's known values. "
-                "For its quality, give --truth or --holdout."
-            )
-        elif not self.truth.min() <= np.median(self._seen()) <= self.truth.max():
-            remarks.append("--truth seems to be in other units than the input.")
+        if self.truth is not None:
+            typical = np.median(self.data.values[~self.data.missing])
+            if not self.truth.min() <= typical <= self.truth.max():
+                remarks.append("--truth seems to be in other units than the input.")
         return remarks

@@ -1,5 +1,7 @@
 """Fit a volume or a video. A large one without gaps is only ever held in its own type."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ import numpy as np
 import torch
 
 from inr_cli import metrics
+from inr_cli.fields.units import Units
 from inr_cli.fitting import warm
 from inr_cli.fitting.fit import Solver, fit
 from inr_cli.fitting.plan import plan
@@ -16,16 +19,18 @@ from inr_cli.formats.grid import slabs
 from inr_cli.formats.models import StoredModel
 from inr_cli.formats.volumes import read_volume
 from inr_cli.kernels.compute import Compute
+from inr_cli.restoring.bounds import bounds
 from inr_cli.restoring.grids import Degraded
 from inr_cli.solvers.loop import LossDisplay, Trainer
 from inr_cli.tasks import plots
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.holdout import held_out, interpolated
-from inr_cli.tasks.signals import goal_for, verdict
-from inr_cli.tasks.volume import tiling
+from inr_cli.tasks.holdout import fingerprint, held_out, interpolated
+from inr_cli.tasks.scaling import Extent
+from inr_cli.tasks.signals import asks_for_all, goal_for, verdict
+from inr_cli.tasks.volume import labels, tiling
 from inr_cli.tasks.volume.figure import draw
 from inr_cli.tasks.volume.model import VolumeModel, VolumeSignal
-from inr_cli.tasks.volume.reading import read_source, read_truth, standardized
+from inr_cli.tasks.volume.reading import read_source, read_truth
 from inr_cli.tasks.volume.scores import Errors, cosine_error, variance
 from inr_cli.tasks.volume.task import OWN_SUFFIX, VolumeSettings
 from inr_cli.terms.samples import GridSamples
@@ -35,21 +40,34 @@ _STREAMED = 1 << 22  # values; tiles of a larger input are cut from it as they a
 _USUAL_STEPS = 20  # without a limit or a target; a tight budget never stops improving
 
 
+def _completed(settings: VolumeSettings, labelled: bool) -> VolumeSettings:
+    """Where the settings leave the length of the fit open."""
+    if settings.solver.name != "lm" or settings.steps or settings.time or settings.target_psnr:
+        return settings
+    exact = labelled and not (settings.params or settings.model.width or settings.single)
+    return settings.model_copy(update=labels.EXACT if exact else {"steps": _USUAL_STEPS})
+
+
 class VolumeJob:
     def __init__(self, path: Path, settings: VolumeSettings, compute: Compute) -> None:
-        if settings.solver.name == "lm" and not (
-            settings.steps or settings.time or settings.target_psnr
-        ):
-            settings = settings.model_copy(update={"steps": _USUAL_STEPS})
-        self.source, self.settings, self.compute = read_source(path, settings), settings, compute
+        self.source, self.compute = read_source(path, settings), compute
         volume, missing = self.source.volume, self.source.missing
+        self.labelled = (
+            labels.are_labels(self.source) if settings.labels is None else settings.labels
+        )
+        self.settings = settings = _completed(settings, self.labelled)
         self.values, self.truth = volume.values, read_truth(settings, volume)
         self.hidden, self.unseen = None, missing  # both have the shape of the values
         if settings.holdout:
             hidden = held_out(self.values.shape[:-1], settings.holdout, settings.seed, missing)
             self.hidden = np.broadcast_to(hidden[..., None], self.values.shape)
             self.unseen = self.hidden if missing is None else missing | self.hidden
-        low, high = self.source.extremes(self.hidden)
+        self.held_out = fingerprint(self.hidden)
+        self.extent, self.exact = (
+            Extent(self.values, self.unseen),
+            asks_for_all(settings.target_psnr),
+        )
+        low, high = self.extent.low, self.extent.high
         self.signal = VolumeSignal(
             dtype=self.values.dtype.name,
             low=low,
@@ -57,16 +75,17 @@ class VolumeJob:
             channel_axis=volume.has_channels,
             geometry=volume.geometry,
         )
+        self.quantum = 1.0 if self.values.dtype.kind in "iu" or self.labelled else None
+        self.units = Units(offset=(low,), scale=(self.signal.span,))
+        if not (volume.geometry.colour and self.values.dtype == np.uint8):
+            self.units = self.extent.units(self.signal.span, self.quantum, self.exact)
         self.interpolated = None if self.unseen is None else self._interpolated(self.unseen)
         self._make_plan()
 
-    def _standardized(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):  # a masked value may be anything
-            return standardized(values, self.signal.low, self.signal.span)
-
     def _interpolated(self, unseen: np.ndarray) -> np.ndarray:
-        """In 0..1. It is the baseline, and stands in for values that are held out."""
-        values = self._standardized(self.values)
+        """As the banks' outputs. It is the baseline, and stands in for values that are held out."""
+        with np.errstate(over="ignore"):  # a masked value may be anything
+            values = self.units.to_outputs(self.values)
         for channel in range(values.shape[-1]):
             values[..., channel] = interpolated(values[..., channel], unseen[..., channel])
         return values
@@ -76,10 +95,10 @@ class VolumeJob:
         seen = self.values if self.interpolated is None else self.interpolated
         layout, self.earlier = tiling.cut(seen, settings), None
         if settings.init:
-            earlier = VolumeModel.earlier(settings.init, self.compute).field
+            earlier = VolumeModel.earlier(settings.init, self.compute, self.held_out).field
             if layout and earlier.layout.shape == layout.shape:  # tiles would follow the new data
                 layout = earlier.layout
-            self.earlier = warm.in_units(earlier, signal.low, signal.span)
+            self.earlier = warm.in_units(earlier, self.units)
         self.plan = plan(tuple(shape), channels, signal.geometry.colour, settings, layout)
         if self.earlier:
             warm.check_match(self.earlier, self.plan)
@@ -91,25 +110,30 @@ class VolumeJob:
                 weights = torch.from_numpy(~self.unseen[..., 0]).float().to(device)
                 return GridSamples(self.plan.planes(self.interpolated, device), weights)
             degraded = Degraded(self.interpolated, self.unseen.copy(), self.plan.opponent)
-            return GridSamples(self.plan.planes(degraded.restored(trainer, self.compute), device))
+            self.restored = degraded.restored(trainer, self.compute)
+            return GridSamples(self.plan.planes(self.restored, device))
         if self.values.size > _STREAMED and self.plan.ladder and not self.settings.single:
 
             def convert(block: np.ndarray) -> np.ndarray:
-                planes = self.plan.planes(self._standardized(block), torch.device("cpu"))
+                planes = self.plan.planes(self.units.to_outputs(block), torch.device("cpu"))
                 return planes.movedim(0, -1).numpy()
 
             return StreamedSamples(self.values, convert, self.compute)
-        return GridSamples(self.plan.planes(self._standardized(self.values), device))
+        return GridSamples(self.plan.planes(self.units.to_outputs(self.values), device))
 
     def fit(self, trainer: Trainer) -> None:
         settings, target = self.settings, self.settings.target_psnr
-        quantum = 1 / self.signal.span if self.values.dtype.kind in "iu" else None
-        goal = goal_for(10 ** (-target / 10) if target else 0.0, quantum, self.plan.layout)
+        quantum = self.quantum and self.quantum / self.signal.span
+        goal = goal_for(
+            10 ** (-target / 10) if target else 0, quantum, self.plan.layout, self.exact
+        )
         display = LossDisplay("psnr", "PSNR", 1.0)
         solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
         solver.earlier = self.earlier
         self.fitted = fit(self.plan, [self._samples(trainer)], solver)
-        self.model = VolumeModel(self.fitted.field, self.signal, self.compute)
+        field = replace(self.fitted.field, units=self.units)
+        self.model = VolumeModel(field, self.signal, self.compute)
+        self.model.held_out = self.held_out
 
     def stored(self) -> StoredModel:
         return self.model.stored()
@@ -139,7 +163,7 @@ class VolumeJob:
         errors = self._errors()
         for part in slabs(self.values.shape):
             for each in errors.values():
-                each.add(part, low + span * self.interpolated[part].astype(np.float64))
+                each.add(part, self.units.to_values(self.interpolated[part].astype(np.float64)))
         scores = self._scores(errors)
         if self.truth is None:  # it copies the known values, so those say nothing
             scores = {key: value for key, value in scores.items() if key == "held_out"}
@@ -151,13 +175,20 @@ class VolumeJob:
             for each in errors.values():
                 each.add(part, estimate)
         scores, power = self._scores(errors) | {"data_range": signal.span}, signal.span**2
+        known = errors["known"]
+        if len(known.by_channel) > 1 and not signal.geometry.colour:
+            scores |= self.extent.channel_scores(errors.get("truth", known).by_channel, self.units)
         warnings, failure = verdict(
-            self.fitted, errors["known"].mse / power, variance(self.source) / power, "a constant"
+            self.fitted, known.mse / power, variance(self.source) / power, "a constant"
         )
+        if self.labelled:
+            remark, wrong = labels.verdict(known.largest, self.exact and self.hidden is None)
+            warnings, failure = [*warnings, *remark], failure or wrong
         extra: dict[str, Any] = {"geometry": signal.geometry.model_dump(mode="json")}
         if self.source.missing is not None:
             count = int(self.source.missing.sum())
-            extra["restoration"] = {"missing": count}
+            extra["restoration"] = {"missing": count, "method": "total variation"}
+            extra["restoration"]["model_psnr"] = known.scores(signal.span)["psnr"]
             warnings.append(f"{count:,} value(s) were missing, and are filled from those around.")
         return Result(
             stored=model.stored(),
@@ -172,10 +203,18 @@ class VolumeJob:
             extra=extra | self.fitted.extra,
         )
 
+    def _reconstruction(self) -> Iterator[np.ndarray]:
+        """In slabs. A repair changes nothing but the gaps, however lossy the model is."""
+        for part, values in self.model.in_slabs():
+            if (missing := self.source.missing) is not None:
+                fill = self.units.to_values(self.restored[part].astype(np.float64))
+                fill = fill.clip(*bounds(np.stack([self.extent.lows, self.extent.highs], 1)))
+                values = np.where(missing[part], fill, self.values[part]).astype(values.dtype)
+            yield np.rint(values) if self.labelled else values
+
     def _write(self, folder: Path) -> dict[str, Any]:
         path, geometry = folder / "reconstruction.npy", self.signal.geometry
-        parts = (values for _, values in self.model.in_slabs())
-        write_npy_in_parts(path, self.source.volume.array.shape, parts)
+        write_npy_in_parts(path, self.source.volume.array.shape, self._reconstruction())
         back = read_npy(path, mapped=True)
         if suffix := OWN_SUFFIX.get(geometry.format):
             path = folder / f"reconstruction{suffix}"

@@ -21,7 +21,7 @@ _FLOAT32_SPANS = (1e-30, 1e30)
 
 class VolumeSignal(Settings):
     dtype: PixelType
-    low: float  # a value is low + span·output
+    low: float  # the fitted values run from low to low + span
     span: Positive
     channel_axis: bool  # the array had one, even if of length 1
     geometry: Geometry
@@ -37,8 +37,9 @@ class VolumeModel(FieldModel):
     def _coordinates(self, shape: tuple[int, ...]) -> tuple[Coordinate, ...]:
         return tuple(Coordinate(x, k, -0.5, 1.0) for k, x in enumerate(self.signal.geometry.axes))
 
-    def _units(self) -> tuple[float, float]:
-        return self.signal.low, self.signal.span
+    def _limits(self) -> tuple[float, float] | None:
+        dtype = np.dtype(self.signal.dtype)
+        return (0.0, float(np.iinfo(dtype).max)) if dtype.kind == "u" else None
 
     def domain(self) -> str:
         lengths = zip(self.coordinates, self.field.layout.shape, strict=True)
@@ -47,8 +48,7 @@ class VolumeModel(FieldModel):
     def _finish(self, values: np.ndarray) -> np.ndarray:
         dtype, (least, most) = np.dtype(self.signal.dtype), _FLOAT32_SPANS
         narrow = np.can_cast(dtype, np.float32) and least < self.signal.span < most
-        values = super()._finish(values if narrow else values.astype(np.float64))
-        return values.clip(0, np.iinfo(dtype).max, out=values) if dtype.kind == "u" else values
+        return super()._finish(values if narrow else values.astype(np.float64))
 
     def on_indices(self, indices: Sequence[np.ndarray]) -> np.ndarray:
         """[*lengths, channels], given each axis's ascending indices."""

@@ -101,11 +101,3 @@ def _check_range(path: Path, source: Source) -> None:
 
 def read_values(path: Path, settings: VolumeSettings) -> np.ndarray:
     return read_volume(path, settings.channels, settings.key).values
-
-
-def standardized(values: np.ndarray, low: float, span: float) -> np.ndarray:
-    """float32 in 0..1. The difference is taken first, so a large offset costs no digits."""
-    result = np.empty(values.shape, np.float32)
-    for part in slabs(values.shape):
-        result[part] = np.subtract(values[part], low, dtype=np.float64) / span
-    return result

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from scipy.fft import dctn
 
+from inr_cli.fields.units import Units
 from inr_cli.formats.grid import slabs
 from inr_cli.metrics import decibels
-from inr_cli.tasks.volume.reading import Source, standardized
+from inr_cli.tasks.volume.reading import Source
 
 _AT_ONCE = 1 << 24  # samples; a larger volume is transformed in slabs
 
@@ -17,18 +18,28 @@ class Errors:
 
     def __init__(self, values: np.ndarray, chosen: np.ndarray | None = None) -> None:
         self.values, self.chosen = values, chosen
-        self.total, self.largest, self.count = 0.0, 0.0, 0
+        self.totals, self.counts = np.zeros((2, values.shape[-1]))  # for each channel
+        self.largest = 0.0
 
     def add(self, part: slice, estimate: np.ndarray) -> None:
         error = np.subtract(self.values[part], estimate, dtype=np.float64)
-        error = error if self.chosen is None else error[self.chosen[part]]
+        error = error.reshape(-1, len(self.totals))
+        if self.chosen is None:
+            self.counts += len(error)
+        else:
+            chosen = self.chosen[part].reshape(error.shape)
+            error[~chosen] = 0
+            self.counts += chosen.sum(0)
         self.largest = max(self.largest, float(np.abs(error).max(initial=0)))
-        self.total += float(np.vdot(error, error))
-        self.count += error.size
+        self.totals += np.einsum("nc,nc->c", error, error)
 
     @property
     def mse(self) -> float:
-        return self.total / self.count
+        return float(self.totals.sum() / self.counts.sum())
+
+    @property
+    def by_channel(self) -> np.ndarray:
+        return self.totals / self.counts
 
     def scores(self, peak: float) -> dict[str, Any]:
         return {"psnr": decibels(peak**2, self.mse), "mse": self.mse, "largest_error": self.largest}
@@ -47,7 +58,7 @@ def variance(source: Source) -> float:
 def cosine_error(values: np.ndarray, coefficients: int, low: float, span: float) -> float:
     """The mean squared error over span² that is left in values [*shape, channels] by so many DCT-II
     coefficients, of the lowest frequencies in cycles a sample."""
-    error = 0.0
+    error, units = 0.0, Units(offset=(low,), scale=(span,))
     for part in slabs(values.shape[:-1], _AT_ONCE):
         slab = values[part]
         axes = np.ix_(*(np.arange(n, dtype=np.float32) / n for n in slab.shape[:-1]))
@@ -57,6 +68,6 @@ def cosine_error(values: np.ndarray, coefficients: int, low: float, span: float)
             continue
         dropped = np.argpartition(frequency, kept)[kept:]
         for channel in np.moveaxis(slab, -1, 0):
-            spectrum = dctn(standardized(channel, low, span), norm="ortho", overwrite_x=True)
+            spectrum = dctn(units.to_outputs(channel), norm="ortho", overwrite_x=True)
             error += float(np.square(spectrum.ravel()[dropped]).sum(dtype=np.float64))
     return error / values.size

@@ -22,6 +22,7 @@ OWN_SUFFIX = {
 
 class VolumeSettings(MaskedSettings):
     channels: bool = False  # the last axis is no coordinate
+    labels: bool | None = None  # the values name regions, and must be exact; None: told from them
     key: str | None = None  # the array's name in a .npz or HDF5 file
 
 
@@ -39,7 +40,7 @@ TASK = Task(
     suffixes=tuple(_SUFFIXES.split()),
     inputs_among=_inputs_among,
     headline=("psnr",),
-    comparison=CompareRules("inr_cli.tasks.volume.figure:compared"),
+    comparison=CompareRules("inr_cli.tasks.volume.figure:compared", {"labels": False}, True),
     signal="inr_cli.tasks.volume.reading:read_values",
     targets=("target_psnr",),
 )

@@ -40,6 +40,7 @@ def _steps(values: np.ndarray) -> np.ndarray:
     here = random.integers(0, shape, (_PROBES, len(shape)))
     there = [np.minimum(here + step, shape - 1) for step in np.eye(len(shape), dtype=int)]
     first, *others = (values[tuple(places.T)].astype(np.float64) for places in (here, *there))
-    steps = np.array([np.square(other - first).mean() for other in others])
+    spread = np.where(first.std(0) > 0, first.std(0), 1)  # channels may differ in their units
+    steps = np.array([np.square((other - first) / spread).mean() for other in others])
     steps = np.sqrt(steps * shape / np.maximum(shape - 1, 1))
     return steps / steps.max() if steps.any() else np.ones(len(shape))
