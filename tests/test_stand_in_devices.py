@@ -1,15 +1,18 @@
 """Whole fits on a pretended GPU. The numbers stay on the CPU, but every tensor remembers where it
 would be, and what the real device rejects is an error."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
 import inr_cli
-from inr_cli.kernels import compute
+from inr_cli.solvers.tiles import TileLearner
 
 MISSING = {"mps": {"take", "linalg_qr", "linalg_lstsq", "linalg_eigh"}, "cuda": set()}
+PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "mv", "tensordot"}
 # These take tensors from two devices.
 CROSSING = {"copy_", "_has_compatible_shallow_copy_type", "__set__", "expand_as", "view_as"}
 
@@ -43,7 +46,8 @@ class StandIn(TorchFunctionMode):
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         inside, asked = any(map(self.holds, tensors)), any(map(self.named, leaves))
         if name == "pin_memory":
-            return args[0]
+            return self.pinned(args[0])
+        self.check_generator(name, kwargs.get("generator"), inside or asked)
         if not (inside or asked) or name in ("device", "_parse_to"):
             return function(*args, **kwargs)
         if name == "__get__" and function.__self__.__name__ in ("device", "is_cpu"):
@@ -68,23 +72,43 @@ class StandIn(TorchFunctionMode):
                     self.place(leaf)
         return result
 
+    def pinned(self, tensor):
+        """As `_pin_memory` in ATen's Memory.cpp: the same strides, and then a copy."""
+        if self.holds(tensor):
+            raise RuntimeError("only dense CPU tensors can be pinned")
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype).copy_(tensor)
+
+    def check_generator(self, name, generator, on_device):
+        if generator is not None and getattr(generator, "on_device", False) != on_device:
+            raise RuntimeError(f"{name} has the generator of another device")
+
     def check(self, name, args, tensors):
+        if name in PRODUCTS and not (args[0].is_floating_point() or args[0].is_complex()):
+            raise NotImplementedError(f"{name} takes no integers on {self.device}")
         if name in MISSING[self.device.type] or name in ("numpy", "__array__"):
             raise NotImplementedError(f"{name} does not work on {self.device}")
         if name in ("__getitem__", "__setitem__") and self.holds(args[0]):  # any index will do
             tensors = [t for t in tensors if t.is_floating_point()]
-        if name not in CROSSING and len({self.holds(t) for t in tensors if t.ndim}) > 1:
+        # Only a scalar may stay on the host.
+        if (
+            name not in CROSSING
+            and any(map(self.holds, tensors))
+            and any(t.ndim and not self.holds(t) for t in tensors)
+        ):
             raise RuntimeError(f"{name} mixes devices")
 
 
 class HostGenerator(torch.Generator):
     def __new__(cls, device="cpu"):
-        return super().__new__(cls)
+        generator = super().__new__(cls)
+        generator.on_device = torch.device(device).type != "cpu"
+        return generator
 
 
 @pytest.fixture(params=["mps", "cuda"])
 def stand_in(request, monkeypatch):
-    monkeypatch.setattr(compute, "_why_unusable", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: int(request.param == "cuda"))
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: request.param == "mps")
     monkeypatch.setattr(torch, "Generator", HostGenerator)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 30, 1 << 30))
     monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: 1 << 30)
@@ -97,8 +121,14 @@ def test_the_stand_in_rejects_what_a_device_would(stand_in):
     assert (there * 2).device == stand_in.device and there.cpu().is_cpu
     with pytest.raises(RuntimeError, match="mixes"):
         there + torch.ones(3)
+    with pytest.raises(RuntimeError, match="mixes"):
+        there.sum() * torch.ones(3)
     with pytest.raises(NotImplementedError):
         there.numpy()
+    with pytest.raises(RuntimeError, match="generator"):
+        torch.rand(3, device=stand_in.device, generator=torch.Generator())
+    with pytest.raises(RuntimeError, match="single memory location"):
+        torch.ones(1).expand(3).pin_memory()
     if stand_in.device.type == "mps":
         with pytest.raises(TypeError, match="float64"):
             there.double()
@@ -155,6 +185,7 @@ SHORTER_LOOPS = {
 def test_a_whole_fit(stand_in, samples, tmp_path, monkeypatch, case):
     for name, value in SHORTER_LOOPS.items():
         monkeypatch.setattr(f"inr_cli.{name}", value)
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", Mock(side_effect=AssertionError("reseeded")))
     task, name, options = FITS[case]
     device = stand_in.device.type
     run = inr_cli.fit(
@@ -174,3 +205,30 @@ def test_a_whole_fit(stand_in, samples, tmp_path, monkeypatch, case):
         assert (
             abs(model.render() - inr_cli.load(run.folder, "cpu", "reference").render()).max() < 1e-4
         )
+
+
+@pytest.mark.parametrize("stand_in", ["cuda"], indirect=True)
+def test_auto_goes_on_with_the_cpu_after_a_fault_on_the_gpu(
+    stand_in, samples, tmp_path, monkeypatch
+):
+    def step(learner, *arguments, real=TileLearner.step):
+        if learner.compute.device.type == "cuda":
+            raise RuntimeError("CUDA error: an illegal memory access")
+        return real(learner, *arguments)
+
+    monkeypatch.setattr(TileLearner, "step", step)
+    source, options = samples / "cameraman.png", {"max_side": 16, "backend": "reference"}
+    with pytest.raises(RuntimeError, match="illegal"):
+        inr_cli.fit("image", source, device="cuda", out=tmp_path, **options)
+    report = inr_cli.fit("image", source, out=tmp_path, figure=False, **options).report
+    assert report["device"] == "cpu" and report["written"]["exact"]
+    assert "illegal memory access" in report["warnings"][-1]
+
+
+@pytest.mark.parametrize("stand_in", ["cuda"], indirect=True)
+def test_the_callers_own_error_is_no_fault_of_the_gpu(stand_in, samples):
+    progress = Mock(side_effect=TimeoutError)
+    options = {"max_side": 16, "backend": "reference", "save": False}
+    with pytest.raises(TimeoutError):
+        inr_cli.fit("image", samples / "cameraman.png", progress=progress, **options)
+    assert progress.call_count == 1

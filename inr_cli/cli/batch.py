@@ -50,9 +50,9 @@ def _check(requests: list["Request"], flags: dict[str, Any]) -> None:
     if flags["slurm_set"] and not flags["slurm"]:
         raise InputError("--slurm-set has no effect without --slurm. Add it.")
     if not flags["slurm"] and flags["device"] not in ("auto", "cpu"):
-        from inr_cli.kernels.compute import choose_device
+        from inr_cli.kernels.devices import check_device
 
-        choose_device(flags["device"])
+        check_device(flags["device"])
     for request in {repr((r.preset, r.settings)): r for r in requests}.values():
         request.resolved()
     check_root(requests[0].out_root, Guard([each.input for each in requests], flags["force"]))

@@ -1,7 +1,5 @@
 """Where a run computes: its device, its kernels, and how it cuts work into chunks."""
 
-import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,9 +7,10 @@ from typing import Any, TypeVar
 
 import torch
 
-from inr_cli.errors import FitError, InputError, out_of_memory, unknown
+from inr_cli.errors import FitError, out_of_memory, unknown
 from inr_cli.kernels import workers
 from inr_cli.kernels.backend import REFERENCE, Backend, backend_for
+from inr_cli.kernels.devices import choose_device, jobs_on_one
 from inr_cli.process import available_cores
 
 Job = TypeVar("Job")
@@ -31,7 +30,7 @@ class Compute:
     notices: list[str] = field(default_factory=list)
 
     def configure(self) -> None:
-        torch.set_num_threads(self.threads)
+        workers.set_own_threads(self.threads)
         for switch in _precision_switches() if self.device.type == "cuda" else ():
             switch.fp32_precision = "ieee"  # TF32 has 10 bits, which would cap a fit near 60 dB
 
@@ -127,43 +126,17 @@ def even_slices(count: int, parts: int) -> list[slice]:
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
-def _why_unusable(device: torch.device) -> str | None:
-    """A GPU may be listed and yet be too old for this torch, or its driver may: so try it."""
-    if device.type == "mps" and not torch.backends.mps.is_available():
-        return "torch sees no Apple GPU"
-    if device.type == "cuda" and (device.index or 0) >= (gpus := torch.cuda.device_count()):
-        return f"torch sees {gpus} CUDA device(s)" if torch.version.cuda else "torch is a CPU build"
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            torch.ones(2, device=device).sin().sum().item()
-    except (RuntimeError, AssertionError) as error:
-        return str(error).strip().splitlines()[0][:200].rstrip(".")
-    return None
-
-
-def choose_device(name: str) -> tuple[torch.device, list[str]]:
-    """The device, and a notice if `auto` had to pass a GPU by. On a Mac, the CPU has the fused
-    kernels and float64, so `auto` takes that."""
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
-        raise InputError(f"Unknown device '{name}'. Use auto, cpu, cuda, cuda:N or mps.")
-    if name == "cpu" or (name == "auto" and torch.cuda.device_count() == 0):
-        return torch.device("cpu"), []
-    device = torch.device("cuda" if name == "auto" else name)
-    why = _why_unusable(device)
-    if why and name != "auto":
-        raise InputError(f"--device {name} is not available: {why}. Use --device cpu or auto.")
-    if why:
-        return torch.device("cpu"), [f"The GPU does not work ({why}), so the CPU was used."]
-    return device, []
-
-
 def select(
-    device: str = "auto", backend: str = "auto", threads: int | None = None, gpu_jobs: int = 1
+    device: str = "auto",
+    backend: str = "auto",
+    threads: int | None = None,
+    jobs: int = 1,
+    job: int | None = None,
 ) -> Compute:
-    """`gpu_jobs` processes share the GPU's memory."""
+    """For one `job` of so many, which share the GPUs."""
     if backend not in ("auto", "reference"):
         raise unknown("back end", backend, ("auto", "reference"))
-    chosen, notices = choose_device(device)
+    chosen, notices = choose_device(device, job)
     kernels = backend_for(chosen) if backend == "auto" else REFERENCE
     compute = Compute(chosen, kernels, threads or available_cores(), notices=notices)
     if chosen.type != "cpu":
@@ -171,5 +144,5 @@ def select(
         free = (
             torch.cuda.mem_get_info(chosen)[0] if cuda else torch.mps.recommended_max_memory() // 2
         )
-        compute.chunk_bytes = min(free // (4 * gpu_jobs), _LARGEST_CHUNK_BYTES)
+        compute.chunk_bytes = min(free // (4 * jobs_on_one(device, jobs)), _LARGEST_CHUNK_BYTES)
     return compute

@@ -1,8 +1,10 @@
 """Single-threaded workers. Two of them on separate chunks beat two threads in one small product."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
@@ -27,6 +29,35 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     wait([pool.submit(started.wait) for _ in range(threads)])
     torch.set_num_threads(own)
     return pool
+
+
+@dataclass
+class _Team:
+    """GNU OpenMP's threads do not survive a fork, and the thread that led them then waits for them
+    for ever. Workers lead none, so a forked process still uses all its cores."""
+
+    started: bool = False
+    lost: bool = False
+
+
+_team = _Team()
+
+
+def set_own_threads(threads: int) -> None:
+    """Those of the caller's own torch operations."""
+    _team.started = True
+    torch.set_num_threads(1 if _team.lost else threads)
+
+
+def _after_fork() -> None:
+    _pool.cache_clear()  # its threads stayed in the parent
+    if _team.started:
+        _team.lost = True
+        torch.set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def share(work: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> list[Result]:

@@ -16,6 +16,7 @@ from inr_cli.formats.migrations import FORMAT
 from inr_cli.formats.ownership import COMPARISON_FILES, own_files
 from inr_cli.formats.sheets import write_csv
 from inr_cli.kernels.compute import select
+from inr_cli.kernels.devices import check_device
 from inr_cli.runs import compare_table, pages
 from inr_cli.runs.batch.item import Item
 from inr_cli.runs.batch.local import run_here
@@ -65,6 +66,7 @@ class Comparison:
     def __init__(self, base: Request, inputs: Sequence[Path], models: list[str], seeds: int):
         if not models or len(set(models)) < len(models):
             raise InputError("--models takes different names with commas, such as lrnn,siren.")
+        check_device(base.device)
         by_model = _on_equal_terms(base, models)
         self.base, self.task, self.models = base, find_task(base.task), models
         self.notes: list[str] = []
@@ -113,7 +115,7 @@ class Comparison:
     def _refusal(self, request: Request, path: Path) -> InputError | None:
         try:
             with allowing_plugin(request.plugin):
-                self.task.prepare(path, request.resolved(), select(request.device))
+                self.task.prepare(path, request.resolved(), select("cpu"))
         except InputError as error:
             return error
         return None

@@ -3,6 +3,7 @@
 import time
 from functools import partial
 
+from inr_cli.errors import InputError
 from inr_cli.formats.models import as_bytes, write_model
 from inr_cli.formats.ownership import MODEL
 from inr_cli.kernels.compute import Compute, select
@@ -39,8 +40,23 @@ class _Estimator(Listener):
 
 def fit_and_write(setup: Setup, listener: Listener) -> tuple[Run | None, int | None]:
     """The run, and the signal that ended it, if one did."""
+    request, backend = setup.request, setup.settings.backend
+    compute = select(request.device, backend, request.threads, request.jobs, request.job)
+    try:
+        return _on_device(setup, listener, compute)
+    except Exception as error:
+        own_fault = isinstance(error, InputError) or listener.raised
+        if own_fault or request.device != "auto" or compute.device.type == "cpu":
+            raise
+        why = " ".join(f"{type(error).__name__}: {error}".split())[:300].rstrip(".")
+    compute = select("cpu", backend, request.threads)
+    compute.notice(f"The fit failed on the GPU ({why}), so it ran on the CPU.")
+    listener.say(f"Warning: {compute.notices[-1]}")
+    return _on_device(setup, listener, compute)
+
+
+def _on_device(setup: Setup, listener: Listener, compute: Compute) -> tuple[Run | None, int | None]:
     request, folder, stop = setup.request, setup.folder, Stop()
-    compute = select(request.device, setup.settings.backend, request.threads, request.gpu_jobs)
     compute.kernels.say = listener.say
     with compute.configured():
         job = setup.task.prepare(request.input, setup.settings, compute)

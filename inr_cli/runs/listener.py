@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 class Listener:
     """Hears how a run is going. This one says nothing; the command line's draws a progress bar."""
 
+    raised = False  # an error, which is then the caller's own and no fault of the device
+
     def say(self, text: str) -> None:
         pass
 
@@ -36,5 +38,9 @@ class Callback(Listener):
 
     def progress(self, stage: "Stage") -> None:
         now = stage.outcome
-        self.function(Status(stage.name, now.steps, now.seconds, now.loss, now.fraction))
+        try:
+            self.function(Status(stage.name, now.steps, now.seconds, now.loss, now.fraction))
+        except Exception:
+            self.raised = True
+            raise
         self.also.progress(stage)

@@ -9,6 +9,7 @@ from typing import Any
 
 from inr_cli.errors import InputError
 from inr_cli.fields.models import allowing_plugin, plugin_file
+from inr_cli.fields.models._imports import with_imports
 from inr_cli.formats import limits, ownership
 from inr_cli.formats.files import first_bytes
 from inr_cli.formats.folders import digest
@@ -40,7 +41,8 @@ class Request:
     wait: bool = False  # for another process that is writing the same run
     figure: bool = True  # write summary.png and report.html
     save: bool = True  # write anything at all
-    gpu_jobs: int = 1  # processes that share the GPU's memory
+    jobs: int = 1  # processes of a batch, which share the machine
+    job: int | None = None  # which of them this is
 
     def resolve(self) -> Resolved:
         resolved = resolve_given(self.task, self.preset, (self.settings, self.flags))
@@ -138,7 +140,7 @@ class Setup:
         self._refuse_before_hashing()
         linked = self.task.linked_files(request.input)
         if request.plugin:
-            linked = [*linked, request.plugin]
+            linked = [*linked, *with_imports(request.plugin)]
         self.digest = digest(request.input)
         self.guard = Guard([request.input, *linked, *self.settings.other_inputs()], request.force)
         if request.preset and Path(request.preset).name != ownership.CONFIG:  # a run's own may go

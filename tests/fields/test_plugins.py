@@ -194,3 +194,22 @@ def test_like_gives_the_tuning_and_the_first_layer(inrfit):
         network = Network(ours.model.model_copy(update={"width": 4}), 2, 1)
     assert [layer.slots for layer in network.layers] == [(), ("gain", "mix"), ()]
     assert inrfit("image", "a.npy", "--model", "mine.py:Sine", "--set", "model.like=lrnn").code == 2
+
+
+def test_the_modules_beside_a_plugin_are_found_and_belong_to_its_run(inrfit, samples):
+    Path("own/shapes").mkdir(parents=True)
+    Path("own/shapes/__init__.py").write_text("from constants import GAIN")
+    Path("own/act.py").write_text(
+        "import torch, shapes\n"
+        "class Wave(torch.nn.Module):\n"
+        "    def forward(self, z): return shapes.GAIN * z.sin()"
+    )
+    flags = ("--model", "own/act.py:Wave", "--max-side", 16, "--steps", 1, "--no-figure", "--json")
+    models = []
+    for gain in (1, 2):
+        Path("own/constants.py").write_text(f"GAIN = {gain}")
+        report = inrfit("image", samples / "cameraman.png", *flags).report
+        assert not report["reused"]
+        models.append(inr_cli.load(report["folder"], plugin="own/act.py").field.banks[0].network)
+    first, second = (np.array(network.settings.fingerprint) for network in models)
+    assert second == pytest.approx(2 * first) and not list(Path("own").rglob("*.pyc"))

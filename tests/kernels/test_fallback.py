@@ -82,6 +82,35 @@ print(len(wave_forward.stats.cache_hits), len(wave_forward.stats.cache_misses))
     assert done.stdout.split() == ["1", "0"]
 
 
+def test_the_cache_is_keyed_by_every_source_and_the_cpu(tmp_path, monkeypatch):
+    from inr_cli.kernels.cpu import layers, simd
+
+    keys = set()
+    for text in ("LANES = 8", "LANES = 16"):
+        (tmp_path / "helper.py").write_text(text)
+        keys.add(simd._cache_key(tmp_path))
+    monkeypatch.setattr(simd.binding, "get_host_cpu_name", lambda: "another")
+    assert len({*keys, simd._cache_key(tmp_path)}) == 3
+    assert simd._CACHE_KEY in layers.wave_forward._cache._impl.filename_base
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is fork a usual way to start")
+def test_a_forked_worker_fits_after_its_parent():
+    script = """
+import multiprocessing, numpy, inr_cli
+def work():
+    picture = numpy.random.default_rng(0).random((200, 200))
+    inr_cli.fit("image", picture, save=False, threads=2, steps=1, device="cpu")
+work()
+child = multiprocessing.get_context("fork").Process(target=work)
+child.start()
+child.join(100)
+child.kill()
+raise SystemExit(child.exitcode != 0)
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
 def test_auto_passes_by_a_gpu_that_does_not_work(monkeypatch):
     def no_kernel(*_, **__):
         raise RuntimeError("CUDA error: no kernel image is available")
@@ -101,9 +130,11 @@ def test_auto_takes_the_cpu_on_a_mac(monkeypatch):
 
 
 def test_jobs_share_a_gpus_memory_and_tf32_is_off_only_meanwhile(monkeypatch):
-    monkeypatch.setattr(compute_module, "_why_unusable", lambda _: None)
+    monkeypatch.setattr("inr_cli.kernels.devices._why_unusable", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1 << 32, 1 << 33))
-    alone, shared = (compute_module.select("cuda", gpu_jobs=jobs) for jobs in (1, 4))
+    alone, shared = (compute_module.select("auto", jobs=jobs, job=jobs - 1) for jobs in (1, 8))
+    assert (alone.device.index, shared.device.index) == (0, 1)
     assert alone.chunk_bytes == 4 * shared.chunk_bytes
     with alone.configured():
         assert torch.backends.cudnn.conv.fp32_precision == "ieee"

@@ -166,3 +166,32 @@ def test_a_slurm_result_that_is_late_or_lost_spoils_no_finished_run(
     monkeypatch.setattr(slurm, "time", Mock(monotonic=itertools.count(0, 20).__next__))
     (found,) = slurm.run_on_slurm([request], slurm.SlurmSettings(), Stop(), Listener())
     assert found.status == "done" and job.result.called == late
+
+
+def test_the_parent_of_several_jobs_opens_no_cuda_context(inrfit, samples, monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("inr_cli.kernels.devices._why_unusable", probe := Mock())
+    monkeypatch.setattr("torch.cuda.mem_get_info", probe)
+    flags = (
+        "--models",
+        "lrnn,siren",
+        "--seeds",
+        1,
+        "--set",
+        "max_side=16",
+        "--steps",
+        3,
+        "--jobs",
+        2,
+    )
+    done = inrfit("compare", "image", samples / "cameraman.png", *flags)
+    assert done.code == 0 and not probe.called
+
+
+def test_slurm_gets_a_log_folder_that_it_does_not_expand(tmp_path):
+    from submitit.core.utils import JobPaths
+
+    wanted = tmp_path / "50%jitter" / "slurm-logs"
+    given = slurm._without_percent(wanted)
+    assert "%" not in str(given) and given == slurm._without_percent(wanted)
+    assert JobPaths(given, "12").stdout.resolve().parent == wanted.resolve()

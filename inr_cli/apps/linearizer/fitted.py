@@ -44,7 +44,7 @@ class Description(Settings):
 
     def build(self, seed: int = 0) -> Model:
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)
             if self.recipe == "style":
                 return Stylizer(self.shape[0], self.styles, self.network)
             if self.recipe == "projector":

@@ -111,7 +111,7 @@ class PrincipalComponents:
         rows = pictures.flatten(1)
         self.mean = rows.mean(0)
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
+            torch.default_generator.manual_seed(0)
             _, values, vectors = torch.pca_lowrank(rows, min(rank + 16, *rows.shape), niter=4)
         self.components = vectors[:, :rank]
         self.deviations = values[:rank] / math.sqrt(len(rows) - 1)

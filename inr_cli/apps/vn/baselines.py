@@ -31,7 +31,7 @@ class LinearBaseline:
         self._scale = np.where(varies & standardize, deviations, 1)
         centred = torch.from_numpy(((self._train - self.mean) / self._scale).filled(0))
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
+            torch.default_generator.manual_seed(0)
             rank = min(LARGEST_RANK + 16, *centred.shape)
             _, values, vectors = torch.svd_lowrank(centred, rank, niter=3)
         self.components = vectors.numpy()[:, :LARGEST_RANK]  # (width, rank)
@@ -111,7 +111,7 @@ class MlpBaseline:
         half = (inputs + outputs + 2) / 2
         width = round(math.sqrt(half**2 + parameters - outputs) - half)
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)
             layers = [nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
             self.net = nn.Sequential(*layers, nn.Linear(width, outputs)).to(device)
         self.parameters = sum(parameter.numel() for parameter in self.net.parameters())

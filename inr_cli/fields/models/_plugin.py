@@ -17,6 +17,7 @@ from inr_cli.errors import FitError, InputError, InrError, out_of_memory
 from inr_cli.fields.activation import Activation, Parameters, Slot
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.model import Model
+from inr_cli.fields.models._imports import importing_beside, with_imports
 from inr_cli.fields.models.siren import AfterSines
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import Backend
@@ -155,23 +156,23 @@ class Plugin(Activation):
 
 
 @cache
-def _imported(file: Path, source: bytes) -> ModuleType:
-    """Runs each version of a file once, and leaves no bytecode beside it."""
-    module = ModuleType(f"inrfit_plugin_{hashlib.sha256(source).hexdigest()[:16]}")
+def _imported(file: Path, sources: tuple[bytes, ...]) -> ModuleType:
+    """Runs each version of a file and its imports once."""
+    module = ModuleType(f"inrfit_plugin_{hashlib.sha256(b''.join(sources)).hexdigest()[:16]}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
-    exec(compile(source, file, "exec"), vars(module))
+    exec(compile(sources[0], file, "exec"), vars(module))
     return module
 
 
 @cache
-def _activation(file: Path, source: bytes, class_name: str) -> Plugin:
+def _activation(file: Path, sources: tuple[bytes, ...], class_name: str) -> Plugin:
     name = f"{file}:{class_name}"
     # Its random numbers are the same in every process, and its prints stay out of --json.
-    with torch.random.fork_rng(devices=[]), redirect_stdout(sys.stderr):
+    with torch.random.fork_rng(devices=[]), redirect_stdout(sys.stderr), importing_beside(file):
         torch.default_generator.manual_seed(0)
         with _blaming(name, "failed to import"):
-            kind = getattr(_imported(file, source), class_name, None)
+            kind = getattr(_imported(file, sources), class_name, None)
         if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
             raise InputError(
                 f"The plug-in {file} has no subclass of torch.nn.Module named '{class_name}'."
@@ -190,10 +191,10 @@ def plugged(like: type[Model], file: Path, settings: ModelSettings) -> Model:
             "Change model.like."
         )
     try:
-        source = file.read_bytes()
+        sources = tuple(path.read_bytes() for path in with_imports(file))
     except OSError as error:
         raise InputError(f"Cannot read the plug-in {file}: {error.strerror}.") from None
-    plugin = _activation(file, source, settings.name.rpartition(":")[2])
+    plugin = _activation(file, sources, settings.name.rpartition(":")[2])
     saved = torch.tensor(settings.fingerprint, dtype=torch.float64)
     if len(saved) and not torch.allclose(plugin.fingerprint, saved, rtol=1e-4, atol=1e-6):
         raise InputError(

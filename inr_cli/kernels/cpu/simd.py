@@ -4,8 +4,10 @@ LLVM's auto-vectoriser neither keeps a block of accumulators in registers nor ve
 with a branch in it. Kernels written on `Vector` get both, on any instruction set.
 """
 
+import hashlib
 import operator
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -30,8 +32,20 @@ _I32 = ir.IntType(32)
 _FUSE = ("contract",)  # a·b + c may become one FMA; nothing is reordered
 
 
+def _cache_key(folder: Path = Path(__file__).parent.parent) -> str:
+    """numba watches only the file that defines a kernel, and unlike CPUs that share a disk write
+    over each other's files. With this key in a kernel's name, each build has files of its own."""
+    host = binding.get_host_cpu_name() + binding.get_host_cpu_features().flatten()
+    sources = (path.read_bytes() for path in sorted(folder.rglob("*.py")))
+    return hashlib.sha256(b"".join([host.encode(), *sources])).hexdigest()[:12]
+
+
+_CACHE_KEY = _cache_key()
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile without the GIL, and cache on disk where some folder is writable."""
+    function.__qualname__ += f"_{_CACHE_KEY}"
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -50,17 +49,6 @@ def _stop_when_closed(lifeline: Any) -> None:
     signal.raise_signal(signal.SIGTERM)
 
 
-@cache
-def _gpus_to_share(name: str) -> int:
-    """The GPUs that jobs take in turn: none, if the device is the CPU or one GPU in particular."""
-    import torch
-
-    from inr_cli.kernels.compute import choose_device
-
-    device = choose_device(name)[0]
-    return torch.cuda.device_count() if device.type == "cuda" and device.index is None else 0
-
-
 class _Worker:
     def __init__(self, slot: int, jobs: int, request: Request) -> None:
         self.slot, self.jobs = slot, jobs
@@ -76,10 +64,7 @@ class _Worker:
     def give(self, request: Request) -> None:
         self.request = request
         threads = request.threads or max(1, process.available_cores() // self.jobs)
-        request = replace(request, threads=threads, gpu_jobs=self.jobs)
-        if gpus := _gpus_to_share(request.device):
-            sharing = -(-self.jobs // gpus)
-            request = replace(request, device=f"cuda:{self.slot % gpus}", gpu_jobs=sharing)
+        request = replace(request, threads=threads, jobs=self.jobs, job=self.slot)
         with suppress(OSError):  # a dead worker shows when its answer is read
             self.connection.send(request)
 

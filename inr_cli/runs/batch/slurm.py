@@ -16,8 +16,10 @@ from pydantic import ValidationError
 
 from inr_cli import process
 from inr_cli.errors import InputError, InrError
+from inr_cli.formats.files import cannot_write
 from inr_cli.runs.batch.item import Item, attempt
 from inr_cli.runs.batch.results import Results
+from inr_cli.runs.folder import hashed
 from inr_cli.runs.listener import Listener
 from inr_cli.runs.resolve import explain_invalid
 from inr_cli.runs.setup import Request, Setup
@@ -106,6 +108,23 @@ def grouped(requests: Sequence[Request], size: int | None) -> list[list[Request]
     return groups
 
 
+def _without_percent(folder: Path) -> Path:
+    """Slurm and submitit both expand %j and the like in this path, and submitit knows no escape.
+    So they get a link to it, from the nearest folder above whose path has no % in it."""
+    folder = folder.absolute()
+    if "%" not in str(folder):
+        return folder
+    above = next(parent for parent in folder.parents if "%" not in str(parent))
+    link = above / f".inrfit-slurm-logs-{hashed(str(folder))}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not link.is_symlink():
+            link.symlink_to(folder, target_is_directory=True)
+    except OSError as error:
+        raise cannot_write(link, error) from error
+    return link
+
+
 def _submit(groups: list[list[Request]], settings: SlurmSettings, folder: Path) -> list[Any]:
     try:
         import submitit
@@ -114,7 +133,7 @@ def _submit(groups: list[list[Request]], settings: SlurmSettings, folder: Path) 
     if not shutil.which("sbatch"):
         raise InputError("--slurm found no sbatch here. Run it on a login node, or use --shard.")
     logging.getLogger("submitit").setLevel(logging.ERROR)  # it warns on each poll without sacct
-    executor = submitit.SlurmExecutor(folder, max_num_timeout=20)
+    executor = submitit.SlurmExecutor(_without_percent(folder), max_num_timeout=20)
     named = settings.model_dump(include={"partition", "account", "qos", "constraint"})
     named |= {"gpus_per_node": settings.gpus, "mem": settings.memory}
     executor.update_parameters(

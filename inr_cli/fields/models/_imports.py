@@ -1,0 +1,53 @@
+"""The modules beside a plug-in that it imports. Finding them runs nothing."""
+
+import ast
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+_loaded: set[str] = set()  # the names under which such modules are in sys.modules
+
+
+@cache
+def _imported_names(source: bytes) -> set[str]:
+    names: list[str] = []
+    with suppress(SyntaxError, ValueError):  # importing it will say what is wrong
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                names.append(node.module or "")
+    return {name.partition(".")[0] for name in names}
+
+
+def with_imports(plugin: Path) -> list[Path]:
+    """The file, and then those of the modules and packages beside it that it leads to."""
+    files = [plugin]
+    for file in files:  # which grows meanwhile
+        for name in sorted(_imported_names(file.read_bytes())) if file.is_file() else ():
+            found = [plugin.parent / f"{name}.py", *sorted((plugin.parent / name).rglob("*.py"))]
+            files += [path for path in found if path.is_file() and path not in files]
+    return files
+
+
+@contextmanager
+def importing_beside(plugin: Path) -> Iterator[None]:
+    """As for a script. A plug-in gets its modules as they are now, and leaves no bytecode."""
+    while _loaded:
+        sys.modules.pop(_loaded.pop(), None)
+    folder, bytecode, before = plugin.absolute().parent, sys.dont_write_bytecode, set(sys.modules)
+    importlib.invalidate_caches()
+    sys.path.insert(0, str(folder))
+    sys.dont_write_bytecode = True
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        sys.dont_write_bytecode = bytecode
+        own = {path.absolute() for path in with_imports(plugin)[1:]}
+        for name in set(sys.modules) - before:
+            if Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "") in own:
+                _loaded.add(name)
