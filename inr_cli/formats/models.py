@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from inr_cli.errors import InputError
 from inr_cli.formats import migrations
-from inr_cli.formats.files import decoding, first_bytes, write_bytes
+from inr_cli.formats.files import atomic, decoding, first_bytes
 from inr_cli.formats.migrations import FORMAT
 from inr_cli.formats.ownership import MODEL
 
@@ -27,15 +27,30 @@ class StoredModel:
 
 
 def write_model(path: Path, model: StoredModel) -> None:
-    write_bytes(path, as_bytes(model))
+    """Straight from the tensors: as bytes, a large picture's would be in memory three times."""
+    from safetensors import SafetensorError
+    from safetensors.torch import save_file
+
+    with atomic(path) as temporary:
+        temporary.touch()  # for the reason, if that is refused, and for the user's usual mode
+        mode, (tensors, metadata) = temporary.stat().st_mode, _contents(model)
+        try:
+            save_file(tensors, temporary, metadata)
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        temporary.chmod(mode)
 
 
 def as_bytes(model: StoredModel) -> bytes:
     from safetensors.torch import save
 
+    return save(*_contents(model))
+
+
+def _contents(model: StoredModel) -> tuple[dict[str, "Tensor"], dict[str, str]]:
     header = json.dumps({"format": FORMAT, "task": model.task, **model.meta})
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in model.tensors.items()}
-    return save(tensors, {_KEY: header})
+    return tensors, {_KEY: header}
 
 
 def model_file(path: Path) -> Path:

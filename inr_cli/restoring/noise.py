@@ -1,48 +1,18 @@
-"""White noise in a picture: its level, and its removal by groups of similar patches."""
+"""Noise in a picture, removed by groups of similar patches."""
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
-from scipy.fft import dctn
 from scipy.stats import norm
 from torch import Tensor
 
-from inr_cli.errors import InputError
 from inr_cli.solvers.loop import Progress, State
 
-_MOST_PATCHES, _ENOUGH_PATCHES, _FEWEST_PATCHES = 60_000, 400, 20
-_FLATTEST, _LEAST_CLIPPED = 0.03, 0.2  # the shares of the patches that give the level
 # Tuned on photographs: a patch's side, the step between groups, the side of the search window,
 # and a group's size.
 _PATCH, _STRIDE, _WINDOW, _GROUP = 7, 5, 25, 72
 _NOISE_SHARE = 0.7  # of its variance; below 1, as the pilot has lost some of the signal's too
 _PILOT_SHARE = 0.6  # of a group's mean, whose patches overlap and so keep some noise
 _GROUPS_AT_ONCE = 64
-
-
-def noise_level(plane: np.ndarray, missing: np.ndarray, clipped: np.ndarray) -> float:
-    """The standard deviation, from the high frequencies of the patches that have the least in
-    their low ones (Ponomarenko et al.). Where few patches are whole, smaller ones serve."""
-    for side in (side for side in (8, 4, 2) if side <= min(plane.shape)):
-        step = int((plane.size / _MOST_PATCHES) ** 0.5) + 1
-        patches, gaps, ends = (
-            sliding_window_view(each, (side, side))[::step, ::step]
-            for each in (plane, missing, clipped)
-        )
-        whole = ~gaps.any((2, 3))
-        if whole.sum() >= (_ENOUGH_PATCHES if side > 2 else _FEWEST_PATCHES):
-            counts = ends[whole].sum((1, 2))
-            return _flattest_level(patches[whole][counts <= np.quantile(counts, _LEAST_CLIPPED)])
-    raise InputError("Too few known pixels adjoin to measure the noise. Give --set noise=LEVEL.")
-
-
-def _flattest_level(patches: np.ndarray) -> float:
-    side = patches.shape[1]
-    power, order = dctn(patches, axes=(1, 2), norm="ortho") ** 2, np.indices((side, side)).sum(0)
-    high = order > (side + 1 if side > 4 else side - 1)
-    texture = power[:, (order > 0) & ~high].sum(1)
-    flattest = texture.argsort()[: max(_ENOUGH_PATCHES, int(_FLATTEST * len(power)))]
-    return float(power[flattest][:, high].mean() ** 0.5)
 
 
 def unclipped(means: np.ndarray, noise: float) -> np.ndarray:
