@@ -3,8 +3,12 @@
 import atexit
 import ctypes
 import gc
+import math
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 
 def tune() -> None:
@@ -27,3 +31,26 @@ def available_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def memory_limit() -> float:
+    """The bytes that this process may use, which a container or a scheduler may have limited."""
+    if sys.platform == "win32":
+        return math.inf  # it pages instead
+    import resource
+
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min(limit for limit in (*limits, *_cgroup_limits()) if limit > 0)
+
+
+def _cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """Of this process's control groups and those above them, in Linux's versions 2 and 1."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            own = Path(group.lstrip("/"))
+            for folder in (own, *own.parents):
+                with suppress(OSError, ValueError):  # no such file, or "max"
+                    yield int((root / "sys/fs/cgroup" / controllers / folder / name).read_text())

@@ -135,3 +135,24 @@ def test_what_cannot_be_exported(inrfit, fixtures, tmp_path, monkeypatch, flags,
     done = inrfit("export", *flags.split())
     assert done.code == 2 and cause in done.err
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+
+
+def test_onnx_keeps_a_variation_on_a_large_offset(inrfit):
+    z, y, x = np.indices((6, 7, 8))
+    np.save("v.npy", 1e9 + np.sin(x / 3) + y * z / 30)
+    inrfit("volume", "v.npy", "--out", "run", "--no-figure")
+    report = inrfit("export", "run", "--out", "m.onnx", "--json").report
+    points = np.float32([z, y, x]).reshape(3, -1).T.copy()
+    found = onnxruntime.InferenceSession("m.onnx").run(None, {"points": points})[0]
+    assert np.abs(found - inr_cli.load("run").at(points)).max() < 1e-4 > report["largest_error"]
+
+
+def test_an_export_that_is_far_from_the_model_is_not_written(inrfit, monkeypatch):
+    x, y = np.random.default_rng(0).random((2, 60))
+    np.savetxt("t.csv", np.c_[x, y, 101325 + np.sin(3 * x) + y * y], delimiter=",")
+    inrfit("points", "t.csv", "--out", "run", "--no-figure")
+    Path("m.safetensors").write_text("earlier")
+    done = inrfit("export", "run", "--bits", 8, "--out", "m.safetensors")
+    assert done.code == 1 and Path("m.safetensors").read_text() == "earlier"
+    monkeypatch.setattr("inr_cli.fields.module.FieldModule.forward", lambda _, p: 0 * p[:, :1])
+    assert inrfit("export", "run", "--out", "m.onnx").code == 1 and not Path("m.onnx").exists()

@@ -1,7 +1,7 @@
 """Fit a planned field to terms, with whichever solver the settings name."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,6 +11,7 @@ import torch
 from inr_cli.errors import InputError
 from inr_cli.fields.field import Bank, Field
 from inr_cli.fitting import warm
+from inr_cli.fitting.cost import Forecast, require_memory
 from inr_cli.fitting.init import from_samples, init_tiles
 from inr_cli.fitting.plan import EXACT, Plan
 from inr_cli.fitting.settings import FieldSettings
@@ -50,12 +51,14 @@ class Solver:
     guided: int = 0  # descent: so many first steps follow a `Guide`, so their loss says little
     earlier: Field | None = None  # whose weights to start from; see `warm.in_units`
 
-    def run(self, learner: Learner, usual_steps: int) -> Outcome:
+    def run(
+        self, learner: Learner, usual_steps: int, watch: Callable[[Outcome], None] | None = None
+    ) -> Outcome:
         steps, seconds = self.settings.steps, self.settings.time
         limits = Limits(steps if steps or seconds else usual_steps, seconds)
         if self.trainer is None:
             return loop.run(learner, limits)
-        return self.trainer.run(learner, limits, self.name, self.display)
+        return self.trainer.run(learner, limits, self.name, self.display, watch)
 
 
 @dataclass
@@ -99,6 +102,7 @@ def tile_learner(plan: Plan, samples: Samples, solver: Solver) -> TileLearner:
     goal = solver.goal.for_tiles(mean, variance)
     ladder = _ladder(plan, patches, solver.compute)
     scheduler = TileScheduler(variance * mass, mass.astype(float), ladder, goal)
+    require_memory(samples.values.numel(), scheduler.parameters)
     init, steps = partial(init_tiles, patches, settings.seed), settings.solver
     if solver.earlier:
         units = (moment.reshape(-1, 1) for moment in (patches.mean, patches.spread))
@@ -124,7 +128,8 @@ def _ladder(plan: Plan, patches: Patches, compute: Compute) -> Ladder:
 
 def _by_tiles(plan: Plan, samples: Samples, solver: Solver) -> Fitted:
     learner = tile_learner(plan, samples, solver)
-    outcome = solver.run(learner, _MOST_MARQUARDT_STEPS)
+    forecast = solver.trainer and Forecast(learner, samples.values.numel(), solver.trainer.say)
+    outcome = solver.run(learner, _MOST_MARQUARDT_STEPS, forecast)
     return Fitted(Field(plan.layout, learner.banks(), plan.opponent), outcome, {})
 
 

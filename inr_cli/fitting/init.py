@@ -44,7 +44,9 @@ def init_tiles(
     # P parameters can only fill the share P/N of a tile's spectrum: in 2-D, out to √(P/N).
     pitch *= min(1, network.size / patches.size) ** (1 / max(2, len(half)))
     omega = torch.stack([pitch * h for h in half], 1)
-    if len(half) > 2:  # a volume is seldom as rough between its slices as within them
+    # A volume is seldom as rough between its slices as within them. But to match every sample,
+    # each axis needs waves up to its pitch.
+    if len(half) > 2 and network.size <= EXACT * patches.size:
         omega = omega * directions(y.view(-1, *patches.shape))
     if settings.omega:
         omega = torch.full_like(omega, settings.omega)

@@ -13,7 +13,7 @@ from inr_cli.restoring.bounds import bounds
 from inr_cli.solvers.loop import Limits, Progress, State, Trainer
 
 _BLOCK, _CONTEXT = 1024, 2048  # samples that are filled at once, and those seen on each side
-_LEAST_ORDER, _MOST_ORDER, _ORDER_PER_GAP = 64, 768, 3  # the order spans some of the longest gap
+_GAPS, _ORDERS = (8, 32, 85, 256), (64, 256, 256, 768)  # the model's order, by the longest gap
 _ITERATIONS = 6
 _FLOOR = 1e-9  # white noise added to the model, as a share of the power: keeps it well posed
 
@@ -32,7 +32,7 @@ def _autocorrelation(x: np.ndarray, lags: int) -> np.ndarray:
 def _janssen(x: np.ndarray, missing: np.ndarray) -> np.ndarray:
     index, x = np.flatnonzero(missing), x.copy()
     longest = np.diff(np.flatnonzero(np.r_[True, ~missing, True])).max()
-    order = min(int(np.clip(_ORDER_PER_GAP * longest, _LEAST_ORDER, _MOST_ORDER)), len(x) // 3)
+    order = min(int(np.interp(longest, _GAPS, _ORDERS)), len(x) // 3)
     # The normal matrix is b[|i - j|] over the missing samples, which is banded.
     later = np.arange(len(index)) + np.arange(min(order + 1, len(index)))[:, None]
     lags = np.minimum(np.r_[index, np.full(order, 2 * len(x))][later] - index, order + 1)

@@ -4,6 +4,8 @@ import time
 from functools import partial
 
 from inr_cli.errors import InputError
+from inr_cli.fitting.cost import require_memory
+from inr_cli.fitting.settings import SampledSettings
 from inr_cli.formats.models import as_bytes, write_model
 from inr_cli.formats.ownership import MODEL
 from inr_cli.kernels.compute import Compute, select
@@ -14,33 +16,15 @@ from inr_cli.runs.scores import strict
 from inr_cli.runs.setup import Run, Setup, Unsaved
 from inr_cli.runs.stop import Stop
 from inr_cli.runs.trainer import RunTrainer
-from inr_cli.solvers.loop import Stage
 from inr_cli.tasks.base import Job, Result
-
-_ESTIMATE_AFTER = 2.0  # seconds of fitting
-
-
-class _Estimator(Listener):
-    """Tells, once and within seconds, how long a large fit will take."""
-
-    def __init__(self, listener: Listener) -> None:
-        self.listener, self.told = listener, False
-
-    def say(self, text: str) -> None:
-        self.listener.say(text)
-
-    def progress(self, stage: Stage) -> None:
-        outcome = stage.outcome
-        due = outcome.seconds > _ESTIMATE_AFTER or outcome.reason
-        if due and outcome.fraction > 0 and not self.told:
-            self.told = True
-            self.say(f"The fit should take roughly {outcome.seconds / outcome.fraction:.0f} s.")
-        self.listener.progress(stage)
 
 
 def fit_and_write(setup: Setup, listener: Listener) -> tuple[Run | None, int | None]:
     """The run, and the signal that ended it, if one did."""
-    request, backend = setup.request, setup.settings.backend
+    request, settings, backend = setup.request, setup.settings, setup.settings.backend
+    if setup.values and isinstance(settings, SampledSettings):  # before the input is decoded
+        budget = 0 if settings.single else settings.params_per_value * setup.values
+        require_memory(setup.values, settings.params or budget)
     compute = select(request.device, backend, request.threads, request.jobs, request.job)
     try:
         return _on_device(setup, listener, compute)

@@ -104,6 +104,10 @@ class TileScheduler:
         return float(self.error.sum() / self.mass.sum())
 
     @property
+    def parameters(self) -> int:
+        return int(self.ladder.sizes[self.rung].sum())
+
+    @property
     def reached(self) -> bool:
         above = (self.error > self.goal.per_tile * self.mass) & ~self.retired
         return self.loss <= _SAFETY * self.goal.overall and not above.any()

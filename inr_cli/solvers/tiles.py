@@ -105,8 +105,12 @@ class TileLearner:
         scheduler.record(np.concatenate([tiles for _, _, tiles in jobs]), errors)
         finished: Reason | None = "target" if scheduler.reached else None
         self.steps += bool(finished) or len(self.queue) == 0
-        partial = 1 - len(self.queue) / max(self._queued, len(self.queue)) if len(self.queue) else 0
-        return Progress(self.steps, scheduler.loss, finished, scheduler.fraction(), partial)
+        return Progress(self.steps, scheduler.loss, finished, scheduler.fraction(), self.partial)
+
+    @property
+    def partial(self) -> float:
+        """The share of the current step that is done."""
+        return 1 - len(self.queue) / max(self._queued, len(self.queue)) if len(self.queue) else 0
 
     def _tile_bytes(self, rung: int) -> int:
         """Activations, their gradients, their stacked copy and the Gram matrix. The fused step

@@ -274,3 +274,16 @@ def test_a_folder_remembers_all_that_was_written_to_it(inrfit):
     Path("d/4.png").write_text("a stranger's")
     with pytest.raises(inr_cli.InputError, match=r"holds 4\.png"):
         guard.claim(Path("d"), [*paths, Path("d/4.png")])
+
+
+def test_render_spares_the_inputs_of_its_run_from_any_directory(inrfit, monkeypatch):
+    Path("data").mkdir()
+    np.save("data/in.npy", np.random.default_rng(0).random((16, 16)))
+    np.save("data/mask.npy", np.eye(16))
+    inrfit("image", "data/in.npy", "--mask", "data/mask.npy", "--out", "run", "--no-figure")
+    before = {path.name: path.read_bytes() for path in Path("data").iterdir()}
+    assert "is an input" in inrfit("render", "run", "--out", "data/mask.npy").err
+    monkeypatch.chdir("data")
+    assert "is an input" in inrfit("render", "../run/model.safetensors", "--out", "in.npy").err
+    assert before == {path.name: path.read_bytes() for path in Path().iterdir()}
+    assert [inrfit("render", "../run", "--out", "other.npy").code for _ in range(2)] == [0, 0]

@@ -39,3 +39,21 @@ def test_held_out_values_are_scored_and_never_trained_on(tmp_path, case):
 def test_a_share_that_holds_out_nothing_is_refused():
     with pytest.raises(inr_cli.InputError, match="--holdout"):
         Holdout(np.zeros((3, 1)), 0.01, 0)
+
+
+@pytest.mark.parametrize(
+    ("task", "shape"), [("image", (16, 16)), ("audio", (300,)), ("volume", (6, 7, 8))]
+)
+def test_a_start_that_saw_the_held_out_samples_is_refused(tmp_path, task, shape):
+    def fit(name, **flags):
+        options = {"rate": 8000} if task == "audio" else {}
+        values = np.random.default_rng(0).random(shape)
+        return inr_cli.fit(
+            task, values, out=tmp_path / name, figure=False, steps=2, **options, **flags
+        )
+
+    whole, split = fit("whole").folder, fit("split", holdout=0.2).folder
+    assert fit("same", holdout=0.2, init=split).report["metrics"]["held_out"]["psnr"] < 20
+    for flags in ({"init": whole}, {"init": split, "seed": 1}):
+        with pytest.raises(inr_cli.InputError, match="--holdout hides"):
+            fit("leaked", holdout=0.2, **flags)

@@ -8,6 +8,7 @@ import pytest
 import soundfile
 import tifffile
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from skimage.metrics import peak_signal_noise_ratio as psnr
 from skimage.restoration import denoise_tv_chambolle, inpaint_biharmonic
 
@@ -172,3 +173,42 @@ def test_an_interrupted_restoration_is_not_kept(tmp_path, no_figures):
         inr_cli.fit("image", path, out=tmp_path / "run", listener=listener)
     resumed = inr_cli.fit("image", path, out=tmp_path / "run").load("cpu").render()
     np.testing.assert_allclose(resumed, restored(np.load(path)), atol=1e-4)
+
+
+def music(frames=6000):
+    """Partials over a faint floor, with nothing near the Nyquist frequency, as after a codec."""
+    random, t = np.random.default_rng(0), np.arange(frames)[:, None]
+    partials = np.sin(t * random.uniform(0.02, 0.5, 25) + random.uniform(0, 6, 25)).sum(1)
+    return np.float32(0.04 * partials + gaussian_filter(random.normal(0, 0.003, frames), 1.5))
+
+
+@pytest.mark.parametrize("first", [0, 10, 3000, 5920, 5970])
+def test_a_gap_at_an_end_of_a_sound_is_filled_like_any_other(first):
+    truth, gap = music(), slice(first, first + 30)
+    damaged = truth.copy()
+    damaged[gap] = np.nan
+    found = inr_cli.fit("audio", damaged, rate=8000, save=False).load("cpu").render()[:, 0]
+    assert np.square(found - truth)[gap].mean() < 0.1 * truth.var()
+
+
+def test_clipped_peaks_are_filled_beyond_full_scale(inrfit, no_figures):
+    truth = 1.4 * music() / np.abs(music()).max()
+    soundfile.write("a.wav", truth.clip(-1, 1), 8000, "PCM_16")
+    np.save("mask.npy", np.abs(truth) >= 0.999)
+    done = inrfit("audio", "a.wav", "--mask", "mask.npy", "--out", "run")
+    assert done.code == 0 and "floats" in done.err
+    assert np.abs(soundfile.read("run/reconstruction.wav")[0] - truth).max() < 0.02
+    np.save("other.npy", -truth)
+    done = inrfit("audio", "a.wav", "--mask", "mask.npy", "--truth", "other.npy")
+    assert done.code == 1 and "silence" in done.err
+
+
+def test_correlated_noise_is_removed_about_as_well_as_at_its_best_level(samples):
+    truth = read_image(samples / "cameraman.png").floats()[:96, 60:156, 0]
+    coarse = gaussian_filter(noise(1, truth.shape), 0.8)
+    noisy = truth + 15 / 255 * coarse / coarse.std()
+    measured, *given = (
+        psnr(truth, restored(noisy, denoise=True, noise=level, steps=8), data_range=1)
+        for level in (None, 15 / 255, 25 / 255)
+    )
+    assert measured > max(given) - 1 > psnr(truth, noisy, data_range=1) + 2

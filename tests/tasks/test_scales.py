@@ -181,3 +181,9 @@ def test_a_lossy_preset_repairs_only_the_gaps(inrfit, no_figures, preset):
     written = soundfile.read("sound/reconstruction.wav", dtype="int16")[0]
     assert (written == samples)[~scratch.ravel()].all()
     assert "by autoregression" in done.out and "SNR" not in done.out
+
+
+def test_an_exact_volume_is_exact_along_its_smooth_axis_too():
+    noise = np.random.default_rng(0).integers(0, 20, Z3.shape)
+    values = np.uint16(1500 * (X3 + Y3 > 11) + noise)
+    assert np.abs(fitted("volume", values, preset="exact", labels=False)[0] - values).max() < 0.5
