@@ -41,7 +41,8 @@ def fit(
     """Fit a file, a NumPy array or a tensor, and return the run with its report.
 
     `settings` takes dotted keys, as `--set` does. Any other keyword is a flag of the command, such
-    as `model="siren"` or `params="200k"`. An array of sound needs its `rate`. With `save=False`
+    as `model="siren"` or `params="200k"`. An array of sound needs its `rate`. A setting that
+    names a file, such as `mask`, also takes an array, and `init` takes a run. With `save=False`
     nothing is written. `progress` is called with a `Status` several times a second.
 
     Bad input raises `InputError`. Ctrl-C saves the best result so far and then raises
@@ -56,14 +57,14 @@ def fit(
     (32, 48)
     """
     from inr_cli.runs.run import execute
-    from inr_cli.runs.setup import Request, input_path
+    from inr_cli.runs.setup import Request, input_path, with_files
 
     request = Request(
         task,
         input_path(task, input, rate),
         None if preset is None else str(preset),
-        settings or {},
-        flags,
+        with_files(task, settings or {}),
+        with_files(task, flags),
         None if out is None else Path(out),
         Path(out_root),
         device,

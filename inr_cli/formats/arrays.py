@@ -12,13 +12,14 @@ from numpy.lib import format as npy
 
 from inr_cli.errors import InputError
 from inr_cli.formats import limits
-from inr_cli.formats.files import atomic, decoding, first_bytes
+from inr_cli.formats.files import DEFLATE_RATIO, atomic, decoding, require_stored
+from inr_cli.formats.kinds import identify
 
-NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
 _WORTH_MAPPING = 1 << 22  # values
 
 
-def _header(file: IO[bytes], name: object) -> tuple[tuple[int, ...], np.dtype]:
+def _header(file: IO[bytes], name: object, room: int) -> tuple[tuple[int, ...], np.dtype]:
+    """`room` is the most bytes that the file can hold."""
     old = npy.read_magic(file) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
     if dtype.hasobject:
@@ -27,22 +28,23 @@ def _header(file: IO[bytes], name: object) -> tuple[tuple[int, ...], np.dtype]:
             "Save plain arrays with np.save or np.savez."
         )
     limits.check(name, math.prod(shape), limits.VALUES, "values", "Save a part of it.")
+    require_stored(file.tell() + math.prod(shape) * dtype.itemsize, room)
     file.seek(0)
     return shape, dtype
 
 
 def npy_shape(path: Path) -> tuple[int, ...]:
     with decoding(path, "a NumPy array"), path.open("rb") as file:
-        return _header(file, path)[0]
+        return _header(file, path, path.stat().st_size)[0]
 
 
 def read_npy(path: Path, mapped: bool = False) -> np.ndarray:
     """An array of real numbers, in the machine's byte order. If `mapped`, a large one stays on the
     disk, and cannot be changed."""
-    if not first_bytes(path).startswith(NPY_MAGIC):
+    if identify(path) != "npy":
         raise InputError(f"{path} is not a .npy file. Save the array with np.save.")
     with decoding(path, "a NumPy array"), path.open("rb") as file:
-        shape, dtype = _header(file, path)
+        shape, dtype = _header(file, path, path.stat().st_size)
         if dtype.kind not in "biuf":
             raise InputError(f"{path} does not hold real numbers. Save integers or floats.")
         if mapped and math.prod(shape) > _WORTH_MAPPING and isinstance(file, io.BufferedReader):
@@ -50,19 +52,30 @@ def read_npy(path: Path, mapped: bool = False) -> np.ndarray:
         return _native(npy.read_array(file, allow_pickle=False))
 
 
+def npz_shapes(path: Path, complex_too: bool = False) -> dict[str, tuple[int, ...]]:
+    """Of the archive's arrays of real numbers, by name."""
+    if identify(path) != "npz":
+        raise InputError(f"{path} is not a .npz file. Save the arrays with np.savez.")
+    shapes = {}
+    with decoding(path, "a .npz archive"), zipfile.ZipFile(path) as archive:
+        for member in (each for each in archive.infolist() if each.filename.endswith(".npy")):
+            name, room = member.filename[:-4], DEFLATE_RATIO * path.stat().st_size
+            with archive.open(member) as file:
+                shape, dtype = _header(file, f"'{name}' in {path}", min(member.file_size, room))
+            if dtype.kind in ("biufc" if complex_too else "biuf"):
+                shapes[name] = shape
+    if not shapes:
+        raise InputError(f"{path} holds no array of numbers. Save the arrays with np.savez.")
+    return shapes
+
+
 def read_npz(path: Path, complex_too: bool = False) -> dict[str, np.ndarray]:
     """The archive's arrays of real numbers, by name."""
-    kinds = "biufc" if complex_too else "biuf"
-    if not first_bytes(path).startswith(ZIP_MAGIC):
-        raise InputError(f"{path} is not a .npz file. Save the arrays with np.savez.")
-    arrays = {}
+    names, arrays = npz_shapes(path, complex_too), {}
     with decoding(path, "a .npz archive"), zipfile.ZipFile(path) as archive:
-        for name in (name for name in archive.namelist() if name.endswith(".npy")):
-            with archive.open(name) as file:
-                if _header(file, f"'{name[:-4]}' in {path}")[1].kind in kinds:
-                    arrays[name[:-4]] = _native(npy.read_array(file, allow_pickle=False))
-    if not arrays:
-        raise InputError(f"{path} holds no array of numbers. Save the arrays with np.savez.")
+        for name in names:
+            with archive.open(f"{name}.npy") as file:
+                arrays[name] = _native(npy.read_array(file, allow_pickle=False))
     return arrays
 
 

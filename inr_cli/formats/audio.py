@@ -15,14 +15,14 @@ import soundfile
 from inr_cli.errors import InputError
 from inr_cli.formats import limits
 from inr_cli.formats.arrays import require_finite, require_magnitude
-from inr_cli.formats.files import decoding, first_bytes, write_bytes
+from inr_cli.formats.files import decoding, write_bytes
+from inr_cli.formats.kinds import identify, wrong_kind
 from inr_cli.formats.streams import WRONG_LENGTH, Stream, mended
 
 # The integer depth that holds each encoding's decoded samples. All others are kept as floats.
 _BITS = {"PCM_U8": 8, "PCM_S8": 8, "PCM_16": 16, "ULAW": 16, "ALAW": 16, "PCM_24": 24}
 _BITS |= {"IMA_ADPCM": 16, "MS_ADPCM": 16, "GSM610": 16, "ALAC_16": 16, "ALAC_24": 24}
-_SOUND_MAGICS = (b"RIFF", b"RIFX", b"RF64", b"fLaC", b"OggS", b"FORM", b"ID3")
-_MEDIA_FORMATS = "mov,mp4,m4a,aac,matroska,webm"  # no playlists: those name other files
+_MEDIA_FORMATS = "mov,mp4,m4a,aac,matroska,webm,avi,ogg"  # no playlists: those name other files
 _UNKNOWN_LENGTH = 2**62
 _CUT_OFF = "The file is cut off; the part that is there was read."
 _CUT_OFF_LOG = r"(data|SSND) : \d+ \(should be|lacks an end-of-stream|Junk"
@@ -78,7 +78,7 @@ def read_audio(
             try:
                 file = _Decoder(stream)
             except soundfile.LibsndfileError as error:
-                recording = _read_other(path, first_bytes(path), error)
+                recording = _read_other(path, error)
                 first, count = _span(recording.rate, start, duration)
                 if first >= len(recording.samples) > 0:
                     raise _starts_too_late(path, len(recording.samples) / recording.rate) from None
@@ -163,22 +163,20 @@ def _blocks(file: Any, dtype: type) -> Iterator[np.ndarray]:
         yield block
 
 
-def _read_other(path: Path, magic: bytes, error: Exception) -> Recording:
-    if magic[4:8] == b"ftyp" or magic.startswith((b"\xff\xf1", b"\xff\xf9", b"\x1aE\xdf\xa3")):
+def _read_other(path: Path, error: Exception) -> Recording:
+    kind = identify(path)
+    if kind in ("aac", "video"):
         return _read_media(path)
-    if magic[8:12] == b"WAVE":  # libsndfile has no 64-bit integers
+    if kind == "wav":  # libsndfile has no 64-bit integers
         from scipy.io import wavfile
 
         limits.check(path, path.stat().st_size / 8, limits.VALUES, "samples", "Trim it.")
         rate, samples = wavfile.read(path)
         if samples.dtype.itemsize == 8 and samples.dtype.kind == "i":
             return Recording(samples.reshape(len(samples), -1) / 2.0**63, rate)
-    if magic.startswith(_SOUND_MAGICS) and magic[8:12] != b"WEBP":
+    if kind in ("wav", "sound"):
         raise ValueError(getattr(error, "error_string", error))
-    raise InputError(
-        f"{path} is not sound in a supported format. Convert it, for example with "
-        "'ffmpeg -i INPUT out.wav'; for a picture, use 'inrfit image'."
-    )
+    raise wrong_kind(path, "sound", "Convert it, for example with 'ffmpeg -i INPUT out.wav'.")
 
 
 def _read_media(path: Path) -> Recording:
@@ -192,7 +190,7 @@ def _read_media(path: Path) -> Recording:
     options = {"format_whitelist": _MEDIA_FORMATS}
     with path.open("rb") as file, av.open(file, "r", options=options) as container:
         if not container.streams.audio:
-            raise InputError(f"{path} has no sound track. For a picture, use 'inrfit image'.")
+            raise InputError(f"{path} has no sound track. For video, use 'inrfit volume'.")
         stream, interleave = container.streams.audio[0], av.AudioResampler("flt")
         seconds = (container.duration or 0) / av.time_base
         limits.check(

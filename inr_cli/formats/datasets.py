@@ -13,15 +13,15 @@ from PIL import Image, ImageOps
 
 from inr_cli.errors import InputError
 from inr_cli.formats import arrays, limits
-from inr_cli.formats.files import decoding, first_bytes
+from inr_cli.formats.files import decoding, require_gzipped, require_stored
 from inr_cli.formats.folders import files_in
 from inr_cli.formats.images import image_shape, read_image
+from inr_cli.formats.kinds import ARRAYS, identify, is_gzipped, wrong_kind
 from inr_cli.formats.picture import to_floats
 
 Size = tuple[int, int]  # height, width
 
 DATA_NAMES = ("images", "x", "x_train", "train", "data", "rows")
-_GZIP_MAGIC = b"\x1f\x8b"
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _IDX_IMAGES = ("idx3-ubyte", "idx3-ubyte.gz")
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -37,35 +37,34 @@ class PictureSet:
     white: float | None = None
 
 
-def _is_idx(start: bytes) -> bool:
-    return len(start) > 3 and start[:2] == b"\0\0" and start[2] in _IDX_TYPES and 0 < start[3] < 5
-
-
 def holds_array(path: Path) -> bool:
     """Whether `read_array` is the reader for this file."""
-    start = first_bytes(path)
-    return start.startswith((arrays.NPY_MAGIC, arrays.ZIP_MAGIC, _GZIP_MAGIC)) or _is_idx(start)
+    return identify(path) in ARRAYS
 
 
 def read_idx(path: Path) -> np.ndarray:
     """An IDX file, plain or gzipped."""
-    opener = gzip.open if first_bytes(path).startswith(_GZIP_MAGIC) else open
-    with decoding(path, "an IDX file"), opener(path, "rb") as file:
+    if identify(path) != "idx":
+        raise wrong_kind(path, "an array", "Save it as .npy.")
+    zipped = is_gzipped(path)
+    with decoding(path, "an IDX file"), gzip.open(path) if zipped else path.open("rb") as file:
         start = file.read(4)
-        if not _is_idx(start):
-            raise InputError(f"{path} is compressed, and is not an IDX file. Unpack it first.")
         shape = np.frombuffer(file.read(4 * start[3]), ">u4").tolist()
         limits.check(path, math.prod(shape), limits.VALUES, "values", "Save a part of it.")
         dtype = np.dtype(_IDX_TYPES[start[2]])
+        declared = file.tell() + math.prod(shape) * dtype.itemsize
+        if zipped:
+            require_gzipped(declared, path)
+        else:
+            require_stored(declared, path.stat().st_size)
         values = np.frombuffer(file.read(math.prod(shape) * dtype.itemsize), dtype)
         return values.reshape(shape).astype(dtype.newbyteorder("="))
 
 
 def read_array(path: Path, names: Sequence[str] = DATA_NAMES) -> np.ndarray:
     """A .npy or IDX file; or from a .npz, the only array, or else the first of `names`."""
-    start = first_bytes(path)
-    if not start.startswith(arrays.ZIP_MAGIC):
-        return arrays.read_npy(path) if start.startswith(arrays.NPY_MAGIC) else read_idx(path)
+    if (kind := identify(path)) != "npz":
+        return arrays.read_npy(path) if kind == "npy" else read_idx(path)
     if path.suffix.lower() in (".xlsx", ".ods", ".zip"):
         raise InputError(f"{path} cannot be read as it is. Save a sheet as CSV, or unpack a zip.")
     found = {name.lower(): array for name, array in arrays.read_npz(path).items()}

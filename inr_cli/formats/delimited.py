@@ -5,22 +5,19 @@ import io
 import math
 import re
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise, product, takewhile
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from inr_cli.errors import unknown
+from inr_cli.formats.cells import DECIMALS, Content, content, is_text, to_number, to_seconds
 from inr_cli.settings import Settings
 
-_GAPS = {"", "na", "n/a", "#n/a", "null", "none", "-", "?", "-nan(ind)"}
-# To Python's spelling. float() would take an underscore, so that becomes a letter.
-_SPELLING = {
-    "point": str.maketrans("\u2212\u00a0\u202f\u2019_", "-  'x"),
-    "comma": str.maketrans("\u2212\u00a0\u202f\u2019_,.", "-  'x.,"),
-}
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([, ']\d{3})+(\.\d*)?([eE][+-]?\d+)?")
+_SAMPLE = 200  # rows that show what a column holds
 _DECIMAL_COMMAS = re.compile(r" *(([+\u2212-]?\d+(,\d+)?(e[+-]\d+)?|-?nan?)( +|$))+", re.I)
 
 
@@ -32,6 +29,20 @@ class TableOptions(Settings):
     skip_columns: tuple[str, ...] = ()  # columns to leave out, by name or by position from 1
 
 
+class Column(NamedTuple):
+    position: int  # in the file, from 1
+    name: str  # empty if it has none
+    content: Content = "number"
+
+    @property
+    def title(self) -> str:
+        return self.name or str(self.position)
+
+
+# From the columns that no option skips, to those that are read, in the order wanted.
+Choose = Callable[[list[Column]], list[Column]]
+
+
 @dataclass
 class Table:
     values: np.ndarray  # (rows, columns), float64, with NaN in empty cells
@@ -39,6 +50,8 @@ class Table:
     row_shape: tuple[int, ...] | None = None  # if each row was an array, such as a picture
     notes: list[str] = field(default_factory=list)
     first_row: int = 1  # where the numbers start in the file
+    read: list[Column] = field(default_factory=list)  # where the values come from
+    text: dict[Column, list[str]] = field(default_factory=dict)  # the other columns, and the dates
 
 
 class _Row(NamedTuple):
@@ -51,30 +64,44 @@ class TableError(Exception):
     """Its arguments are a fault with its remedy and, if there are any, the flags that settle it."""
 
 
-def parse(text: str, options: TableOptions, least_width: int = 0) -> Table:
+def parse(
+    text: str,
+    options: TableOptions,
+    least_width: int = 0,
+    choose: Choose | None = None,
+    dates: bool = False,
+) -> Table:
+    """With `dates`, a column of ISO dates is read as seconds since 1970."""
     delimiter = _delimiter(text, options.decimal)
     notes: list[str] = []
     header, rows = _find_header(_split(text, delimiter), options.header, notes)
     names = _names(header, rows, "1" in options.skip_columns)
-    kept = _kept_columns(names, rows, options.skip_columns, notes)
+    skipped = skipped_columns(names, options.skip_columns)
+    kept = _kept_columns(names, rows, skipped, notes)
     used = [k for k, c in enumerate(kept) if names[c] or any(row.cells[c] for row in rows)]
     kept = kept[: max(least_width, max(used, default=0) + 1)]  # a delimiter may end each row
-    decimal = _decimal(rows, kept, delimiter) if options.decimal == "auto" else options.decimal
-    columns = [names[column] for column in kept] if header else None
-    return Table(_values(rows, kept, names, decimal), columns, None, notes, rows[0].number)
+    sample = rows[:: 1 + len(rows) // _SAMPLE]
+    every = [Column(k + 1, x, content(row.cells[k] for row in sample)) for k, x in enumerate(names)]
+    read = (choose or list)([every[k] for k in kept])
+    chosen = [column.position - 1 for column in read]
+    timed = {k for k in chosen if dates and every[k].content == "date"}
+    notes += [f"Column '{every[k].title}' was read as seconds since 1970, in UTC." for k in timed]
+    decimal = _decimal(rows, chosen, delimiter) if options.decimal == "auto" else options.decimal
+    others = sorted(skipped | set(kept) - set(chosen) | timed)
+    return Table(
+        _values(rows, chosen, names, decimal, timed),
+        [column.name for column in read] if header else None,
+        notes=notes,
+        first_row=rows[0].number,
+        read=read,
+        text={every[k]: [row.cells[k] for row in rows] for k in others},
+    )
 
 
-def _to_number(cell: str, decimal: str) -> float | None:
-    """NaN for a gap, and None for text."""
-    cell = cell.translate(_SPELLING[decimal])
-    try:
-        return float(re.sub("[, ']", "", cell) if _THOUSANDS.fullmatch(cell) else cell)
-    except ValueError:
-        return math.nan if cell.lower() in _GAPS else None
-
-
-def is_text(cell: str) -> bool:
-    return all(_to_number(cell, decimal) is None for decimal in _SPELLING)
+def first_row(text: str, options: TableOptions) -> int:
+    """Where the numbers start, from 1."""
+    rows = _split(text, _delimiter(text, options.decimal))
+    return _find_header(rows, options.header, [])[1][0].number
 
 
 def is_counter(cells: list[str]) -> bool:
@@ -129,16 +156,18 @@ def _find_header(
 ) -> tuple[_Row | None, list[_Row]]:
     """Above the numbers there may be titles, `key,value` lines, a header and a row of units."""
     full = statistics.median_high(row.filled for row in rows[len(rows) // 2 :])
-    first = next((k for k, row in enumerate(rows) if _is_data(row, full)), len(rows))
+    labels = _text_columns(rows[len(rows) // 2 :][-_SAMPLE:])
+    is_data = partial(_is_data, full=full, labels=labels)
+    first = next((k for k, row in enumerate(rows) if is_data(row)), len(rows))
     step = min((b.number - a.number for a, b in pairwise(rows)), default=1)  # 2 if double-spaced
     # 'Gain,5' passes for data, so look for text or an empty line as far as a row of pure numbers.
-    plain = next((k for k in range(first, len(rows)) if not any(map(is_text, rows[k].cells))), 0)
+    plain = next((k for k in range(first, len(rows)) if _is_plain(rows[k], full, labels)), 0)
     for k in range(first, plain):
-        if not _is_data(rows[k], full) or rows[k + 1].number > rows[k].number + step:
+        if not is_data(rows[k]) or rows[k + 1].number > rows[k].number + step:
             first = k + 1
     block: list[_Row] = []  # the last run of wide rows of text: the names, then their units
     for row in rows[:first]:
-        if _is_data(row, full):
+        if is_data(row):
             block = []
         elif 2 * row.filled > full:
             block = [*block, row] if block and block[-1].number == row.number - step else [row]
@@ -156,12 +185,25 @@ def _find_header(
     return header, rows[first:]
 
 
-def _is_data(row: _Row, full: int) -> bool:
-    """`full` is the number of filled cells in a typical row."""
-    text = sum(map(is_text, row.cells))
-    is_title = text > 0 and 2 * row.filled <= full
+def _text_columns(rows: list[_Row]) -> set[int]:
+    """Those of labels or dates, beside at least one of numbers."""
+    cells = list(zip(*(row.cells for row in rows), strict=False))
+    found = {k for k, column in enumerate(cells) if content(column) != "number"}
+    has_numbers = any(any(column) for k, column in enumerate(cells) if k not in found)
+    return found if has_numbers and len(rows) > 1 else set()
+
+
+def _is_plain(row: _Row, full: int, labels: set[int]) -> bool:
+    others = (cell for k, cell in enumerate(row.cells) if k not in labels)
+    return not any(map(is_text, others)) and (not labels or len(row.cells) >= full)
+
+
+def _is_data(row: _Row, full: int, labels: set[int]) -> bool:
+    """`full` is the number of filled cells in a typical row, which has text in `labels`."""
+    others = [cell for k, cell in enumerate(row.cells) if cell and k not in labels]
+    is_title = 2 * row.filled <= full and any(map(is_text, row.cells))
     is_units = set(row.cells) - {""} == {"-"}
-    return 2 * text <= row.filled and not is_title and not is_units
+    return 2 * sum(map(is_text, others)) <= len(others) and not is_title and not is_units
 
 
 def _is_from_pandas(rows: list[_Row]) -> bool:
@@ -192,14 +234,19 @@ def _names(header: _Row | None, rows: list[_Row], skips_first: bool) -> list[str
     return names[:width]
 
 
-def _kept_columns(
-    names: list[str], rows: list[_Row], skip: tuple[str, ...], notes: list[str]
-) -> list[int]:
+def skipped_columns(names: list[str], skip: tuple[str, ...]) -> set[int]:
+    """From 0."""
     places = {str(column + 1): column for column in range(len(names))}
     places |= {name: column for column, name in enumerate(names) if name}
     if missing := [name for name in skip if name not in places]:
         raise unknown("column", missing[0], (names if any(names) else list(places))[:12])
-    dropped = {places[name] for name in skip}
+    return {places[name] for name in skip}
+
+
+def _kept_columns(
+    names: list[str], rows: list[_Row], skipped: set[int], notes: list[str]
+) -> list[int]:
+    dropped = set(skipped)
     if any(names) and not names[0] and all(row.cells[0].isdigit() for row in rows):
         notes.append("Skipped column 1, which has no name and numbers the rows.")
         dropped.add(0)
@@ -213,7 +260,7 @@ def _decimal(rows: list[_Row], kept: list[int], delimiter: str) -> str:
     doubt = ""
     for row, column in product(rows, kept):
         cell = row.cells[column]
-        marks = [mark for mark in _SPELLING if _to_number(cell, mark) is not None]
+        marks = [mark for mark in DECIMALS if to_number(cell, mark) is not None]
         if len(marks) == 1:
             return marks[0]
         if marks and not doubt and ("," in cell or ("." in cell and delimiter == ";")):
@@ -223,10 +270,15 @@ def _decimal(rows: list[_Row], kept: list[int], delimiter: str) -> str:
     return "point"
 
 
-def _values(rows: list[_Row], kept: list[int], names: list[str], decimal: str) -> np.ndarray:
+def _values(
+    rows: list[_Row], kept: list[int], names: list[str], decimal: str, timed: set[int]
+) -> np.ndarray:
     values = np.empty((len(rows), len(kept)))
     for index, row in enumerate(rows):
-        numbers = [_to_number(row.cells[column], decimal) for column in kept]
+        numbers = [
+            to_seconds(row.cells[k]) if k in timed else to_number(row.cells[k], decimal)
+            for k in kept
+        ]
         values[index] = [math.inf if number is None else number for number in numbers]
     if not np.isinf(values).any():
         return values
@@ -234,9 +286,14 @@ def _values(rows: list[_Row], kept: list[int], names: list[str], decimal: str) -
     row, column = rows[index], kept[place]
     cell, name = row.cells[column], names[column] and f" ({names[column][:40]})"
     found = f"row {row.number}, column {column + 1}{name}: '{cell[:40]}'"
-    if _to_number(cell, decimal) is None and not is_text(cell):
+    if column in timed:
+        raise TableError(f"{found} is not a date like 2024-01-31T12:00. Correct or empty it")
+    if to_number(cell, decimal) is None and not is_text(cell):
         raise TableError(f"{found} does not use the table's decimal {decimal}. Correct it")
     flags = f"--skip-column {column + 1}"
     if index == 0 and not any(names):
         flags += "; if this row is the header, add --header"
-    raise TableError(f"{found} is not a finite number. Correct or empty it", flags)
+    remedy = "Correct or empty it"
+    if re.match(r"\d\d?[./-]\d\d?[./-]\d\d|\d{4}[./]\d\d?[./]\d", cell):
+        remedy = "Write a date that is a coordinate as 2024-01-31"
+    raise TableError(f"{found} is not a finite number. {remedy}", flags)

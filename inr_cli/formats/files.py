@@ -1,6 +1,8 @@
 """Opening and writing files safely, whatever they hold."""
 
+import gzip
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,6 +10,8 @@ from pathlib import Path
 from inr_cli.errors import InputError, InrError
 
 PARTIAL = ".partial-"  # starts the name of a file that is still being written
+DEFLATE_RATIO = 1032  # the most that one byte of it can stand for
+_WORTH_COUNTING = 1 << 26  # bytes
 
 
 def first_bytes(path: Path, count: int = 32) -> bytes:
@@ -15,6 +19,11 @@ def first_bytes(path: Path, count: int = 32) -> bytes:
     if path.is_dir():
         raise InputError(f"{path} is a folder, and a file is needed here.")
     try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise InputError(
+                f"{path} is a pipe or a device, and an input is read more than once. "
+                "Save it to a file first."
+            )
         with path.open("rb") as file:
             start = file.read(count)
     except FileNotFoundError:
@@ -39,6 +48,24 @@ def decoding(path: Path, kind: str) -> Iterator[None]:
             f"{path} is damaged or cut off, and cannot be read as {kind} ({detail}). "
             "Copy or export it again."
         ) from error
+
+
+def require_stored(declared: float, stored: float, ratio: float = 1) -> None:
+    """Within `decoding`, and before anything is allocated: the file must have room for the bytes
+    that its header declares. `ratio` is the most that its compression can achieve."""
+    if declared > ratio * stored:
+        raise ValueError(f"its header declares {declared:,.0f} bytes, and it has {stored:,.0f}")
+
+
+def require_gzipped(declared: int, path: Path) -> None:
+    """The same for a gzipped file. Its last four bytes are its length, if it is in one piece."""
+    require_stored(declared, path.stat().st_size, DEFLATE_RATIO)
+    with path.open("rb") as file:
+        file.seek(-4, os.SEEK_END)
+        is_whole = int.from_bytes(file.read(4), "little") == declared % 2**32
+    if declared > _WORTH_COUNTING and not is_whole:
+        with gzip.open(path) as unpacked:
+            require_stored(declared, unpacked.seek(0, os.SEEK_END))
 
 
 def cannot_write(path: Path, error: OSError) -> InputError:

@@ -3,17 +3,12 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from inr_cli.formats.files import first_bytes
+from inr_cli.formats.numbering import counting_order
 from inr_cli.formats.ownership import own_files
-
-
-def counting_order(path: Path) -> tuple[str, str]:
-    """2.png comes before 10.png."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), path.name), path.name
 
 
 def files_in(folder: Path, notes: list[str] | None = None, skip: Path | None = None) -> list[Path]:
@@ -24,7 +19,7 @@ def files_in(folder: Path, notes: list[str] | None = None, skip: Path | None = N
     def walk(folder: Path, results: set[Path]) -> Iterator[Path]:
         visited.add(folder.resolve())
         try:
-            entries = sorted(folder.iterdir(), key=counting_order)
+            entries = counting_order(folder.iterdir())
             subfolders = {path for path in entries if path.is_dir()}
         except OSError as error:
             if notes is not None:

@@ -2,36 +2,37 @@
 
 import io
 import logging
-import re
+import struct
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import imagecodecs
 import numpy as np
-import tifffile
 from PIL import Image, UnidentifiedImageError
 
-from inr_cli.errors import InputError
-from inr_cli.formats import arrays, limits, tiff
-from inr_cli.formats.files import decoding, first_bytes, write_bytes
-from inr_cli.formats.picture import Picture, from_floats, to_floats, upright
+from inr_cli.errors import InputError, needs_extra
+from inr_cli.formats import arrays, exif, limits, markers, tiff
+from inr_cli.formats.files import DEFLATE_RATIO, decoding, require_stored, write_bytes
+from inr_cli.formats.grid import Geometry, Volume
+from inr_cli.formats.kinds import PICTURES, identify, wrong_kind
+from inr_cli.formats.picture import Picture, dots_per_inch, from_floats, to_floats, upright
+from inr_cli.formats.tiff.geo import sidecars
 
 _PILLOW_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "AVIF", "PPM", "JPEG2000", "TGA", "HEIF")
-_HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
-_ORIENTATION = 274
-_PNG_MAGIC, _JPEG_MAGIC = b"\x89PNG", b"\xff\xd8\xff"
+_ORIENTATION, _X_RESOLUTION = 274, 282  # tags
 _JPEG_SIDE = 65_500  # the most that libjpeg writes
 _JPEG_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_ROW_OF_NUMBERS = re.compile(rb"\A[^\0]*\n *([-+.\deE]*\d[,;\t ]+)+[-+.\deE]*\d\r?\n")
 _POINT_COLUMNS = 6  # x, y, z and a colour
 # The least and most for a picture's peak. Its range must fit float32, or its square float64.
 _MAGNITUDES = {32: (1e-37, 1e38), 64: (1e-140, 1e140)}
-_HUGE_MARKER = 1e19  # 'no data' is written as 1e20, 9.97e36, -3.4e38 and the like
-_RESOLUTION = 1e-6  # of a picture's range, at 120 dB
+# The most pixels that a byte can stand for, and what ends the file.
+_DENSEST = {"PNG": 8 * DEFLATE_RATIO, "JPEG": 512, "BMP": 128, "PPM": 8, "TGA": 128}
+_ENDS = {"PNG": b"IEND", "JPEG": b"\xff\xd9", "GIF": b"\0;"}
+_LARGE = 1 << 25  # pixels; a cut-off picture with fewer fails soon enough as it is decoded
 
 # libpng warns of harmless things, such as every interlaced file.
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
@@ -40,11 +41,11 @@ logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     """The file with only its header read."""
-    start = first_bytes(path)
-    if start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS:
-        _enable_heif(path)
+    kind = identify(path)
+    if kind == "heif":
+        needs_extra("pillow_heif", "media", f"{path} is HEIC").register_heif_opener()
     Image.init()
-    deep = _deep_jpeg_as_8_bits(path) if start.startswith(_JPEG_MAGIC) else None
+    deep = _deep_jpeg_as_8_bits(path) if kind == "jpeg" else None
     guard = Image.MAX_IMAGE_PIXELS
     Image.MAX_IMAGE_PIXELS = None  # ours is checked below
     try:
@@ -52,14 +53,32 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         image = Image.open(deep or path, formats=formats)
         image.info["deep_jpeg"] = deep is not None
     except UnidentifiedImageError:
-        if start.startswith((_PNG_MAGIC, _JPEG_MAGIC)):
+        if kind in PICTURES:
             raise ValueError("its header is not valid") from None
-        raise _not_a_picture(path) from None
+        remedy = "Convert it to PNG or TIFF, for example with 'magick INPUT out.png'."
+        raise wrong_kind(path, "a picture", remedy) from None
     finally:
         Image.MAX_IMAGE_PIXELS = guard
     with image, warnings.catch_warnings(action="ignore"):
         limits.check(path, image.width * image.height, limits.PIXELS, "pixels", "Crop it.")
+        if image.width * image.height > _LARGE:
+            _require_whole(image, path)
         yield image
+
+
+def _require_whole(image: Any, path: Path) -> None:
+    """A decoder allocates all the pixels before it finds that the file ends."""
+    require_stored(
+        image.width * image.height / _DENSEST.get(image.format, np.inf), path.stat().st_size
+    )
+    if image.format in _ENDS:
+        data = path.read_bytes()
+        start = image.fp.tell() if image.format == "JPEG" else max(0, len(data) - 4096)
+        if data.find(_ENDS[image.format], start) < 0:
+            raise ValueError("its pixels end early")
+    elif image.tile and image.tile[0][0] == "raw":
+        depth = 1 / 8 if image.mode in ("1", "P") else len(image.getbands())
+        require_stored(image.width * image.height * depth, path.stat().st_size)
 
 
 def _deep_jpeg_as_8_bits(path: Path) -> io.BytesIO | None:
@@ -77,37 +96,13 @@ def _deep_jpeg_as_8_bits(path: Path) -> io.BytesIO | None:
     return None
 
 
-def _not_a_picture(path: Path) -> InputError:
-    if path.suffix.lower() in (".csv", ".tsv") or _ROW_OF_NUMBERS.search(first_bytes(path, 4096)):
-        return InputError(
-            f"{path} looks like a table, not a picture. If it is a grid of values, save it as .npy "
-            "or TIFF; scattered points must be put on a grid first. If each row is a signal, "
-            "use 'inrfit vn fit'."
-        )
-    return InputError(
-        f"{path} is not a picture in a supported format. Convert it to PNG or TIFF, "
-        "for example with 'magick INPUT out.png'; for sound, use 'inrfit audio'."
-    )
-
-
-def _enable_heif(path: Path) -> None:
-    try:
-        from pillow_heif import register_heif_opener
-    except ImportError:
-        raise InputError(
-            f"{path} is HEIC, which needs the 'media' extra: pip install pillow-heif. "
-            "Or export it as JPEG or PNG."
-        ) from None
-    register_heif_opener()
-
-
 def image_shape(path: Path, page: int = 0) -> tuple[int, ...]:
     """(H, W, C) as stored, from the header alone."""
-    start = first_bytes(path)
+    kind = identify(path)
     with decoding(path, "a picture"):
-        if start.startswith(tiff.MAGICS):
+        if kind == "tiff":
             return tiff.shape(path, page)
-        if start.startswith(arrays.NPY_MAGIC):
+        if kind == "npy":
             return _array_shape(path)
         with _opened(path) as image:
             return image.height, image.width, Image.getmodebands(_plain_mode(image))
@@ -115,11 +110,11 @@ def image_shape(path: Path, page: int = 0) -> tuple[int, ...]:
 
 def read_image(path: Path, page: int = 0, gaps: bool = False) -> Picture:
     """With `gaps`, NaN and no-data cells are `missing`. They then hold one of the other values."""
-    start = first_bytes(path)
+    kind = identify(path)
     with decoding(path, "a picture"):
-        if start.startswith(tiff.MAGICS):
+        if kind == "tiff":
             picture = tiff.read(path, page)
-        elif start.startswith(arrays.NPY_MAGIC):
+        elif kind == "npy":
             picture = _read_array(path)
         else:
             picture = _read_with_pillow(path, page)
@@ -143,22 +138,14 @@ def read_image(path: Path, page: int = 0, gaps: bool = False) -> Picture:
 
 
 def _missing(picture: Picture) -> np.ndarray:
-    """NaN, the file's no-data value, and an untagged marker that would swamp the other values."""
+    """NaN, what the file marks, and an untagged marker that would swamp the other values."""
     pixels = picture.pixels
     missing = np.isnan(pixels) if pixels.dtype.kind == "f" else np.zeros(pixels.shape, bool)
-    if picture.no_data is not None:
-        with np.errstate(over="ignore"):
-            tagged = pixels == picture.no_data
-        # In a colour picture, the marker is also an ordinary level of one channel.
-        missing |= tagged.all(2, keepdims=True) if pixels.dtype == np.uint8 else tagged
-    if pixels.dtype.kind == "f":
-        sizes = np.where(missing, 0, np.abs(pixels))
-        extreme = float(sizes.max())
-        marked = sizes == extreme
-        if _HUGE_MARKER <= extreme < np.inf and (
-            0 < float(sizes[~marked].max(initial=0)) < _RESOLUTION * extreme
-        ):
-            missing |= marked
+    if picture.missing is not None:
+        missing |= picture.missing
+    if pixels.dtype.kind in "if" and (found := markers.find(pixels, missing)):
+        missing |= found[0]
+        picture.notes.append(found[1])
     return missing
 
 
@@ -186,7 +173,7 @@ def _read_array(path: Path) -> Picture:
     elif channels == 1 and width <= _POINT_COLUMNS and height >= 10 * width:
         picture.notes.append(
             f"The array was read as a picture {width} pixel(s) wide and {height} high. If it is a "
-            "list of points, that is of no use: put them on a grid first."
+            "list of points, use 'inrfit points'."
         )
     return picture
 
@@ -206,6 +193,9 @@ def _read_with_pillow(path: Path, page: int) -> Picture:
         image.seek(page)
         picture = Picture(np.atleast_3d(_decode(image, path)), icc=image.info.get("icc_profile"))
         picture.pixels = upright(picture.pixels, _orientation(image))
+        picture.geometry, picture.notes = _geometry(image), sidecars(path)
+        with suppress(Exception):  # broken metadata does not spoil the pixels
+            picture.exif = exif.lasting(image.getexif())
         if frames > 1:
             picture.notes.append(f"Read frame {page} of {frames}; --page picks another.")
         if image.mode == "CMYK":
@@ -214,6 +204,18 @@ def _read_with_pillow(path: Path, page: int) -> Picture:
         if image.info.get("bit_depth", 8) > 8 * picture.pixels.itemsize:
             picture.notes.append(f"Its {image.info['bit_depth']} bits were read as 8.")
         return picture
+
+
+def _geometry(image: Image.Image) -> Geometry:
+    """Pillow says 72 dots an inch of a JPEG whose EXIF is silent."""
+    across, down = map(float, image.info.get("dpi", (0, 0)))
+    stated = (
+        image.format != "JPEG" or image.info.get("jfif_unit") or _X_RESOLUTION in image.getexif()
+    )
+    if not (stated and 0 < across < np.inf and 0 < down < np.inf):
+        return Geometry.plain("picture", 2)
+    spacing = (1 / across, 1 / down) if _orientation(image) > 4 else (1 / down, 1 / across)
+    return Geometry.plain("picture", 2, spacing=spacing, units=("inch", "inch"))
 
 
 def _orientation(image: Image.Image) -> int:
@@ -246,48 +248,61 @@ def fits_png(pixels: np.ndarray) -> bool:
     return pixels.dtype in (np.uint8, np.uint16) and pixels.shape[2] <= 4
 
 
+def needs_tiff(geometry: Geometry) -> bool:
+    """Whether it has a place on a map, or a calibration, which PNG cannot hold."""
+    return bool(geometry.header or geometry.value_unit)
+
+
 def write_image(path: Path, pixels: np.ndarray, icc: bytes | None = None) -> None:
     """Write (H, W) or (H, W, C) pixels in their own type. The suffix picks the format."""
-    pixels, suffix = np.ascontiguousarray(np.atleast_3d(pixels)), path.suffix.lower()
+    write_picture(path, Picture(np.atleast_3d(pixels), icc=icc))
+
+
+def write_picture(path: Path, picture: Picture) -> list[str]:
+    """Returns a warning for what the format cannot hold."""
+    pixels, suffix = np.ascontiguousarray(picture.pixels), path.suffix.lower()
+    geometry, density = picture.geometry, dots_per_inch(picture.geometry)
     squeezed = pixels[..., 0] if pixels.shape[2] == 1 else pixels
     if suffix in (".tif", ".tiff"):
-        write_bytes(path, _encode_tiff(squeezed, pixels.shape[2], icc))
-    elif suffix == ".png" and fits_png(pixels):
-        write_bytes(path, _with_profile(bytes(imagecodecs.png_encode(squeezed, level=3)), icc))
+        return _write_tiff(path, picture)
+    if suffix == ".png" and fits_png(pixels):
+        png = bytes(imagecodecs.png_encode(squeezed, level=3))
+        write_bytes(path, png[:33] + _png_chunks(picture) + png[33:])  # after the header
     elif suffix in (".jpg", ".jpeg") and fits_png(pixels) and pixels.shape[2] in (1, 3):
-        import imageio.v3 as imageio
-
         remedy = "JPEG holds no more; name the file .png or .tif."
         limits.check(path, max(pixels.shape[:2]), _JPEG_SIDE, "pixels a side", remedy)
-        bytes8 = from_floats(to_floats(squeezed), np.dtype(np.uint8))
-        write_bytes(
-            path, imageio.imwrite("<bytes>", bytes8, extension=".jpg", quality=95, icc_profile=icc)
+        density = density if density and 1 <= min(density) <= max(density) < 2**16 else None
+        tags = {"icc_profile": picture.icc, "exif": picture.exif or b"", "dpi": density or (0, 0)}
+        image, buffer = (
+            Image.fromarray(from_floats(to_floats(squeezed), np.dtype("u1"))),
+            io.BytesIO(),
         )
+        image.save(buffer, "JPEG", quality=95, **tags)
+        write_bytes(path, buffer.getbuffer())
     else:
         raise InputError(
             f"Cannot write {pixels.shape[2]} channel(s) of {pixels.dtype} as '{suffix}'. "
             f"Name the file {'.png, ' if fits_png(pixels) else ''}.tif or .npy."
         )
+    return geometry.unkept(path.name, "inverted", *["spacing", "origin"] * bool(density))
 
 
-def _encode_tiff(pixels: np.ndarray, channels: int, icc: bytes | None) -> memoryview:
-    buffer = io.BytesIO()
-    tifffile.imwrite(
-        buffer,
-        pixels,
-        photometric="rgb" if channels in (3, 4) else "minisblack",
-        planarconfig="contig" if channels > 1 else None,
-        extrasamples=["unassalpha"] if channels in (2, 4) else None,
-        iccprofile=icc,
-    )
-    return buffer.getbuffer()
+def _write_tiff(path: Path, picture: Picture) -> list[str]:
+    pixels, geometry = picture.pixels, picture.geometry
+    if "geotiff" not in geometry.header:
+        geometry = geometry.model_copy(update={"colour": pixels.shape[2] in (3, 4)})
+    tags, whole = exif.as_tiff_tags(picture.exif) if picture.exif else ([], True)
+    volume = Volume(pixels if pixels.shape[2] > 1 else pixels[..., 0], geometry)
+    notes = tiff.write(path, volume, picture.icc, tags)
+    return notes if whole else [*notes, f"{path.name} does not record the camera's EXIF tags."]
 
 
-def _with_profile(png: bytes, icc: bytes | None) -> bytes:
-    """Insert an iCCP chunk after the 33 bytes of signature and header."""
-    if not icc:
-        return png
-    chunk = b"iCCP" + b"ICC profile\0\0" + zlib.compress(icc)
-    return (
-        png[:33] + (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) + png[33:]
-    )
+def _png_chunks(picture: Picture) -> bytes:
+    chunks = []
+    if picture.icc:
+        chunks.append(b"iCCPICC profile\0\0" + zlib.compress(picture.icc))
+    if density := dots_per_inch(picture.geometry):
+        chunks.append(b"pHYs" + struct.pack(">IIB", *(round(x / 0.0254) for x in density), 1))
+    if picture.exif:
+        chunks.append(b"eXIf" + picture.exif.removeprefix(b"Exif\0\0"))
+    return b"".join((len(x) - 4).to_bytes(4) + x + zlib.crc32(x).to_bytes(4) for x in chunks)

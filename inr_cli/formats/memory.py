@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,12 +65,25 @@ def _wav(samples: np.ndarray, rate: Any, file: io.BytesIO) -> None:
 
 def as_file(values: Any, suffix: str, rate: Any = None) -> Path:
     """`suffix` is .npy, or .wav for sound at `rate`."""
-    array, buffer, path = _as_array(values), io.BytesIO(), MemoryFile(f"array{suffix}")
+    array, buffer = _as_array(values), io.BytesIO()
     if suffix == ".wav":
         _wav(array, rate, buffer)
     elif rate is not None:
         raise InputError("rate= is only for sound.")
     else:
         np.save(buffer, array)
-    path.content = buffer.getvalue()
+    return holding(f"array{suffix}", buffer.getvalue())
+
+
+def as_setting(values: Any, key: str, sound: bool) -> Path:
+    """In place of the file that the setting `key` names. Sound's integers have a full scale."""
+    array = _as_array(np.array(values) if isinstance(values, Sequence) else values)
+    if sound and key == "truth" and array.dtype.kind == "i":
+        array = array / -float(np.iinfo(array.dtype).min)
+    return holding(f"{key}-array.npy", as_file(array, ".npy").read_bytes())
+
+
+def holding(name: str, content: bytes) -> Path:
+    path = MemoryFile(name)
+    path.content = content
     return path

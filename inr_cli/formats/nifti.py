@@ -2,6 +2,8 @@
 
 import gzip
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -9,76 +11,164 @@ import numpy as np
 
 from inr_cli.errors import InputError, needs_extra
 from inr_cli.formats import limits
-from inr_cli.formats.files import atomic
-from inr_cli.formats.grid import Geometry, Volume
+from inr_cli.formats.files import atomic, require_gzipped, require_stored
+from inr_cli.formats.grid import MILLIMETRES, SECONDS, Decode, Geometry, Volume, scaled, unit_symbol
+from inr_cli.formats.kinds import is_gzipped
 
-GZIP_MAGIC = b"\x1f\x8b"
-_LENGTHS = {"meter": "m", "mm": "mm", "micron": "µm"}
-_SECONDS = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
+_UNITS = {"m": "meter", "mm": "mm", "µm": "micron", "hz": "hz", "ppm": "ppm", "rads": "rads"}
 _LONGEST_SIDE = 32767  # of NIfTI-1
+_CIFTI = range(3000, 3100)  # intent codes
+_SHEAR = 1e-4  # the cosine between two axes, above which no rotation describes them
+_KEPT = (
+    "intent_code", "intent_name", "intent_p1", "intent_p2", "intent_p3", "cal_min", "cal_max",
+    "descrip", "aux_file",
+)  # fmt: skip
+_SLICE_TIMING = ("dim_info", "slice_code", "slice_start", "slice_end", "slice_duration")
 
 
-def version(start: bytes) -> int | None:
-    return 1 if start[344:348] == b"n+1\0" else 2 if start[4:8] == b"n+2\0" else None
-
-
-def _open(path: Path, zipped: bool) -> Any:
-    return gzip.open(path) if zipped else path.open("rb")
-
-
-def read(path: Path, zipped: bool) -> Volume:
-    with _open(path, zipped) as file:
-        number = version(file.read(348))
-        if number is None:
-            raise InputError(f"{path} is gzipped, but is not NIfTI. Unpack it first.")
-        nibabel = needs_extra("nibabel", "medical", f"{path} is NIfTI")
+@contextmanager
+def opened(path: Path) -> Iterator[Decode]:
+    nibabel, zipped = needs_extra("nibabel", "medical", f"{path} is NIfTI"), is_gzipped(path)
+    with gzip.open(path) if zipped else path.open("rb") as file:
+        kind = nibabel.Nifti2Image if file.read(8)[4:] == b"n+2\0" else nibabel.Nifti1Image
         file.seek(0)
-        image = (nibabel.Nifti1Image if number == 1 else nibabel.Nifti2Image).from_stream(file)
-        limits.check(path, math.prod(image.shape), limits.VALUES, "values", "Save a part of it.")
-        scaled = (image.dataobj.slope, image.dataobj.inter) != (1, 0)
-        array = np.asarray(image.dataobj, np.float32 if scaled else None).copy()
-    axes, colour = min(array.ndim, 4), array.dtype.names is not None
-    if colour:
-        array = np.stack([array[name] for name in array.dtype.names or ()], -1)
-    if array.ndim > 5:
-        raise InputError(f"{path} has shape {array.shape}. Save at most 4 axes, and channels.")
-    header = image.header
-    length, time = header.get_xyzt_units()
-    steps = [abs(float(step)) or 1.0 for step in header.get_zooms()[:axes]]
-    geometry = Geometry(
+        image = kind.from_stream(file)
+        if image.header["intent_code"] in _CIFTI:
+            raise InputError(
+                f"{path} is CIFTI, whose values lie on surfaces and not on a grid. "
+                "Take its volume out with 'wb_command -cifti-separate'."
+            )
+        if len(image.shape) > 5:
+            raise InputError(f"{path} has shape {image.shape}. Save at most 4 axes, and channels.")
+        count = math.prod(image.shape)
+        limits.check(path, count, limits.VALUES, "values", "Save a part of it.")
+        declared = image.dataobj.offset + count * image.dataobj.dtype.itemsize
+        if zipped:
+            require_gzipped(declared, path)
+        else:
+            require_stored(declared, path.stat().st_size)
+        yield lambda: _decode(image)
+
+
+def _decode(image: Any) -> Volume:
+    array, bands = np.array(image.dataobj.get_unscaled()), image.dataobj.dtype.names
+    if bands:
+        array = np.stack([array[name] for name in bands], -1)
+    elif array.dtype.kind != "c":
+        array = scaled(array, float(image.dataobj.slope), float(image.dataobj.inter))
+    extended = ["Its header's extensions are not kept."] if image.header.extensions else []
+    geometry = _geometry(image.header, min(len(image.shape), 4), bool(bands))
+    return Volume(array.astype(array.dtype.newbyteorder("="), copy=False), geometry, extended)
+
+
+def _geometry(header: Any, axes: int, colour: bool) -> Geometry:
+    """Times become seconds. A transform whose code is 0 says nothing, and is left out."""
+    length, time = map(unit_symbol, header.get_xyzt_units())
+    seconds, time = (SECONDS[time], "s") if time in SECONDS else (1, time)
+    steps = [abs(float(step)) or 1.0 for step in np.nan_to_num(header.get_zooms()[:axes])]
+    (sform, space), (qform, qform_space) = header.get_sform(True), header.get_qform(True)
+    fields = {name: _as_json(header[name]) for name in (*_KEPT, *_SLICE_TIMING)}
+    fields["slice_duration"] *= seconds
+    codes = {"sform_code": space, "version": 2 if header["sizeof_hdr"] == 540 else 1}
+    return Geometry(
         format="nifti",
         axes=tuple("ijkt"[:axes]),
-        spacing=(*steps[:3], *(step * _SECONDS.get(time, 1) for step in steps[3:])),
-        units=(*[_LENGTHS.get(length, "")] * 3, "s" if time in _SECONDS else "")[:axes],
-        affine=image.affine.tolist(),
-        space=int(header["sform_code"]) or int(header["qform_code"]) or 2,
+        spacing=(*steps[:3], *(step * seconds for step in steps[3:])),
+        units=(length, length, length, time)[:axes],
+        origin={"t": _as_json(header["toffset"]) * seconds} if axes == 4 else {},
+        affine=sform.tolist() if space else qform.tolist() if qform_space else None,
+        space=space or qform_space,
+        qform=qform.tolist() if qform_space else None,
+        qform_space=qform_space,
         colour=colour,
+        header={"nifti": codes | {name: fields[name] for name in _KEPT}},
+        acquisition={name: fields[name] for name in _SLICE_TIMING},
     )
-    return Volume(array, geometry)
 
 
-def write(path: Path, volume: Volume) -> None:
-    """The file's axes are x, y, z, time and channels, so those of other formats are reversed."""
-    nibabel = needs_extra("nibabel", "medical", f"{path} is NIfTI")
-    geometry = volume.geometry
-    order = geometry.spatial + [k for k, name in enumerate(geometry.axes) if name == "t"]
-    array = volume.values.transpose(*order, len(order))
-    spacing, spatial = [geometry.spacing[k] for k in order], len(geometry.spatial)
-    for axis in range(spatial, 3 if spatial < len(order) else 0):  # time is the fourth
-        array, spacing = np.expand_dims(array, axis), [*spacing[:axis], 1.0, *spacing[axis:]]
-    array = np.expand_dims(array, tuple(range(len(spacing), 4))) if volume.has_channels else array
-    array = array if volume.has_channels else array[..., 0]
-    array = array.astype(np.float32) if array.dtype == np.float16 else array
-    affine = np.array(geometry.affine or np.diag([*[*spacing, 1, 1][:3], 1]))
-    kind = nibabel.Nifti1Image if max(array.shape) <= _LONGEST_SIDE else nibabel.Nifti2Image
-    image = kind(array, affine, dtype=array.dtype)
-    image.set_sform(affine, geometry.space)
-    image.set_qform(affine, geometry.space)
-    image.header.set_zooms([*spacing, 1, 1, 1, 1][: array.ndim])
-    names = {unit: name for name, unit in _LENGTHS.items()}
-    image.header.set_xyzt_units(names.get(geometry.units[order[0]]), geometry.rate and "sec")
+def _as_json(field: np.ndarray) -> Any:
+    return (
+        field.item().decode("latin-1") if field.dtype.kind == "S" else np.nan_to_num(field).item()
+    )
+
+
+def file_order(geometry: Geometry) -> list[int]:
+    """The file's axes are x, y, z and time, so those of most other formats are reversed."""
+    return geometry.spatial + [k for k, name in enumerate(geometry.axes) if name == "t"]
+
+
+def write(path: Path, volume: Volume) -> list[str]:
+    nibabel, geometry = needs_extra("nibabel", "medical", f"{path} is NIfTI"), volume.geometry
+    array, own = _laid_out(volume), geometry.header.get("nifti", {})
+    large = max(array.shape) > _LONGEST_SIDE or own.get("version") == 2
+    image = (nibabel.Nifti2Image if large else nibabel.Nifti1Image)(array, None, dtype=array.dtype)
+    image.header["descrip"] = f"Values in {geometry.value_unit}".encode() * bool(
+        geometry.value_unit
+    )
+    for name, value in (own | geometry.acquisition).items():
+        if name in (*_KEPT, *_SLICE_TIMING):
+            image.header[name] = value.encode("latin-1") if isinstance(value, str) else value
+    _set_transforms(image.header, geometry)
+    spaced = _set_spacing(image.header, geometry)
     with atomic(path) as temporary, temporary.open("wb") as file:
         _save(image, file, path.suffix.lower() == ".gz")
+    kept = ["affine", *["spacing"] * spaced, *["origin"] * (geometry.origin.keys() <= {"t"})]
+    return geometry.unkept(path.name, *kept, "value_unit")
+
+
+def _laid_out(volume: Volume) -> np.ndarray:
+    """Time is the fourth axis, and the channels are the fifth or a colour type."""
+    geometry = volume.geometry
+    order, spatial = file_order(geometry), len(geometry.spatial)
+    array = volume.values.transpose(*order, len(order))
+    array = array.astype(np.float32) if array.dtype == np.float16 else array
+    if spatial < len(order):
+        array = np.expand_dims(array, tuple(range(spatial, 3)))
+    if geometry.colour and geometry.format == "nifti":
+        bands = [(name, "u1") for name in "RGBA"[: array.shape[-1]]]
+        return np.ascontiguousarray(array).view(bands)[..., 0]
+    return (
+        np.expand_dims(array, tuple(range(array.ndim - 1, 4)))
+        if volume.has_channels
+        else array[..., 0]
+    )
+
+
+def _set_transforms(header: Any, geometry: Geometry) -> None:
+    """Both codes stay 0 for an unknown place. A qform is a rotation, so it cannot hold a shear."""
+    if not (geometry.affine and geometry.space):
+        return
+    affine, own = np.array(geometry.affine), geometry.header.get("nifti")
+    directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0).clip(1e-300)
+    if own is None or own["sform_code"]:
+        header.set_sform(affine, geometry.space)
+    if geometry.qform:
+        header.set_qform(np.array(geometry.qform), geometry.qform_space)
+    elif own is None and np.abs(directions.T @ directions - np.eye(3)).max() < _SHEAR:
+        header.set_qform(affine, geometry.space)
+
+
+def _set_spacing(header: Any, geometry: Geometry) -> bool:
+    """Whether the units could be kept. The file has one for all lengths, and none for most."""
+    steps = [geometry.spacing[k] for k in geometry.spatial]
+    units, length, time = [geometry.units[k] for k in geometry.spatial], None, None
+    if units and set(units) <= MILLIMETRES.keys():
+        common = units[0] if units[0] in _UNITS else "µm" if MILLIMETRES[units[0]] < 1 else "mm"
+        steps = [
+            x * MILLIMETRES[unit] / MILLIMETRES[common]
+            for x, unit in zip(steps, units, strict=True)
+        ]
+        length = _UNITS[common]
+    elif set(units) - {""} == {"mm"}:  # a slice of unknown thickness
+        length = "mm"
+    header["pixdim"][1 : 1 + len(steps)] = steps
+    step, unit = geometry.step("t") if "t" in geometry.axes else (None, "")
+    if step:
+        time = "sec" if unit in SECONDS else _UNITS.get(unit)
+        header["pixdim"][4] = step * SECONDS.get(unit, 1)
+        header["toffset"] = geometry.origin.get("t", 0) * SECONDS.get(unit, 1)
+    header.set_xyzt_units(length, time)
+    return bool(length or not any(units)) and bool(time or not unit)
 
 
 def _save(image: Any, file: IO[bytes], zipped: bool) -> None:

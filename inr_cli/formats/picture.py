@@ -4,17 +4,31 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from inr_cli.formats.grid import MILLIMETRES, Geometry
+
+_DENSEST = 1e8  # dots an inch; PNG counts them by the metre, in 32 bits
+
 
 @dataclass
 class Picture:
     pixels: np.ndarray  # (H, W, C), upright, in the file's own type; alpha is the last of 2 or 4
     notes: list[str] = field(default_factory=list)  # what the reader left out or converted
     icc: bytes | None = None
-    no_data: float | None = None  # the value that a GeoTIFF gives to cells without one
     missing: np.ndarray | None = None  # (H, W, C); None: no value is
+    geometry: Geometry = field(default_factory=lambda: Geometry.plain("picture", 2))
+    exif: bytes | None = None
 
     def floats(self) -> np.ndarray:
         return to_floats(self.pixels)
+
+
+def dots_per_inch(geometry: Geometry) -> tuple[float, float] | None:
+    """Across and down, if the pixels have a known size."""
+    if not set(geometry.units) <= MILLIMETRES.keys() or "geotiff" in geometry.header:
+        return None
+    sizes = zip(geometry.spacing, geometry.units, strict=True)
+    down, across = (MILLIMETRES["inch"] / (step * MILLIMETRES[unit]) for step, unit in sizes)
+    return (across, down) if max(across, down) < _DENSEST else None
 
 
 def full_scale(dtype: np.dtype) -> float:
@@ -50,9 +64,9 @@ def value_range(values: np.ndarray, dtype: np.dtype) -> tuple[float, float]:
 
 
 def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Apply an EXIF or TIFF orientation, 1 to 8."""
+    """Apply an EXIF or TIFF orientation, 1 to 8, to [..., H, W, C]."""
     if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(0, 1)
+        pixels = pixels.swapaxes(-3, -2)
     if orientation in (2, 3, 6, 7):
-        pixels = pixels[:, ::-1]
-    return pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
+        pixels = np.flip(pixels, -2)
+    return np.flip(pixels, -3) if orientation in (3, 4, 7, 8) else pixels

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from inr_cli.errors import InputError
-from inr_cli.formats import arrays, tiff
-from inr_cli.formats.files import decoding, first_bytes
+from inr_cli.formats import arrays, numbering, tiff
+from inr_cli.formats.files import decoding
 from inr_cli.formats.folders import files_in
 from inr_cli.formats.images import read_image
+from inr_cli.formats.kinds import identify
 
 SUFFIXES = (".tif", ".tiff", ".png", ".npy")
 _KINDS = {  # by a word of the file's name or of its subfolder's
@@ -20,18 +21,16 @@ _KINDS = {  # by a word of the file's name or of its subfolder's
     "angles": re.compile(r"^(angles?|theta)(_[a-z]+)?\.npy$"),
 }
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
-_GAP = 1.5  # usual steps between two files' numbers, from which one is missing
 
 
 def read_frame(path: Path) -> np.ndarray:
     """The detector's readings (rows, bins), as they are stored."""
-    start = first_bytes(path)
+    kind = identify(path)
     with decoding(path, "a radiograph"):
-        if start.startswith(tiff.MAGICS):
+        if kind == "tiff":
             frame = tiff.read_stack(path)
         else:
-            numpy = start.startswith(arrays.NPY_MAGIC)
-            frame = arrays.read_npy(path) if numpy else read_image(path).pixels.squeeze()
+            frame = arrays.read_npy(path) if kind == "npy" else read_image(path).pixels.squeeze()
     if frame.ndim != 2:
         raise InputError(f"{path} has shape {frame.shape}. A radiograph is one grey picture.")
     arrays.require_finite(frame, path)
@@ -90,26 +89,24 @@ def sort_out(folder: Path, others: Iterable[Path]) -> dict[str, list[Path]]:
 def in_order(views: list[Path], others: list[Path], count: int | None) -> list[Path]:
     """Sorted by the number in their names. A gap in the numbers is a missing view, unless one of
     the `others` fills it or the views are as many as the `count` of angles."""
-    patterns = [(path.parent, _NUMBER.sub("#", path.stem)) for path in views]
+    patterns = [(path.parent, numbering.pattern_of(path)) for path in views]
     usual = Counter(patterns).most_common(1)[0][0]
     if odd := [path for path, pattern in zip(views, patterns, strict=True) if pattern != usual]:
         raise InputError(
             f"{odd[0]} is not named like the views, {usual[0] / usual[1]}. "
             "Move it away, or give it as --flat or --dark."
         )
-    fields = np.array([list(map(float, _NUMBER.findall(path.stem))) for path in views])
-    counter = next((field for field in fields.T if len(set(field)) == len(views)), None)
-    if counter is None:
-        twice = next((p for p, f in zip(views, fields, strict=True) if _repeated(f, fields)), None)
+    stack = numbering.stack(views, "view", read_frame)
+    if count and not stack.leading:
         raise InputError(
-            f"The names do not give each view a number of its own; see {twice or views[0]}. "
-            "Keep one picture a view, numbered in order."
+            f"Names such as {views[0]} hold several numbers that give different orders, and the "
+            "angles could follow either. Rename the views so that only one of them varies."
         )
-    views, counter = [views[k] for k in counter.argsort()], np.sort(counter)
+    views, counter = stack.files, stack.numbers
     filled = {float(number) for path in others for number in _NUMBER.findall(path.stem)}
-    step = np.quantile(np.diff(counter), 0.25)
-    for k in np.flatnonzero(np.diff(counter) > _GAP * step):
-        between = np.arange(counter[k] + step, counter[k + 1] - step / 2, step)
+    for k, step in stack.gaps():
+        absent = round((counter[k + 1] - counter[k]) / step) - 1
+        between = counter[k] + step * np.arange(1, min(absent, len(filled) + 1) + 1)
         interleaved = filled.issuperset(between) and filled.isdisjoint(counter)
         if count != len(views) and not interleaved:
             raise InputError(
@@ -117,7 +114,3 @@ def in_order(views: list[Path], others: list[Path], count: int | None) -> list[P
                 "Restore it, or list the angle of each view that is there with --angles FILE."
             )
     return views
-
-
-def _repeated(row: np.ndarray, rows: np.ndarray) -> bool:
-    return bool((rows == row).all(1).sum() > 1)

@@ -10,31 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from inr_cli.errors import InputError, unknown
-from inr_cli.formats import arrays, limits, radiographs, tiff
-from inr_cli.formats.files import decoding, first_bytes
+from inr_cli.errors import InputError
+from inr_cli.formats import arrays, hdf5, limits, radiographs, scan_names, tiff
+from inr_cli.formats.files import decoding
+from inr_cli.formats.grid import MILLIMETRES, unit_symbol
+from inr_cli.formats.kinds import PICTURES, identify, wrong_kind
+from inr_cli.formats.tiff import stacks
 
-# The names that each item goes by, in lower case and without underscores, the best first.
-_NAMES = {
-    "data": ("data", "sinogram", "sino", "projections", "proj"),
-    "flat": ("datawhite", "flat", "flats", "white"),
-    "dark": ("datadark", "dark", "darks"),
-    "kinds": ("imagekeycontrol", "imagekey"),
-    "angles": (
-        "theta", "angles", "anglesdeg", "thetadeg", "anglesrad", "thetarad", "rotationangle",
-    ),
-    "center": ("center", "centre", "rotationaxis"),
-    "source": ("distancesourceorigin", "sourceoriginmm", "sourceorigin", "sourcedistance"),
-    "source_to_detector": ("distancesourcedetector", "sourcedetectormm", "sourcedetector"),
-    "detector": ("detectordistance",),
-    "pixel_size": ("pixelsizepost", "detectorpixelmm", "pixelsize", "xpixelsize"),
-}  # fmt: skip
 _LENGTHS = ("source", "source_to_detector", "detector", "pixel_size")
-_MILLIMETRES = {
-    "m": 1e3, "meter": 1e3, "metre": 1e3, "cm": 10, "centimeter": 10, "centimetre": 10,
-    "mm": 1, "millimeter": 1, "millimetre": 1, "nm": 1e-6, "nanometer": 1e-6, "nanometre": 1e-6,
-    "um": 1e-3, "μm": 1e-3, "micron": 1e-3, "micrometer": 1e-3, "micrometre": 1e-3,
-}  # fmt: skip
 _VIEW, _FLAT, _DARK = 0, 1, 2  # NXtomo's image_key
 _SAMPLED_LINES = 32  # along each of a stack's first two axes, to tell which is which
 
@@ -64,45 +47,61 @@ class Scan:
     angle_unit: str = ""  # "deg", "rad", or empty if the file does not say
     scalars: dict[str, float] = field(default_factory=dict)
     length_unit: str = ""  # of the scalars: "mm", or empty if the file does not say
+    names: dict[str, str] = field(default_factory=dict)  # each item's array in the file
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Items:
+    """A scan's arrays, by what they are. Those of HDF5 are read only when they are indexed."""
+
+    arrays: dict[str, Any]
+    names: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 @contextmanager
-def _contents(path: Path) -> Iterator[dict[str, Any]]:
-    """Every numeric array of the file by name. HDF5 arrays are read only when they are indexed."""
-    import h5py
-
-    start = first_bytes(path)
+def _items(path: Path, key: str | None) -> Iterator[_Items]:
+    kind, key = identify(path), key and key.strip("/")
     with decoding(path, "a CT scan"):
-        if start.startswith(arrays.NPY_MAGIC):
-            yield {"data": arrays.read_npy(path)}
-        elif start.startswith(arrays.ZIP_MAGIC):
-            yield arrays.read_npz(path)
-        elif start.startswith(tiff.MAGICS):
-            yield {"data": tiff.read_stack(path)}
-        elif h5py.is_hdf5(path):
-            with h5py.File(path, "r") as file:
-                yield hdf5_arrays(file, start.startswith(b"MATLAB"))
-        elif start.startswith(b"MATLAB"):
-            from scipy.io import loadmat
-
-            yield dict(_walk(loadmat(path, simplify_cells=True)))
-        else:
-            raise InputError(
-                f"{path} is not a sinogram in a supported format: .npy, .npz, TIFF, .mat or HDF5. "
-                "To simulate a scan of a picture, add --simulate."
-            )
+        if kind in ("hdf5", "netcdf"):
+            with hdf5.opened(path) as contents:
+                yield _from_hdf5(path, contents, key)
+            return
+        found = _arrays(path, kind)
+        names = scan_names.locate(path, found, key)
+        yield _Items({item: found[name] for item, name in names.items()}, names)
 
 
-def hdf5_arrays(file: Any, column_major: bool) -> dict[str, Any]:
-    found = {}
+def _arrays(path: Path, kind: str) -> dict[str, np.ndarray]:
+    if kind == "npy":
+        return {"data": arrays.read_npy(path, mapped=True)}
+    if kind == "npz":
+        return arrays.read_npz(path)
+    if kind == "tiff":
+        return {"data": tiff.read_stack(path)}
+    if kind == "matlab":
+        from scipy.io import loadmat
 
-    def visit(name: str, item: Any) -> None:
-        if getattr(item, "shape", None) is not None and item.dtype.kind in "iuf":
-            limits.check(name, item.size if column_major else 0, limits.VALUES, "values", "Cut it.")
-            found[name] = item[()].T.squeeze() if column_major else item
+        return dict(_walk(loadmat(path, simplify_cells=True)))
+    remedy = "Give .npy, .npz, TIFF, .mat or HDF5. To simulate a scan of a picture, add --simulate."
+    if kind in (*PICTURES, "table", "dicom"):
+        raise InputError(f"{path} is not a sinogram in a supported format. {remedy}")
+    raise wrong_kind(path, "a sinogram", remedy)
 
-    file.visititems(visit)  # follows no links, so no other file is opened
-    return found
+
+def _from_hdf5(path: Path, contents: hdf5.Contents, key: str | None) -> _Items:
+    found: dict[str, Any] = contents.arrays
+    if key:
+        contents.require(key)
+    if hdf5.is_matlab(path):
+        limits.check(path, sum(x.size for x in found.values()), limits.VALUES, "values", "Cut it.")
+        found = {k: contents.checked(k)[()].T.squeeze() for k in found if k[0] != "#"}
+    names = scan_names.locate(path, found, key, contents.broken)
+    for name in names.values():
+        contents.checked(name)
+    notes = contents.notes + scan_names.unapplied(names, contents.datasets)
+    return _Items({item: found[name] for item, name in names.items()}, names, notes)
 
 
 def _walk(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
@@ -111,24 +110,6 @@ def _walk(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndar
             yield from _walk(value, f"{prefix}{name}/")
         elif isinstance(value, np.ndarray | float | int) and np.asarray(value).dtype.kind in "iuf":
             yield prefix + name, np.asarray(value)
-
-
-def _find(contents: dict[str, Any], item: str) -> str | None:
-    plain = {name.rpartition("/")[2].lower().replace("_", ""): name for name in reversed(contents)}
-    return next((plain[name] for name in _NAMES[item] if name in plain), None)
-
-
-def _data_name(path: Path, contents: dict[str, Any], key: str | None) -> str:
-    if key is not None and key not in contents:
-        raise unknown("array", key, contents)
-    others = {_find(contents, "flat"), _find(contents, "dark")}
-    candidates = {k: array for k, array in contents.items() if array.ndim > 1 and k not in others}
-    only = next(iter(candidates)) if len(candidates) == 1 else None
-    name = key or _find(candidates, "data") or _find(contents, "data") or only
-    if name is None:
-        listing = ", ".join(f"{name} {array.shape}" for name, array in list(contents.items())[:12])
-        raise InputError(f"{path} holds {listing or 'no array'}. Name the sinogram with --key.")
-    return name
 
 
 def choose_rows(rows: int | str | None, height: int, path: Path) -> range:
@@ -143,7 +124,7 @@ def choose_rows(rows: int | str | None, height: int, path: Path) -> range:
     return chosen
 
 
-def _folder_contents(folder: Path, selection: Selection) -> dict[str, Any]:
+def _folder_items(folder: Path, selection: Selection) -> _Items:
     groups, views = radiographs.sort_out(folder, selection.others), selection.views
     contents: dict[str, Any] = {}
     if "angles" in groups:
@@ -151,18 +132,33 @@ def _folder_contents(folder: Path, selection: Selection) -> dict[str, Any]:
         views = views or contents["angles"].size
     others = [*groups.get("flat", ()), *groups.get("dark", ())]
     groups["data"] = radiographs.in_order(groups["data"], others, views)
-    return contents | {kind: radiographs.Frames(files) for kind, files in groups.items()}
+    return _Items(contents | {kind: radiographs.Frames(files) for kind, files in groups.items()})
+
+
+def check_scan(path: Path, key: str | None) -> None:
+    """Refuse what the headers show to be too large or cut off."""
+    kind = identify(path)
+    if kind in ("npy", "npz"):
+        (arrays.npy_shape if kind == "npy" else arrays.npz_shapes)(path)
+    elif kind == "tiff":
+        with decoding(path, "a CT scan"), stacks.opened(path):
+            pass
+    elif kind == "hdf5" and not hdf5.is_matlab(path):
+        with _items(path, key) as items:
+            shape = items.arrays["data"].shape
+            rays = min(shape[:2], default=0) * shape[-1] if len(shape) == 3 else math.prod(shape)
+            limits.check(path, rays, limits.RAYS, "rays", "Bin the detector.")
 
 
 def read_scan(path: Path, selection: Selection) -> Scan:
     if path.is_dir():
-        return _cut(path, _folder_contents(path, selection), selection)
-    with _contents(path) as contents:
-        return _cut(path, contents, selection)
+        return _cut(path, _folder_items(path, selection), selection)
+    with _items(path, selection.key) as items:
+        return _cut(path, items, selection)
 
 
-def _cut(path: Path, contents: dict[str, Any], selection: Selection) -> Scan:
-    data = contents[_data_name(path, contents, selection.key)]
+def _cut(path: Path, items: _Items, selection: Selection) -> Scan:
+    contents, data = items.arrays, items.arrays["data"]
     malformed = InputError(
         f"{path} has shape {data.shape}. "
         "A sinogram is (views, bins), and a stack of projections (views, rows, bins)."
@@ -182,14 +178,14 @@ def _cut(path: Path, contents: dict[str, Any], selection: Selection) -> Scan:
     if rows_first:
         values = np.array(data[band]).swapaxes(0, 1)
     else:
-        values = np.ascontiguousarray(data[:, band] if stacked else data[()][:, None])
-    scan = Scan(values, stacked, rows_first, rows, height)
-    for item in ("flat", "dark"):
-        if name := _find(contents, item):
-            setattr(scan, item, _mean_frame(contents[name], scan, f"'{name}' in {path}"))
+        values = np.array(data[:, band] if stacked else data[()][:, None], order="C")
+    scan = Scan(values, stacked, rows_first, rows, height, names=items.names, notes=items.notes)
+    for item in {"flat", "dark"} & contents.keys():
+        name = f"'{items.names.get(item, item)}' in {path}"
+        setattr(scan, item, _mean_frame(contents[item], scan, name))
     _add_geometry(scan, contents)
-    if name := _find(contents, "kinds"):
-        _sort_frames(scan, np.ravel(contents[name]), path)
+    if "kinds" in contents:
+        _sort_frames(scan, np.ravel(contents["kinds"]), path)
     arrays.require_finite(scan.data if stacked else scan.data[:, 0], path)
     return scan
 
@@ -197,10 +193,12 @@ def _cut(path: Path, contents: dict[str, Any], selection: Selection) -> Scan:
 def _rows_come_first(data: Any, contents: dict[str, Any], selection: Selection) -> bool:
     if isinstance(selection.rows_first, bool):
         return selection.rows_first
-    if _find(contents, "kinds"):
+    if "kinds" in contents:
         return False
-    angles = _find(contents, "angles")
-    views = selection.views or (contents[angles].size if angles else None)
+    axes = _attribute(data, "axes").split(":")  # Data Exchange names them
+    if "theta" in axes[:2] and "y" in axes[:2]:
+        return axes[0] == "y"
+    views = selection.views or (contents["angles"].size if "angles" in contents else None)
     if data.shape[:2].count(views) == 1:
         return data.shape[1] == views
     if min(data.shape[:2]) == 1:
@@ -249,35 +247,37 @@ def read_frames(path: Path, scan: Scan) -> np.ndarray:
     """The mean (rows, bins) of the flats or the darks in a file or a folder."""
     if path.is_dir():
         return _mean_frame(radiographs.Frames(radiographs.pictures_in(path)), scan, path)
-    if path.suffix.lower() == ".png":
+    if identify(path) == "png":
         return _mean_frame(radiographs.read_frame(path), scan, path)
-    with _contents(path) as contents:
-        return _mean_frame(contents[_data_name(path, contents, None)], scan, path)
+    with _items(path, None) as items:
+        return _mean_frame(items.arrays["data"], scan, path)
 
 
-def _unit(array: Any) -> str:
-    """An HDF5 dataset's `units`, in lower case and in the singular."""
-    return as_text(getattr(array, "attrs", {}).get("units", "")).casefold().removesuffix("s")
+def _attribute(array: Any, name: str) -> str:
+    return hdf5.as_text(getattr(array, "attrs", {}).get(name, ""))
 
 
-def as_text(attribute: Any) -> str:
-    """HDF5 has text as strings or bytes, alone or in an array."""
-    items = np.ravel(attribute)
-    text = items[0] if len(items) else ""
-    return (text.decode(errors="replace") if isinstance(text, bytes) else str(text)).strip()
+def _scalar(array: Any) -> float | None:
+    """A positive number, which may be repeated for every frame."""
+    if np.ndim(array) > 1 and array.size != 1:
+        return None
+    values = np.unique(np.asarray(array, float))
+    return float(values[0]) if len(values) == 1 and 0 < values[0] < math.inf else None
 
 
 def _add_geometry(scan: Scan, contents: dict[str, Any]) -> None:
-    if name := _find(contents, "angles"):
-        scan.angles = np.asarray(contents[name], float).ravel()
-        unit = f"{name[-3:].lower()} {_unit(contents[name])}"
-        scan.angle_unit = next((word for word in ("deg", "rad") if word in unit), "")
+    if "angles" in contents:
+        scan.angles = np.asarray(contents["angles"], float).ravel()
+        unit = f"{scan.names.get('angles', '')[-3:]} {_attribute(contents['angles'], 'units')}"
+        scan.angle_unit = next((word for word in ("deg", "rad") if word in unit.lower()), "")
     for item in ("center", *_LENGTHS):
-        if (name := _find(contents, item)) and contents[name].size == 1:
-            value = float(np.asarray(contents[name]).item())
-            unit = "mm" if name.lower().endswith("mm") else _unit(contents[name])
-            factor = _MILLIMETRES.get(unit) if item in _LENGTHS else None
-            if 0 < value < math.inf:
-                scan.scalars[item] = value * (factor or 1)
-                if factor and item == "pixel_size":
-                    scan.length_unit = "mm"
+        if item in contents and (value := _scalar(contents[item])):
+            said = unit_symbol(_attribute(contents[item], "units").lower())
+            unit = "mm" if scan.names[item].lower().endswith("mm") else said
+            factor = MILLIMETRES.get(unit) if item in _LENGTHS else None
+            scan.scalars[item] = value * (factor or 1)
+            if factor and item == "pixel_size":
+                scan.length_unit = "mm"
+    if "pixel_size" in scan.scalars:  # a camera's, as it sees the sample
+        binning, lens = (_scalar(contents.get(item, np.ones(1))) for item in ("binning", "lens"))
+        scan.scalars["pixel_size"] *= (binning or 1) / (lens or 1)

@@ -11,7 +11,11 @@ from inr_cli.runs.setup import load
 def describe_model(path: Path, plugin: Path | None = None) -> dict[str, Any]:
     """From the header alone, except that a plug-in is checked against the model."""
     stored, size = read_header(path), model_file(path).stat().st_size
-    description = {"task": stored.task, "model": stored.meta.get("model"), "bytes": size}
+    description: dict[str, Any] = {
+        "task": stored.task,
+        "model": stored.meta.get("model"),
+        "bytes": size,
+    }
     if "field" in stored.meta:
         with rebuilding(path):
             if plugin_file(stored.meta.get("model", {}).get("name")):
@@ -24,4 +28,8 @@ def describe_model(path: Path, plugin: Path | None = None) -> dict[str, Any]:
                 "coordinates": stored.meta["coordinates"],
                 **{key: value for key, value in signal.items() if key != "icc"},
             }
+            if signal.get("geometry"):
+                from inr_cli.formats.grid import Geometry
+
+                description["signal"]["geometry"] = Geometry(**signal["geometry"]).summary()
     return description

@@ -38,6 +38,7 @@ def as_png(draw: Callable[["Figure"], None], title: str, caption: str) -> bytes:
         figure = Figure(layout="constrained", dpi=120)
         canvas = FigureCanvasAgg(figure)
         draw(figure)
+        _as_plain_text(figure)
         printable = "".join(letter if letter.isprintable() else "?" for letter in title)
         figure.suptitle(printable, parse_math=False, fontsize=11, fontweight="bold")
         if caption:
@@ -46,6 +47,19 @@ def as_png(draw: Callable[["Figure"], None], title: str, caption: str) -> bytes:
         canvas.draw()
     # `savefig` would lay the figure out twice, and try all five of PNG's filters on every row.
     return bytes(png_encode(np.asarray(canvas.buffer_rgba()), level=3, filter=PNG.FILTER.UP))
+
+
+def _as_plain_text(figure: "Figure") -> None:
+    """Between two dollar signs, matplotlib reads mathematics. Only its own ticks should be."""
+    from matplotlib.axis import Axis
+    from matplotlib.text import Text
+
+    waiting: list[Any] = [figure]
+    while waiting:
+        artist = waiting.pop()
+        if isinstance(artist, Text):
+            artist.set_parse_math(False)
+        waiting += [artist.label] if isinstance(artist, Axis) else artist.get_children()
 
 
 @cache

@@ -14,7 +14,8 @@ from inr_cli.formats import limits, ownership
 from inr_cli.formats.files import first_bytes
 from inr_cli.formats.folders import digest
 from inr_cli.formats.guard import Guard
-from inr_cli.formats.models import StoredModel, read_model, rebuilding
+from inr_cli.formats.links import linked_files
+from inr_cli.formats.models import StoredModel, as_bytes, read_model, rebuilding
 from inr_cli.runs.folder import Identity, RunFolder, default_name
 from inr_cli.runs.listener import Listener
 from inr_cli.runs.resolve import Resolved, resolve_given
@@ -22,6 +23,8 @@ from inr_cli.runs.scores import Report
 from inr_cli.settings import RunSettings
 from inr_cli.tasks.registry import find_task
 from inr_cli.version import __version__
+
+_FILE_SETTINGS = ("mask", "truth", "angles", "flat", "dark", "targets")
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,26 @@ def input_path(task: str, source: Any, rate: int | None) -> Path:
     if suffix is None:
         raise InputError(f"The task '{task}' takes the path of a file, not an array.")
     return as_file(source, suffix, rate)
+
+
+def with_files(task: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Where a setting names a file, Python may give an array, or for `init` a run."""
+    return {key: _as_path(task, key, value) for key, value in settings.items()}
+
+
+def _as_path(task: str, key: str, value: Any) -> Any:
+    is_array = hasattr(value, "__array__") or isinstance(value, list | tuple | range)
+    if not (isinstance(value, Run) or (key in _FILE_SETTINGS and is_array)):
+        return value
+    from inr_cli.formats import memory
+
+    if isinstance(value, Run):
+        return (
+            memory.holding("unsaved-run", as_bytes(value.unsaved.model))
+            if value.unsaved
+            else value.folder
+        )
+    return memory.as_setting(value, key, sound=find_task(task).array_suffix == ".wav")
 
 
 @dataclass(frozen=True)
@@ -139,6 +162,7 @@ class Setup:
         self.values = count(request.input, self.settings) if count else None
         self._refuse_before_hashing()
         linked = self.task.linked_files(request.input)
+        linked += [file for other in self.settings.other_inputs() for file in linked_files(other)]
         if request.plugin:
             linked = [*linked, *with_imports(request.plugin)]
         self.digest = digest(request.input)
@@ -151,6 +175,8 @@ class Setup:
     def _refuse_before_hashing(self) -> None:
         """A file that may be over a limit is read first, as its header refuses it at once."""
         path = self.request.input
+        if self.task.check_input:
+            return self.task.check_input(path, self.settings)
         if self.task.count_values or path.is_dir():
             return
         if first_bytes(path) and path.stat().st_size > limits.TEXT_BYTES:

@@ -74,6 +74,8 @@ class Task:
     comparison: CompareRules | None = None
     # From the header alone: the number of values to fit.
     count_values: Callable[[Path, Any], int] | None = None
+    # Without torch, and so at once: refuses an input that is over a limit, or cut off.
+    check_input: Callable[[Path, Any], None] | None = None
     # Files that the input itself names. Their contents are part of a run's identity.
     linked_files: Callable[[Path], list[Path]] = lambda _: []
     # The settings at which a fit stops as 'target'. One that the user gives replaces the others.

@@ -17,6 +17,12 @@ from inr_cli.tasks.model import FieldModel
 CELLS = {1: 1000, 2: 256, 3: 48, 4: 16, 5: 8, 6: 6, 7: 4, 8: 3}
 
 
+def _interval(name: str, low: float, high: float) -> str:
+    """With the digits that tell the ends apart, however far from zero they lie."""
+    digits = min(17, 8 + int(np.log10(max(1, abs(low) / (high - low)))))
+    return f"{low:.{digits}g} ≤ {name} ≤ {high:.{digits}g}"
+
+
 class BoxModel(FieldModel):
     """Its signal has `variables`, and their `ranges`."""
 
@@ -26,9 +32,7 @@ class BoxModel(FieldModel):
 
     def domain(self) -> str:
         named = zip(self.coordinates, self.signal.ranges, strict=True)
-        return "where " + " and ".join(
-            f"{low:.8g} ≤ {name} ≤ {high:.8g}" for name, (low, high) in named
-        )
+        return "where " + " and ".join(_interval(name, *ends) for name, ends in named)
 
     def _ends(self) -> np.ndarray:
         """[2, variables]: where the default grid starts and ends."""

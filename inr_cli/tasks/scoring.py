@@ -8,17 +8,16 @@ import numpy as np
 
 from inr_cli import metrics
 from inr_cli.errors import InputError
-from inr_cli.formats.arrays import NPY_MAGIC, read_npy, require_finite, require_magnitude
+from inr_cli.formats.arrays import read_npy, require_finite, require_magnitude
 from inr_cli.formats.audio import FAINTEST, LOUDEST, read_audio
-from inr_cli.formats.files import first_bytes
 from inr_cli.formats.images import read_image
+from inr_cli.formats.kinds import SOUNDS, identify
 from inr_cli.formats.picture import value_range
-from inr_cli.tasks.audio.task import TASK as AUDIO
 
 
 def score_files(reference: Path, estimate: Path, data_range: str | None) -> dict[str, Any]:
     paths = (reference, estimate)
-    if any(path.suffix.lower() in AUDIO.suffixes for path in paths):
+    if any(identify(path) in (*SOUNDS, "video") for path in paths):
         (a, rate), (b, other_rate) = map(read_sound, paths)
         if rate and other_rate and rate != other_rate:
             raise InputError(f"The rates differ: {rate} and {other_rate} Hz. Render at the same.")
@@ -45,7 +44,7 @@ def _peak(text: str | None, reference: np.ndarray, dtype: np.dtype) -> float:
 
 
 def read_sound(path: Path) -> tuple[np.ndarray, int | None]:
-    if first_bytes(path).startswith(NPY_MAGIC):
+    if identify(path) == "npy":
         samples = np.atleast_1d(read_npy(path))
         require_finite(samples, path)
         require_magnitude(samples, path, FAINTEST, LOUDEST)

@@ -119,6 +119,7 @@ def test_an_array_over_the_pixel_limit_is_refused_from_its_header(tmp_path):
     header = {"descr": "|u1", "fortran_order": False, "shape": (30_000, 30_000)}
     with (tmp_path / "a.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
+        file.truncate(file.tell() + 30_000**2)  # it takes no room on the disk
     for reader in (image_shape, read_image):
         with pytest.raises(InputError, match="900,000,000 pixels"):
             reader(tmp_path / "a.npy")

@@ -127,7 +127,7 @@ def test_all_at_once_in_colour_with_held_out_pixels():
         ("--mask", SPARSE.T, "must agree"),
         ("--mask", np.ones_like(SPARSE), "Every value"),
         ("--mask", np.uint8(np.where(SPARSE, 255, X % 3)), "Threshold it"),
-        ("--mask", np.uint8(255 * np.dstack([SPARSE] * 4)), "transparent"),
+        ("--mask", np.uint8(np.dstack([X, X, X, 255 * (X != 3)])), "transparent"),
         ("--truth", SPARSE[:9], "must agree"),
     ],
 )

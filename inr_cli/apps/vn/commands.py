@@ -2,25 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from inr_cli.apps.vn.fitted import FittedNetwork
+from inr_cli.apps.vn.fitted import Description, FittedNetwork
 from inr_cli.errors import InputError
+from inr_cli.formats.delimited import Column
 from inr_cli.formats.tables import Table, TableOptions, read_table, write_table
 
 
 def read_rows(fitted: FittedNetwork, path: Path, options: TableOptions, forecast: int) -> Table:
     """A table of the model's columns, in its order. It may stop short of those to forecast."""
     description, wanted = fitted.description, fitted.description.inputs
-    table = read_table(path, options, wanted, description.row_shape)
+    choose = partial(_without_skipped, description, forecast)
+    read = partial(read_table, path, width=wanted, picture=description.row_shape, choose=choose)
+    table = read(options)
     if not table.columns and _repeats_header(table.values[0], description.columns or ()):
         with_header = options.model_copy(update={"header": True})
-        table = read_table(path, with_header, wanted, description.row_shape)
+        table = read(with_header)
     if table.values.shape == (wanted, 1) or table.values.shape == description.row_shape:
-        table.values, table.columns = table.values.reshape(1, -1), None  # a single sample
+        table = Table(table.values.reshape(1, -1), notes=table.notes)  # a single sample
     if table.values.shape[1] < wanted and np.isnan(table.values[:, wanted - forecast :]).all():
         table.values = table.values[:, : wanted - forecast]  # a delimiter ended each row
         table.columns = table.columns and table.columns[: wanted - forecast]
@@ -42,6 +46,24 @@ def read_rows(fitted: FittedNetwork, path: Path, options: TableOptions, forecast
         else:
             table.notes.append("The columns' names are not the model's; they were taken in order.")
     return table
+
+
+def _without_skipped(
+    description: Description, forecast: int, columns: list[Column]
+) -> list[Column]:
+    """Less those that the fit skipped: by name, or else by position if the table is as wide."""
+    positions, names = {x for x, _ in description.skipped}, {x for _, x in description.skipped if x}
+    names -= set(description.columns or ())
+    if any(column.name in names for column in columns):
+        return [column for column in columns if column.name not in names]
+    others = [column for column in columns if column.position not in positions]
+    widths = (description.inputs, description.inputs - forecast)
+    is_wide = len(others) in widths and len(columns) != description.inputs
+    return (
+        others
+        if is_wide or any(x.content != "number" for x in set(columns) - set(others))
+        else columns
+    )
 
 
 def _repeats_header(row: np.ndarray, names: Sequence[str]) -> bool:
@@ -77,16 +99,19 @@ def infer(
         "known_mse": _mean(errors[:, :given]),
         "forecast_mse": _mean(errors[:, given:]),
         "out": str(out),
-        "warnings": table.notes + _without_numbers(values[:, :given]),
+        "warnings": table.notes + _without_numbers(values[:, :given]) + _not_carried(table, out),
     }
     if description.targets:
-        write_table(out, Table(found.targets, list(description.target_columns or ())))
+        count, named = description.targets, any(column.name for column in table.text)
+        names = description.target_columns or [f"target {n + 1}" for n in range(count * named)]
+        leading = {x._replace(position=k): table.text[x] for k, x in enumerate(table.text, 1)}
+        write_table(out, Table(found.targets, list(names), text=leading))
     else:
         if keep_known:
             np.copyto(found.rows[:, :given], values[:, :given], where=~np.isnan(values[:, :given]))
         whole = values.shape[1] == description.inputs
         columns = table.columns if whole else list(description.columns or ())
-        write_table(out, Table(found.rows, columns, description.row_shape))
+        write_table(out, Table(found.rows, columns, description.row_shape, text=table.text))
     if codes:
         write_table(codes, Table(found.codes))
     return summary
@@ -94,6 +119,11 @@ def infer(
 
 def _mean(errors: np.ma.MaskedArray) -> float | None:
     return float(errors.mean()) if errors.count() else None
+
+
+def _not_carried(table: Table, out: Path) -> list[str]:
+    lost = table.text and out.suffix.lower() == ".npy"
+    return [f"{out.name} lacks the skipped columns. A .csv file keeps them."] if lost else []
 
 
 def _without_numbers(values: np.ndarray) -> list[str]:

@@ -25,6 +25,7 @@ class Description(Settings):
     network: NetworkSettings
     columns: tuple[str, ...] | None = None
     target_columns: tuple[str, ...] | None = None
+    skipped: tuple[tuple[int, str], ...] = ()  # the position and the name of each skipped column
     row_shape: tuple[int, ...] | None = None  # if each row was an array, such as a picture
     filling: Sparsity | None = None  # the best way to fill in held-out entries, or targets
     calibration: Calibration | None = None  # in its place, in files that have no `components`

@@ -56,6 +56,7 @@ class VnJob:
             network=search.choice.network(settings),
             columns=tuple(self.data.columns) if self.data.columns else None,
             target_columns=tuple(self.targets.columns) if self.targets.columns else None,
+            skipped=tuple((column.position, column.name) for column in self.data.text),
             row_shape=self.data.row_shape,
             filling=search.filling(),
         )
@@ -147,7 +148,7 @@ def _read_targets(settings: VnSettings, data: Path, count: int) -> Table:
     if not settings.targets:
         return Table(np.empty((count, 0)))
     options = settings.table.model_copy(update={"skip_columns": (), "header": False})
-    targets = read_table(Path(settings.targets), options, names=TARGET_NAMES)
+    targets = read_table(settings.targets, options, names=TARGET_NAMES)
     if len(targets.values) != count:
         raise InputError(
             f"{settings.targets} has {len(targets.values):,} rows and {data} has {count:,}. "

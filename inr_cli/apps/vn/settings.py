@@ -52,10 +52,10 @@ class TrainingSettings(Settings):
 
 
 class VnSettings(RunSettings):
-    targets: str | None = None  # a table with a row for each row of the data
+    targets: Path | None = None  # a table with a row for each row of the data
     table: TableOptions = TableOptions()
     network: NetworkOptions = NetworkOptions()
     training: TrainingSettings = TrainingSettings()
 
     def other_inputs(self) -> list[Path]:
-        return [Path(self.targets)] if self.targets else []
+        return [self.targets] if self.targets else []

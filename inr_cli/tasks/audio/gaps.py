@@ -40,7 +40,9 @@ class Gaps:
         shape = recording.samples.shape
         missing = np.zeros(shape, bool) if recording.missing is None else recording.missing
         if settings.mask:
-            marked = _read_like(settings.mask, recording, settings) != 0
+            marked = masks.marked_in_sound(
+                _read_like(settings.mask, recording, settings), settings.mask
+            )
             missing = missing | masks.spread(marked, shape, settings.mask)
         masks.require_known(missing, path)
         truth = _read_like(settings.truth, recording, settings) if settings.truth else None

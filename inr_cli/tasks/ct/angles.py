@@ -14,15 +14,17 @@ _RANGE = re.compile(rf"(?:{_NUMBER}(:|\.\.))?{_NUMBER}(?::{_NUMBER})?")
 _ANGLE_NAME = re.compile("angle|theta|θ", re.IGNORECASE)
 
 
-def is_range(text: str) -> bool:
-    return bool(_RANGE.fullmatch(text))
+def file_of(given: str | Path) -> Path | None:
+    """None for a range."""
+    return given if isinstance(given, Path) else None if _RANGE.fullmatch(given) else Path(given)
 
 
-def listed(text: str) -> np.ndarray | None:
+def listed(text: str | Path) -> np.ndarray | None:
     """The angles, if `text` fixes their number: a file, or a range with a step."""
-    found = _RANGE.fullmatch(text)
-    if found is None:
-        return _read(Path(text))
+    if path := file_of(text):
+        return _read(path)
+    found = _RANGE.fullmatch(str(text))
+    assert found is not None
     if found[4] is None:
         return None
     first, last, step = float(found[1] or 0), float(found[3]), float(found[4])
@@ -58,9 +60,9 @@ def _read(path: Path) -> np.ndarray:
     return angles
 
 
-def spread(text: str, views: int) -> np.ndarray:
+def spread(text: str | Path, views: int) -> np.ndarray:
     """`A:B` leaves B out, as in Python; `A..B` includes it; `B` is `0:B`."""
-    found = _RANGE.fullmatch(text)
+    found = _RANGE.fullmatch(str(text))
     assert found is not None
     return np.linspace(float(found[1] or 0), float(found[3]), views, endpoint=found[2] == "..")
 

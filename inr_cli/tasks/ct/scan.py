@@ -34,6 +34,13 @@ def measure(path: Path, settings: CtSettings, size: int | None) -> Measurements:
     center = _center(clean, angles, settings, scan, source, found)
     geometry = place_picture(clean.sinogram, angles, center, source, size)
     side, unit = geometry.pixel * bin_length, "" if settings.pixel_size else scan.length_unit
+    if "pixel_size" in scan.scalars and not settings.pixel_size:
+        name, pitch = scan.names["pixel_size"], scan.scalars["pixel_size"]
+        name += f", over {scan.names['lens']}" if "lens" in scan.names else ""
+        whence = origin(None, "--pixel-size", f"from {name}")
+        found.add(
+            "pixel_size", {"size": pitch, "dataset": name}, f"{pitch:.6g} {unit}".strip(), whence
+        )
     found.add(
         "picture",
         {"size": geometry.size, "pixel": side} | ({"unit": unit} if unit else {}),
@@ -58,6 +65,7 @@ def _read(path: Path, settings: CtSettings, listed: np.ndarray | None, found: Fi
         tuple(settings.other_inputs()),
     )
     scan = read_scan(path, selection)
+    found.warnings += scan.notes
     if scan.data.min() == scan.data.max():
         raise InputError(
             f"Every value in {path} is {scan.data.flat[0]:g}. Check --slice and --key."

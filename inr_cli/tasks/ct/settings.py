@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from inr_cli.errors import InputError
 from inr_cli.fitting.settings import TiledSettings
 from inr_cli.settings import NonNegative, Positive, Settings
-from inr_cli.tasks.ct.angles import is_range
+from inr_cli.tasks.ct.angles import file_of
 
 
 class PriorSettings(Settings):
@@ -41,7 +41,7 @@ class CtSettings(TiledSettings):
     dark: Path | None = None
     stripes: bool | None = None  # fit an offset for each bin; None: if they are likely
     air: bool = True  # a level end of the detector sees air, whatever it reads
-    angles: str | None = None  # a file or a range
+    angles: str | Path | None = None  # a file or a range
     radians: bool = False
     center: float | None = None  # the detector index of the axis, from 0
     pixel_size: Positive | None = None  # of a detector bin
@@ -81,5 +81,5 @@ class CtSettings(TiledSettings):
         return self
 
     def other_inputs(self) -> list[Path]:
-        angles = None if self.angles is None or is_range(self.angles) else Path(self.angles)
+        angles = file_of(self.angles) if self.angles else None
         return [path for path in (self.flat, self.dark, angles, self.truth) if path]

@@ -8,9 +8,10 @@ import torch
 
 from inr_cli.errors import InputError
 from inr_cli.formats import tiff
-from inr_cli.formats.arrays import NPY_MAGIC, npy_shape, read_npy, require_finite
-from inr_cli.formats.files import decoding, first_bytes
+from inr_cli.formats.arrays import npy_shape, read_npy, require_finite
+from inr_cli.formats.files import decoding
 from inr_cli.formats.images import read_image
+from inr_cli.formats.kinds import identify
 from inr_cli.formats.picture import to_floats
 from inr_cli.formats.scans import choose_rows
 from inr_cli.kernels.compute import Compute
@@ -31,11 +32,11 @@ _LUMA = (0.2125, 0.7154, 0.0721)
 def read_slices(path: Path, warnings: list[str], pages: bool = False) -> np.ndarray:
     """Grey values (slices, H, W), of a picture or of a volume: a 3-D array, or with `pages` a TIFF
     stack. A clinical scan is windowed, since its padding would swamp the range."""
-    start = first_bytes(path)
-    shape = npy_shape(path) if start.startswith(NPY_MAGIC) else ()
+    kind = identify(path)
+    shape = npy_shape(path) if kind == "npy" else ()
     if len(shape) == 3 and shape[2] > _MOST_CHANNELS:
         pixels = read_npy(path)[..., None]
-    elif pages and start.startswith(tiff.MAGICS):
+    elif pages and kind == "tiff":
         with decoding(path, "a TIFF stack"):
             stack = tiff.read_stack(path)
         pixels = stack.reshape(-1, *stack.shape[-2:], 1)

@@ -1,5 +1,8 @@
 """What `inrfit ct` takes and writes."""
 
+from pathlib import Path
+
+from inr_cli.formats.links import linked_files
 from inr_cli.tasks.base import CompareRules, Task
 from inr_cli.tasks.ct.settings import CtSettings
 
@@ -7,6 +10,13 @@ from inr_cli.tasks.ct.settings import CtSettings
 def _outputs(settings: CtSettings) -> list[str]:
     names = ["reconstruction.npy", "reconstruction.tif", "reconstruction.png", "fbp.npy", "tv.npy"]
     return [*names, "sinogram.npy"] if settings.simulate else names
+
+
+def check_input(path: Path, settings: CtSettings) -> None:
+    from inr_cli.formats.scans import check_scan
+
+    if not (settings.simulate or path.is_dir()):
+        check_scan(path, settings.key)
 
 
 TASK = Task(
@@ -17,5 +27,7 @@ TASK = Task(
     suffixes=(".npy", ".npz", ".tif", ".tiff", ".mat", ".h5", ".hdf5", ".hdf", ".nxs", ".nx"),
     headline=("psnr", "ssim", "held_out_error", "sinogram_error"),
     comparison=CompareRules("inr_cli.tasks.ct.figure:compared"),
+    check_input=check_input,
+    linked_files=linked_files,
     checkpoint=2,
 )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from inr_cli.fields.units import Units
 from inr_cli.solvers.loop import Stage
 from inr_cli.tasks import plots
 from inr_cli.tasks.image.model import ImageSignal
@@ -33,6 +34,7 @@ def draw(
     truth: np.ndarray,
     estimate: np.ndarray,
     signal: ImageSignal,
+    units: Units,
     scores: dict[str, float],
     figure: "Figure",
     stages: list[Stage],
@@ -48,9 +50,13 @@ def draw(
     top = float(np.quantile(error, 0.999)) or 1e-12
     quality = plots.level(scores["psnr"])
     quality += "" if math.isnan(scores["ssim"]) else f", SSIM {scores['ssim']:.4f}"
+    low, span, given = signal.low, signal.span, f"Input, {width}×{height}"
+    if any(units.bend):  # on a linear scale, only the brightest part would show
+        truth, estimate = units.to_outputs(truth), units.to_outputs(estimate)
+        low, span, given = truth.min(), np.ptp(truth), f"{given}, on an arcsinh scale"
     panels = [
-        (f"Input, {width}×{height}", displayable(truth, signal.low, signal.span), "gray"),
-        (f"Reconstruction\n{quality}", displayable(estimate, signal.low, signal.span), "gray"),
+        (given, displayable(truth, low, span), "gray"),
+        (f"Reconstruction\n{quality}", displayable(estimate, low, span), "gray"),
         ("Absolute error", error / top, "magma"),
     ]
     half = np.array([width, height]) * min(_SIDE / width, tall / height) / 2

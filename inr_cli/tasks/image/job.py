@@ -16,7 +16,7 @@ from inr_cli.fitting import warm
 from inr_cli.fitting.fit import Solver
 from inr_cli.fitting.plan import plan
 from inr_cli.fitting.smooth import fit_picture
-from inr_cli.formats.images import fits_png, read_image, write_image
+from inr_cli.formats.images import fits_png, needs_tiff, read_image, write_picture
 from inr_cli.formats.models import StoredModel
 from inr_cli.formats.picture import Picture, from_floats, full_scale, value_range
 from inr_cli.kernels.compute import Compute
@@ -52,12 +52,15 @@ class ImageJob:
         self.extent = Extent(picture.floats(), self._unseen())
         low, span = value_range(np.array([self.extent.low, self.extent.high]), pixels.dtype)
         profile = base64.b64encode(icc).decode() if icc else None
-        self.signal = ImageSignal(dtype=pixels.dtype.name, low=low, span=span, icc=profile)
+        shape = tuple(settings.upscale * side for side in pixels.shape[:2])
+        geometry = picture.geometry.resized(pixels.shape[:2], shape)
+        self.signal = ImageSignal(
+            dtype=pixels.dtype.name, low=low, span=span, icc=profile, geometry=geometry
+        )
         self.quantum = 1 / full_scale(pixels.dtype) if pixels.dtype.kind in "iu" else None
         self.units, self.exact = PLAIN, asks_for_all(settings.target_psnr)
         if pixels.dtype != np.uint8:
             self.units = self.extent.units(span, self.quantum, self.exact)
-        shape = tuple(settings.upscale * side for side in pixels.shape[:2])
         self.plan = plan(shape, pixels.shape[2], pixels.shape[2] in (3, 4), settings)
         self.peak, self.earlier = span, None
         self.held_out = fingerprint(self.holdout.hidden if self.holdout else None)
@@ -141,7 +144,7 @@ class ImageJob:
             metrics=scores,
             baselines=baselines,
             write=partial(self._write, estimate),
-            draw=partial(draw, target, estimate, self.signal, scores),
+            draw=partial(draw, target, estimate, self.signal, self.units, scores),
             warnings=[*self.picture.notes, *warnings],
             failure=failure,
             extra=self.fitted.extra,
@@ -152,9 +155,14 @@ class ImageJob:
 
     def _write(self, estimate: np.ndarray, folder: Path) -> dict[str, Any]:
         pixels = self.picture.pixels
-        path = folder / f"reconstruction.{'png' if fits_png(pixels) else 'tif'}"
-        write_image(path, self._pixels(estimate), self.picture.icc)
-        back = read_image(path)
+        result = replace(self.picture, pixels=self._pixels(estimate), geometry=self.signal.geometry)
+        suffixes = [".png"] * fits_png(pixels)
+        suffixes += [".tif"] * (not suffixes or needs_tiff(result.geometry))
+        for suffix in suffixes:  # the last keeps the most
+            notes = write_picture(path := folder / f"reconstruction{suffix}", result)
+        for note in notes:
+            self.compute.notice(note)
+        back = read_image(path, gaps=True)
         psnr = metrics.decibels(self.peak**2, self._error(back.floats()))
         return {"file": path.name, "psnr": psnr, "exact": np.array_equal(back.pixels, pixels)}
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from inr_cli.errors import InputError
 from inr_cli.fields.field import Coordinate
-from inr_cli.formats.images import write_image
-from inr_cli.formats.picture import from_floats
+from inr_cli.formats.grid import Geometry
+from inr_cli.formats.images import write_picture
+from inr_cli.formats.picture import Picture, from_floats
 from inr_cli.settings import Positive, Settings
 from inr_cli.tasks.model import FieldModel
 
@@ -25,6 +26,7 @@ class ImageSignal(Settings):
     low: float = 0.0  # black is low, and white is low + span
     span: Positive = 1.0
     icc: str | None = None  # the colour profile, in base64
+    geometry: Geometry = Geometry.plain("picture", 2)  # of the fitted grid
 
 
 class ImageModel(FieldModel):
@@ -55,6 +57,17 @@ class ImageModel(FieldModel):
     ) -> np.ndarray:
         """Floats (H, W) or (H, W, C). `size` is (width, height) of the result; `crop` is
         (left, top, width, height) in the input's pixels."""
+        spans = self._spans(scale, size, crop)
+        values = self._on_grid([first + (np.arange(n) + 0.5) * step for first, step, n in spans])
+        return values[..., 0] if values.shape[-1] == 1 else values
+
+    def _spans(
+        self,
+        scale: float | None = None,
+        size: Sequence[int] | None = None,
+        crop: Sequence[float] | None = None,
+    ) -> list[tuple[float, float, int]]:
+        """Of the rows and the columns: the first one's edge, their step and their number."""
         if crop is not None and (len(crop) != 4 or not min(crop[2:]) > 0):
             raise InputError("A picture's crop is LEFT,TOP,WIDTH,HEIGHT, in its own pixels.")
         if size is not None and len(size) != 2:
@@ -65,11 +78,7 @@ class ImageModel(FieldModel):
         wanted = size or (width * factor, height * factor)
         self._check_size(wanted)
         columns, rows = (max(1, round(length)) for length in wanted)
-        spans = ((top, height, rows), (left, width, columns))
-        values = self._on_grid(
-            [first + (np.arange(n) + 0.5) * (side / n) for first, side, n in spans]
-        )
-        return values[..., 0] if values.shape[-1] == 1 else values
+        return [(top, height / rows, rows), (left, width / columns, columns)]
 
     def _write(self, path: Path, values: np.ndarray, options: dict[str, Any]) -> None:
         dtype = np.dtype(self.signal.dtype)
@@ -77,4 +86,10 @@ class ImageModel(FieldModel):
             # For looking at: the fitted range runs from black to white.
             values, dtype = (values - self.signal.low) / self.signal.span, np.dtype(np.uint16)
         icc = base64.b64decode(self.signal.icc) if self.signal.icc else None
-        write_image(path, from_floats(values, dtype), icc)
+        edges, steps, counts = zip(*self._spans(**options), strict=True)
+        geometry = self.signal.geometry.resampled(
+            np.add(edges, np.divide(steps, 2) - 0.5), steps, counts
+        )
+        picture = Picture(np.atleast_3d(from_floats(values, dtype)), icc=icc, geometry=geometry)
+        for note in write_picture(path, picture):
+            self.compute.notice(note)

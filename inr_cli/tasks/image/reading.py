@@ -38,6 +38,7 @@ def _shrink(picture: Picture, width: int, height: int) -> None:
         share = means(~picture.missing)
         values = means(picture.floats() * ~picture.missing) / np.maximum(share, 1e-30)
         picture.missing = share == 0
+    picture.geometry = picture.geometry.resized(picture.pixels.shape[:2], (height, width))
     picture.pixels = from_floats(values, picture.pixels.dtype)
     picture.notes.append(f"Shrunk to {width}×{height}; the scores are against that picture.")
 

@@ -1,14 +1,19 @@
 """Values of the unknowns in a file: data to train on, or a reference to score against."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from inr_cli.errors import InputError, unknown
+from inr_cli.errors import InputError
 from inr_cli.formats.arrays import read_npz
+from inr_cli.formats.delimited import Column
+from inr_cli.formats.kinds import identify
 from inr_cli.formats.tables import read_table
 from inr_cli.tasks.pde.names import PART_SUFFIXES
 from inr_cli.tasks.pde.places import Observed, Points, mesh_points
@@ -29,12 +34,13 @@ class Measurements:
 
 
 def read_data(problem: Problem, path: Path) -> Measurements:
-    """Unlike a reference, data is refused if any of it cannot be used."""
-    arrays, notes = (read_arrays(path), []) if path.suffix.lower() == ".npz" else _columns(path)
-    names = (*problem.variables, *problem.unknowns)
-    strangers = [name for name in arrays if name not in names]
-    if strangers:
-        raise InputError(f"{path}: {unknown('column', strangers[0][:80], names)}")
+    """Unlike a reference, data is refused if any of its values cannot be used."""
+    notes: list[str] = []
+    if identify(path) == "npz":
+        every = read_arrays(path)
+        arrays = {name: every[name] for name in _used(problem, path, every, notes)}
+    else:
+        arrays = _columns(problem, path, notes)
     if not all(array.size for array in arrays.values()):
         raise InputError(f"{path} has no rows. Give a row for each measurement.")
     data = from_arrays(problem, path, arrays)
@@ -54,14 +60,46 @@ def read_data(problem: Problem, path: Path) -> Measurements:
     return data
 
 
-def _columns(path: Path) -> tuple[dict[str, np.ndarray], list[str]]:
-    table = read_table(path)
-    if not table.columns or len(set(table.columns)) < len(table.columns):
-        raise InputError(
-            f"{path} needs a first row that names each column once, as the spec names its "
-            "variables and unknowns."
-        )
-    return dict(zip(table.columns, table.values.T, strict=True)), table.notes
+def _used(problem: Problem, path: Path, names: Collection[str], notes: list[str]) -> list[str]:
+    """Those of variables and unknowns. A misspelt one would lose its data, so that is an error."""
+    known = (*problem.variables, *problem.unknowns)
+    others = [name for name in names if name not in known]
+    absent = {name.casefold(): name for name in known if name not in names}
+    for other in others:
+        first_word = re.split(r"[\W_]", other.casefold())[0]  # as in 'u (m/s)' or 'u_measured'
+        near = get_close_matches(other.casefold(), absent, 1) or absent.keys() & {first_word}
+        for name in near:
+            raise InputError(
+                f"{path}: Unknown column '{other[:80]}'. Did you mean '{absent[name]}'? "
+                "If not, give it a name that is less alike."
+            )
+    if not set(problem.unknowns) & set(names) or not set(problem.variables) <= set(names):
+        raise _lacking(problem, path, names)
+    if others:
+        notes.append(f"Ignored the column(s) {', '.join(others)[:200]}, which the spec lacks.")
+    return [name for name in names if name in known]
+
+
+def _lacking(problem: Problem, path: Path, names: Collection[str]) -> InputError:
+    return InputError(
+        f"{path} holds {', '.join(names)[:200]}. It needs values for each of "
+        f"{', '.join(problem.variables)}, and for {' or '.join(problem.unknowns)}."
+    )
+
+
+def _columns(problem: Problem, path: Path, notes: list[str]) -> dict[str, np.ndarray]:
+    def choose(columns: list[Column]) -> list[Column]:
+        names = [column.title for column in columns]
+        if not any(column.name for column in columns) or len(set(names)) < len(names):
+            raise InputError(
+                f"{path} needs a first row that names each column once, as the spec names its "
+                "variables and unknowns."
+            )
+        return [columns[names.index(name)] for name in _used(problem, path, names, notes)]
+
+    table = read_table(path, choose=choose, dates=True)
+    notes += table.notes
+    return {column.name: values for column, values in zip(table.read, table.values.T, strict=True)}
 
 
 def data_constraints(
@@ -108,10 +146,7 @@ def from_arrays(problem: Problem, path: Path, arrays: dict[str, np.ndarray]) -> 
     """The arrays list points, or the variables' arrays are the axes of a grid."""
     given = [k for k, name in enumerate(problem.unknowns) if name in arrays]
     if not given or not arrays.keys() >= set(problem.variables):
-        raise InputError(
-            f"{path} holds {', '.join(arrays)[:200]}. It needs values for each of "
-            f"{', '.join(problem.variables)}, and for {' or '.join(problem.unknowns)}."
-        )
+        raise _lacking(problem, path, arrays)
     axes = [arrays[name].squeeze() for name in problem.variables]
     fields = [arrays[problem.unknowns[k]].squeeze() for k in given]
     if len(axes) > 1 and len({array.shape for array in axes + fields}) == 1:  # a list, or a mesh

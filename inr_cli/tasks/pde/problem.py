@@ -117,7 +117,10 @@ class Problem:
         return stream_name(self.unknowns[symbol.which], symbol.stream, self.variables)
 
     def describe(self, point: Sequence[float]) -> str:
-        return ", ".join(f"{name} = {x:g}" for name, x in zip(self.variables, point, strict=True))
+        return ", ".join(
+            f"{name} = {x:.{6 if abs(x) < 1e6 else 15}g}"
+            for name, x in zip(self.variables, point, strict=True)
+        )
 
     def order(self, unknown: int, axis: int) -> int:
         """The highest derivative of an unknown along an axis in the equations."""

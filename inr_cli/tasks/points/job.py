@@ -13,7 +13,7 @@ from inr_cli.errors import InputError
 from inr_cli.fields.budget import smallest
 from inr_cli.fields.field import Field
 from inr_cli.fitting.settings import over_budget
-from inr_cli.formats.delimited import Table
+from inr_cli.formats.delimited import Column, Table
 from inr_cli.formats.models import StoredModel
 from inr_cli.formats.tables import write_table
 from inr_cli.kernels.compute import Compute
@@ -144,7 +144,12 @@ class PointsJob:
         inside = ((points >= low) & (points <= high)).all(1)
         values = np.full(self.data.values.shape, np.nan)
         values[inside] = self.model.at(points[inside])
-        table = Table(np.hstack([points, values]), self.data.inputs + self.data.outputs)
+        names, dates = self.data.inputs + self.data.outputs, self.data.dates
+        table = Table(
+            np.delete(np.hstack([points, values]), list(dates), 1),
+            [name for k, name in enumerate(names) if k not in dates],
+            text={Column(k + 1, names[k]): cells for k, cells in dates.items()},
+        )
         write_table(folder / "reconstruction.csv", table)
         self.model.render_to(folder / "reconstruction.npz")
         return {"file": "reconstruction.csv"}

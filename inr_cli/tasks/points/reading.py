@@ -8,11 +8,12 @@ import numpy as np
 from inr_cli.errors import InputError, unknown
 from inr_cli.formats import limits
 from inr_cli.formats.arrays import require_magnitude
+from inr_cli.formats.delimited import Column
 from inr_cli.formats.tables import read_table
 from inr_cli.tasks.box import CELLS
-from inr_cli.tasks.points.task import PointsSettings
+from inr_cli.tasks.points.task import MOST_ROWS, PointsSettings
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 10, 2_000_000, 32
+_FEWEST_ROWS, _MOST_VALUES = 10, 32
 _MAGNITUDES = (1e-140, 1e140)  # their squares must fit float64
 
 
@@ -23,6 +24,7 @@ class Scattered:
     points: np.ndarray  # [rows, inputs]: every row of the file, with NaN for a gap
     values: np.ndarray  # [rows, outputs]
     notes: list[str]
+    dates: dict[int, list[str]]  # the inputs that are dates, as the file has them
 
     def usable(self) -> tuple[np.ndarray, np.ndarray]:
         """The whole rows, sorted and without repeats: a row's twin would give its value away when
@@ -33,40 +35,57 @@ class Scattered:
 
 
 def read_scattered(path: Path, settings: PointsSettings) -> Scattered:
-    table = read_table(path, settings.table)
-    limits.check(str(path), len(table.values), _MOST_ROWS, "rows", "Thin it out, or split it.")
-    width = table.values.shape[1]
-    names = [name or str(k + 1) for k, name in enumerate(table.columns or [""] * width)]
-    inputs, outputs = _roles(names, settings, path)
-    given, fitted = ([names[k] for k in columns] for columns in (inputs, outputs))
-    data = Scattered(given, fitted, table.values[:, inputs], table.values[:, outputs], table.notes)
-    if len({*data.inputs, *data.outputs}) < len(inputs) + len(outputs):
+    inputs: list[Column] = []
+    notes: list[str] = []
+
+    def choose(columns: list[Column]) -> list[Column]:
+        given, fitted = _roles(columns, settings, path, notes)
+        inputs[:] = given
+        return given + fitted
+
+    table = read_table(path, settings.table, choose=choose, dates=True)
+    limits.check(str(path), len(table.values), MOST_ROWS, "rows", "Thin it out, or split it.")
+    names, count = [column.title for column in table.read], len(inputs)
+    if len(set(names)) < len(names):
         raise InputError(f"Two columns of {path} have the same name. Rename one.")
-    if gaps := int(np.isnan(table.values[:, inputs + outputs]).any(1).sum()):
+    points, values = np.split(table.values, [count], 1)
+    dates = {k: table.text[column] for k, column in enumerate(inputs) if column in table.text}
+    data = Scattered(names[:count], names[count:], points, values, table.notes + notes, dates)
+    if gaps := int(np.isnan(table.values).any(1).sum()):
         data.notes.append(f"{gaps:,} row(s) with a gap were left out of the fit.")
     _check(data, path)
     return data
 
 
-def _columns(text: str | None, names: list[str]) -> list[int]:
-    if not text:
-        return []
-    found = []
-    for word in [text] if text in names else map(str.strip, text.split(",")):
-        if word not in names and not (word.isdecimal() and 1 <= int(word) <= len(names)):
-            raise unknown("column", word, names)
-        found.append(names.index(word) if word in names else int(word) - 1)
-    return found
+def _named(given: str | tuple[str, ...] | None, columns: list[Column]) -> list[Column]:
+    """By name, or by position in the file."""
+    known = {str(x.position): x for x in columns} | {x.name: x for x in columns[::-1] if x.name}
+    words = given or ()
+    if isinstance(words, str):
+        words = (words,) if words in known else tuple(map(str.strip, words.split(",")))
+    for word in words:
+        if word not in known:
+            raise unknown("column", word, [column.title for column in columns])
+    return [known[word] for word in words]
 
 
-def _roles(names: list[str], settings: PointsSettings, path: Path) -> tuple[list[int], list[int]]:
-    inputs, outputs = (_columns(text, names) for text in (settings.inputs, settings.values))
+def _roles(
+    columns: list[Column], settings: PointsSettings, path: Path, notes: list[str]
+) -> tuple[list[Column], list[Column]]:
+    """By default labels have none, and dates are coordinates."""
+    inputs, outputs = (_named(given, columns) for given in (settings.inputs, settings.values))
     if len({*inputs, *outputs}) < len(inputs) + len(outputs):
         raise InputError("A column is named twice in --inputs and --values. Name each once.")
-    outputs = outputs or [k for k in range(len(names)) if k not in inputs][-1:]
-    inputs = inputs or [k for k in range(len(names)) if k not in outputs]
+    left = [column for column in columns if column not in (*inputs, *outputs)]
+    labels = [column.title for column in left if column.content == "label"]
+    if labels and not (inputs and outputs):
+        notes.append(f"Ignored the column(s) of text: {', '.join(labels)[:200]}.")
+    left = [column for column in left if column.content != "label"]
+    outputs = outputs or [column for column in left if column.content != "date"][-1:]
+    inputs = inputs or [column for column in left if column not in outputs]
     if not inputs or not outputs:
-        raise InputError(f"{path} needs a column of coordinates, and another one of values.")
+        text = f" These hold text: {', '.join(labels)[:200]}." if labels else ""
+        raise InputError(f"{path} needs a column of coordinates, and another one of values.{text}")
     limits.check(str(path), len(inputs), max(CELLS), "input columns", "Choose with --inputs.")
     limits.check(str(path), len(outputs), _MOST_VALUES, "value columns", "Choose with --values.")
     return inputs, outputs

@@ -1,16 +1,32 @@
 """What `inrfit points` takes and writes."""
 
-from pydantic import Field
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
 
 from inr_cli.fitting.settings import FieldSettings
 from inr_cli.formats.delimited import TableOptions
 from inr_cli.solvers.settings import SolverSettings
 from inr_cli.tasks.base import CompareRules, Task
 
+MOST_ROWS = 2_000_000
+
+
+def _as_words(value: Any) -> Any:
+    """From Python or YAML: a position, or a list of names and positions."""
+    if value is None or isinstance(value, str):
+        return value
+    return tuple(map(str, value)) if isinstance(value, Iterable) else str(value)
+
+
+Columns = Annotated[str | tuple[str, ...] | None, BeforeValidator(_as_words)]
+
 
 class PointsSettings(FieldSettings):
-    inputs: str | None = None  # names or positions from 1, joined by commas; None: all the others
-    values: str | None = None  # the same for the values; None: the last column that is no input
+    inputs: Columns = None  # names, or positions in the file from 1; None: all the others
+    values: Columns = None  # the same for the values; None: the last column that is no input
     holdout: float = Field(0.1, gt=0, le=0.5)  # the share of the rows that is scored; 4,000 at most
     table: TableOptions = TableOptions()
 
@@ -19,12 +35,19 @@ class PointsSettings(FieldSettings):
         return super().unread() | dict.fromkeys(solver, "the direct solver of 'points'")
 
 
+def check_input(path: Path, settings: PointsSettings) -> None:
+    from inr_cli.formats.tables import check_rows
+
+    check_rows(path, settings.table, MOST_ROWS)
+
+
 TASK = Task(
     PointsSettings,
     job="inr_cli.tasks.points.job:PointsJob",
     model="inr_cli.tasks.points.model:PointsModel",
     outputs=lambda _: ["reconstruction.csv", "reconstruction.npz"],
     suffixes=(".csv", ".tsv", ".txt", ".xyz", ".dat", ".npy", ".npz"),
+    check_input=check_input,
     headline=("held_out.psnr",),
     comparison=CompareRules("inr_cli.tasks.points.figure:compared", {"params": 4000}, True),
 )

@@ -59,6 +59,15 @@ def _height(plane: Plane, shape: tuple[int, ...], geometry: Geometry) -> float:
     return float(np.clip(down / across, *_SHAPES))
 
 
+def _ascends(geometry: Geometry, axis: int) -> bool:
+    name = geometry.axes[axis]
+    return (
+        name == "y"
+        and name in geometry.origin
+        and np.diff(geometry.places(name, np.arange(2)))[0] > 0
+    )
+
+
 def draw(
     source: Source,
     truth: np.ndarray | None,
@@ -84,12 +93,15 @@ def draw(
     top = float(np.quantile(np.nan_to_num(every), 0.999)) or 1e-12 * signal.span
     values = np.concatenate([b[..., 0].ravel() for _, b in pairs])
     window = dict(zip(("vmin", "vmax"), np.quantile(values, [0.001, 0.999]), strict=True))
+    window["cmap"] = "gray_r" if geometry.inverted else "gray"
     lengths = "×".join(map(str, shape))
     lengths += ", channel 0" if model.field.channels > 1 and not geometry.colour else ""
     titles = [f"Input, {lengths}", f"Reconstruction, {title}", "Absolute error"]
     for row, plane, height, pair, error in zip(panels, planes, heights, pairs, errors, strict=True):
         style = {"aspect": "auto", "origin": "lower" if geometry.format == "nifti" else "upper"}
         if geometry.format == "dicom" and plane.down == 0:  # the head is up
+            style["origin"] = "lower"
+        if geometry.format == "netcdf" and _ascends(geometry, plane.down):  # north is up
             style["origin"] = "lower"
         for axes, picture in zip(row, pair, strict=False):
             rgb = ((picture[..., :3] - signal.low) / signal.span).clip(0, 1)

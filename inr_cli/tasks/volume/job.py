@@ -14,10 +14,11 @@ from inr_cli.fields.units import Units
 from inr_cli.fitting import warm
 from inr_cli.fitting.fit import Solver, fit
 from inr_cli.fitting.plan import plan
+from inr_cli.formats import video
 from inr_cli.formats.arrays import read_npy, write_npy_in_parts
 from inr_cli.formats.grid import slabs
 from inr_cli.formats.models import StoredModel
-from inr_cli.formats.volumes import read_volume
+from inr_cli.formats.volumes import read_back
 from inr_cli.kernels.compute import Compute
 from inr_cli.restoring.bounds import bounds
 from inr_cli.restoring.grids import Degraded
@@ -184,7 +185,7 @@ class VolumeJob:
         if self.labelled:
             remark, wrong = labels.verdict(known.largest, self.exact and self.hidden is None)
             warnings, failure = [*warnings, *remark], failure or wrong
-        extra: dict[str, Any] = {"geometry": signal.geometry.model_dump(mode="json")}
+        extra: dict[str, Any] = {"geometry": signal.geometry.summary()}
         if self.source.missing is not None:
             count = int(self.source.missing.sum())
             extra["restoration"] = {"missing": count, "method": "total variation"}
@@ -216,13 +217,12 @@ class VolumeJob:
         path, geometry = folder / "reconstruction.npy", self.signal.geometry
         write_npy_in_parts(path, self.source.volume.array.shape, self._reconstruction())
         back = read_npy(path, mapped=True)
-        if suffix := OWN_SUFFIX.get(geometry.format):
+        is_video = geometry.format == "video"
+        if suffix := video.own_suffix(geometry) if is_video else OWN_SUFFIX.get(geometry.format):
             path = folder / f"reconstruction{suffix}"
             self.model.write(path, back, geometry)
-            back = read_volume(path).array
-            back = back.swapaxes(0, 2) if geometry.format == "dicom" else back
-        *shape, channels = self.values.shape
-        back = back.reshape(*shape, -1)[..., :channels]  # grey video comes back as RGB
+            back = read_back(path, geometry, self.values.shape)
+        back = back.reshape(self.values.shape)
         errors = self._errors()["known" if self.truth is None else "truth"]
         for part in slabs(self.values.shape):
             errors.add(part, back[part])

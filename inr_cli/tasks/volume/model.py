@@ -10,7 +10,8 @@ from inr_cli.errors import InputError, unknown
 from inr_cli.fields.field import Coordinate
 from inr_cli.formats import video
 from inr_cli.formats.grid import Geometry, Volume, as_type, slabs
-from inr_cli.formats.images import write_image
+from inr_cli.formats.images import write_picture
+from inr_cli.formats.picture import Picture
 from inr_cli.formats.volumes import write_volume
 from inr_cli.settings import Positive, Settings
 from inr_cli.tasks.image.model import PixelType
@@ -141,8 +142,8 @@ class VolumeModel(FieldModel):
         return 1.0 if rate is None else rate / own
 
     def _write(self, path: Path, values: np.ndarray, options: dict[str, Any]) -> None:
-        first, step, _, cut = self._grid(**options)
-        geometry = self.signal.geometry.resampled(first, step)
+        first, step, counts, cut = self._grid(**options)
+        geometry = self.signal.geometry.resampled(first, step, counts)
         for axis in sorted(cut, reverse=True):
             geometry = geometry.without(axis)
         self.write(path, values, geometry)
@@ -153,21 +154,27 @@ class VolumeModel(FieldModel):
         if suffix in video.SUFFIXES:
             if axes != 3 or values.shape[3:] not in ((), (1,), (3,)):
                 raise InputError(f"{path.name} needs three axes, in grey or RGB. Use --slice.")
-            frames = self._visible(values, np.dtype(np.uint8))
-            frames = frames[..., 0] if values.shape[3:] == (1,) else frames
-            time = geometry.axes.index("t") if "t" in geometry.axes else 0
-            down, across = np.delete(geometry.spacing, time)
-            video.write(path, np.moveaxis(frames, time, 0), geometry.rate or 25, across / down)
+            if video.depth(geometry):
+                levels = as_type(values, np.dtype(self.signal.dtype))
+            else:
+                levels = self._visible(values, np.dtype(np.uint8))
+            notes = video.write(path, Volume(levels, geometry))
         elif suffix in (".png", ".jpg", ".jpeg"):
             if axes != 2:
                 raise InputError(f"{path.name} holds two axes, and this has {axes}. Use --slice.")
             depth = np.dtype(np.uint8 if self.signal.dtype == "uint8" else np.uint16)
-            write_image(path, self._visible(values, depth))
+            pixels = np.atleast_3d(self._visible(values, depth))
+            notes = write_picture(path, Picture(pixels, geometry=geometry))
         else:
-            write_volume(path, Volume(as_type(values, np.dtype(self.signal.dtype)), geometry))
+            notes = write_volume(
+                path, Volume(as_type(values, np.dtype(self.signal.dtype)), geometry)
+            )
+        for note in notes:
+            self.compute.notice(note)
 
     def _visible(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """8-bit values stay as they are. Others run from black to white over the fitted range."""
+        white = np.iinfo(dtype).max
         if self.signal.dtype != "uint8":
-            values = (values - self.signal.low) * (np.iinfo(dtype).max / self.signal.span)
-        return as_type(values, dtype)
+            values = (values - self.signal.low) * (white / self.signal.span)
+        return as_type(white - values if self.signal.geometry.inverted else values, dtype)

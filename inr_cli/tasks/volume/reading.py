@@ -1,21 +1,20 @@
 """The volume that the settings ask for, its range, and which of its values are missing."""
 
-import math
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from inr_cli.errors import InputError
-from inr_cli.formats import masks
+from inr_cli.formats import markers, masks
 from inr_cli.formats.arrays import require_finite, require_magnitude
-from inr_cli.formats.grid import Volume, slabs
+from inr_cli.formats.grid import Geometry, Volume, slabs
 from inr_cli.formats.volumes import ARRAYS, read_volume
 from inr_cli.tasks.volume.task import VolumeSettings
 
 _MAGNITUDES = (1e-140, 1e140)  # their squares must fit float64
-_SAME_PLACE = 0.01  # between two affines, in their unit
-_HUGE_MARKER, _SWAMPED = 1e19, 1e-6  # 'no data' is written as 1e20, 9.97e36 and the like
+_SAME_PLACE = 0.01  # between two grids, in samples
 
 
 @dataclass
@@ -25,12 +24,7 @@ class Source:
 
     def extremes(self, hidden: np.ndarray | None = None) -> tuple[float, float]:
         """Of the values that are neither missing nor hidden."""
-        low, high, values = math.inf, -math.inf, self.volume.values
-        for part in slabs(values.shape):
-            gaps = [mask[part] for mask in (self.missing, hidden) if mask is not None]
-            if (known := values[part][~np.any(gaps, 0)] if gaps else values[part]).size:
-                low, high = min(low, float(known.min())), max(high, float(known.max()))
-        return low, high
+        return markers.extremes(self.volume.values, self.missing, hidden)
 
 
 def read_source(path: Path, settings: VolumeSettings) -> Source:
@@ -58,10 +52,24 @@ def _beside(path: Path, volume: Volume) -> np.ndarray:
             f"Only one of {path} and the input is NIfTI, so their axes need not agree. Save it as "
             f".npy of shape {volume.array.shape}, or convert both to NIfTI."
         )
-    own, its = np.array(volume.geometry.affine), np.array(other.geometry.affine)
-    if formats == {"nifti"} and not np.allclose(own, its, atol=_SAME_PLACE):
-        raise InputError(f"{path} has another affine than the input. Resample it onto the input.")
+    if len(formats) == 1 and not _same_place(volume.geometry, other.geometry):
+        raise InputError(
+            f"{path} has another affine or other coordinates than the input. Resample it onto "
+            "the input."
+        )
     return other.array
+
+
+def _same_place(own: Geometry, other: Geometry) -> bool:
+    """As far as both files say."""
+    near = partial(np.allclose, rtol=1e-7, atol=_SAME_PLACE * min(own.spacing))
+    if own.affine and other.affine:
+        return near(own.affine, other.affine)
+    ends = np.arange(2)
+    shared = set(own.axes) & set(other.axes) & own.origin.keys() & other.origin.keys() - {"t"}
+    return own.format != "netcdf" or all(
+        near(own.places(x, ends), other.places(x, ends)) for x in shared
+    )
 
 
 def _read_mask(path: Path, volume: Volume) -> np.ndarray:
@@ -83,11 +91,10 @@ def read_truth(settings: VolumeSettings, volume: Volume) -> np.ndarray | None:
 
 def _without_marker(source: Source) -> Source:
     """An untagged marker for 'no data' is missing too, if it would swamp the other values."""
-    if not _HUGE_MARKER <= abs(marker := max(source.extremes(), key=abs)) < math.inf:
+    if not (found := markers.find(source.volume.values, source.missing)):
         return source
-    marked = source.volume.values == marker
-    if not 0 < np.abs(source.extremes(marked)).max() < _SWAMPED * abs(marker):
-        return source
+    marked, notice = found
+    source.volume.notes.append(notice)
     return Source(source.volume, marked if source.missing is None else marked | source.missing)
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from inr_cli.fitting.settings import MaskedSettings
+from inr_cli.formats.links import linked_files
 from inr_cli.tasks.base import CompareRules, Task
 
 _SUFFIXES = (
@@ -12,12 +13,13 @@ _SUFFIXES = (
 OWN_SUFFIX = {
     "npz": ".npz",
     "hdf5": ".h5",
+    "netcdf": ".nc",
     "tiff": ".tif",
     "slices": ".tif",
     "nifti": ".nii.gz",
     "dicom": ".nii.gz",
-    "video": ".mp4",
 }
+_WRITTEN = {".npy", ".mp4", ".mkv", *OWN_SUFFIX.values()}  # a video's depends on its depth
 
 
 class VolumeSettings(MaskedSettings):
@@ -27,20 +29,28 @@ class VolumeSettings(MaskedSettings):
 
 
 def _inputs_among(files: list[Path]) -> list[Path]:
-    from inr_cli.formats.volumes import inputs_among
+    from inr_cli.formats.slices import inputs_among
 
     return inputs_among(files, TASK.suffixes)
+
+
+def check_input(path: Path, settings: VolumeSettings) -> None:
+    from inr_cli.formats.volumes import check_volume
+
+    check_volume(path, settings.key)
 
 
 TASK = Task(
     VolumeSettings,
     job="inr_cli.tasks.volume.job:VolumeJob",
     model="inr_cli.tasks.volume.model:VolumeModel",
-    outputs=lambda _: [f"reconstruction{end}" for end in sorted({".npy", *OWN_SUFFIX.values()})],
+    outputs=lambda _: [f"reconstruction{end}" for end in sorted(_WRITTEN)],
     suffixes=tuple(_SUFFIXES.split()),
     inputs_among=_inputs_among,
     headline=("psnr",),
     comparison=CompareRules("inr_cli.tasks.volume.figure:compared", {"labels": False}, True),
     signal="inr_cli.tasks.volume.reading:read_values",
+    check_input=check_input,
+    linked_files=linked_files,
     targets=("target_psnr",),
 )
