@@ -72,7 +72,7 @@ Scores:
 Volumes and points:
   metrics.largest_error: In the input's units.
   metrics.missing.*: [volume, "With `--truth`, the scores of the missing values alone."]
-  geometry.*: "The input's `format`, `axes`, `spacing`, `affine`, units and frame `rate`, as far as it has them."
+  geometry.*: "The input's `format`, `axes`, `spacing`, `units`, `origin`, `affine` and `value_unit`, as far as it has them."
   metrics.rms: The root mean square error at all rows, in the values' unit.
   metrics.rms_by_column.*: The same for each of several value columns.
   points.inputs: The columns of coordinates, in the order of `--at`.
@@ -91,6 +91,7 @@ CT:
   scan.beam: "`parallel` or `fan`."
   scan.angles.*: The `first` and `last` in degrees, and their `count`.
   scan.picture.*: The reconstruction's `size`, and its `pixel`'s.
+  scan.pixel_size.*: [ct, "A bin's `size` at the sample, and the `dataset` of the file that gave it."]
   scan.simulation.*: With `--simulate`, its `views`, `bins` and `noise`.
   scan.slice: [ct, The row of the detector that was reconstructed.]
   scan.slices: [ct, "For a volume, the first row and the one after the last."]
