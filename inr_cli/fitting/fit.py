@@ -128,7 +128,8 @@ def _ladder(plan: Plan, patches: Patches, compute: Compute) -> Ladder:
 
 def _by_tiles(plan: Plan, samples: Samples, solver: Solver) -> Fitted:
     learner = tile_learner(plan, samples, solver)
-    forecast = solver.trainer and Forecast(learner, samples.values.numel(), solver.trainer.say)
+    trainer, values = solver.trainer, samples.values.numel()
+    forecast = Forecast(learner, values, trainer.say) if trainer else None
     outcome = solver.run(learner, _MOST_MARQUARDT_STEPS, forecast)
     return Fitted(Field(plan.layout, learner.banks(), plan.opponent), outcome, {})
 
