@@ -42,7 +42,7 @@ def cases():
         "image": Case("image", "cameraman.png", "psnr", {}, picture),
         "audio": Case("audio", "bach.wav", "psnr", {}, {"duration": 0.01}),
         "ct": Case("ct", "sinogram_truth.npy", "psnr", scan, {"size": 16, "views": 8, "steps": 12}),
-        "pde": Case("pde", "heat.yaml", "relative_l2", {}, {"params": 150, "steps": 25}),
+        "pde": Case("pde", "heat.yaml", "relative_l2", {}, {"params": 200, "steps": 40}),
     }
     found = {
         f"{name} {model}": case._replace(flags=case.flags | {"model": model})
@@ -118,6 +118,8 @@ def compare(name, case, devices):
     for figures in found.values():
         failed = isinstance(figures, str)
         cells += ["failed", "", "", ""] if failed else [f"{x:.4g}" for x in figures]
+    if name == "image lrnn" and isinstance(found.get("cuda"), tuple):
+        check("seconds for the cameraman on the GPU", found["cuda"][1], at_most=1)
     both = len(found) == 2 and not problems
     if both and not as_good(case.score, found["cuda"][0], found["cpu"][0]):
         problems.append("the GPU's score is worse than the CPU's")

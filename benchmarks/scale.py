@@ -49,29 +49,54 @@ def formats(data):
     check("short", counts["short"], at_most=0)
 
 
+def cost_of(report):
+    return report["seconds"]["fit"] / math.prod(report["input"]["shape"])
+
+
+def show(report, key):
+    print(
+        f"{report['input']['shape']}: {report['metrics'][key]:.1f} dB, fit "
+        f"{report['seconds']['fit']:.1f} s, command {report['wall']:.0f} s, "
+        f"{report['gigabytes']:.2f} GB"
+    )
+
+
 def growth(task, small, large, key, level):
-    reports = [fit(task, small, "--preset", "fast"), fit(task, large)]
-    costs = [r["seconds"]["fit"] / math.prod(r["input"]["shape"]) for r in reports]
+    reports = [fit(task, path, "--preset", "fast") for path in (small, large)]
     for report in reports:
-        print(
-            f"{report['input']['shape']}: {report['metrics'][key]:.1f} dB, fit "
-            f"{report['seconds']['fit']:.1f} s, command {report['wall']:.0f} s, "
-            f"{report['gigabytes']:.2f} GB"
-        )
+        show(report, key)
     check(key, reports[1]["metrics"][key], at_least=level)
     check("GB", reports[1]["gigabytes"], at_most=2)
-    check("time a value at 10× the size", costs[1] / costs[0], at_most=1.3)
+    check("time a value at 10× the size", cost_of(reports[1]) / cost_of(reports[0]), at_most=1.3)
+
+
+def mosaics(data):
+    """Three Kodak pictures side by side, and 12 megapixels of those."""
+    strip = np.concatenate(
+        [read_image(data / f"images/kodim{k}.png").pixels for k in ("03", "13", "23")], 1
+    )
+    small, large = SCRATCH / "small.png", SCRATCH / "large.png"
+    Image.fromarray(strip).save(small)  # 512 × 2304
+    Image.fromarray(np.tile(strip, (6, 2, 1))[:3000, :4000]).save(large, compress_level=1)
+    return small, large
+
+
+def exact(data):
+    """With no flags. The small picture goes before and after, as a machine's speed drifts."""
+    small, large = mosaics(data)
+    reports = [fit("image", path) for path in (small, large, small)]
+    for report in reports:
+        show(report, "psnr")
+    before, cost, after = map(cost_of, reports)
+    check("exact", reports[1]["written"]["exact"], at_least=1)
+    check("GB", reports[1]["gigabytes"], at_most=4)
+    check("time a value at 10× the size", 2 * cost / (before + after), at_most=1.2)
 
 
 def large(data):
     """Both are repeats of real material, so every size is equally hard. The picture is a mosaic
     of photographs at their own resolution, which has more detail than a camera's 12 megapixels."""
-    strip = np.concatenate(photographs(data), 1)  # 512 × 2304
-    Image.fromarray(strip).save(SCRATCH / "small.png")
-    Image.fromarray(np.tile(strip, (6, 2, 1))[:3000, :4000]).save(
-        SCRATCH / "large.png", compress_level=1
-    )
-    growth("image", SCRATCH / "small.png", SCRATCH / "large.png", "psnr", 40)
+    growth("image", *mosaics(data), "psnr", 40)
     music = read_audio(data / "audio" / "music_brahms_hungarian_dance_5.ogg", duration=18)
     soundfile.write(SCRATCH / "short.wav", music.samples, music.rate)
     soundfile.write(SCRATCH / "long.wav", np.tile(music.samples, (10, 1)), music.rate)
@@ -174,7 +199,7 @@ def kills(data):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (formats, large, many, kills)}
+    parts = {part.__name__: part for part in (formats, exact, large, many, kills)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

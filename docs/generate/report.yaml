@@ -4,7 +4,11 @@
 The run:
   schema: The version of this layout, 1.
   task: The command.
-  id: A hash of the input and the settings.
+  format: The format version of the run's files, 3.
+  id: A hash of the inputs and the request.
+  request.preset: The built-in preset that was named, or `default`.
+  request.settings.*: What you set, by dotted key, and always the model and the seed.
+  settings_id: A hash of the inputs and every setting in `config.yaml`.
   input.path: The input's path.
   input.sha256: Of its content.
   input.shape: Of the values that were read.
@@ -49,11 +53,13 @@ The model:
   model.targets: Columns to predict.
 
 Scores:
-  metrics.psnr: In dB. Against `--truth` if given, and otherwise the input. For CT it needs a true picture, and for a PDE an exact solution or a reference, whose range is the peak. A Linearizer scores held-out pictures inverted, projected or styled.
+  metrics.psnr: In dB. Against `--truth` if given, and otherwise the input, unless a picture or a sound is restored. For CT it needs a true picture, and for a PDE an exact solution or a reference, whose range is the peak. A Linearizer scores held-out pictures inverted, projected or styled.
   metrics.ssim: Of the same pair.
   metrics.mse: Of the same pair. A Vector Network scores held-out rows' targets, or the rows rebuilt from k atoms.
   metrics.data_range: The peak in PSNR.
   ssim_window: The window in SSIM.
+  metrics.channel_psnr: [volume, "Each channel's, over its own range. A picture has it where a channel has a scale of its own."]
+  metrics.worst_channel_psnr: [volume, The least of those.]
   metrics.snr: In dB.
   metrics.spectral_similarity: The cosine between the magnitude spectra.
   metrics.held_out.*: With `--holdout`, `psnr` and `mse` of the samples that the fit never saw. Points always have it, with `rms` or `rms_by_column`.
@@ -65,7 +71,9 @@ Scores:
   written.clipped: Samples beyond the file's range.
   written.png_window: The attenuations that the PNG shows as black and white.
   restoration.missing: Values that were filled.
-  restoration.noise: The noise's standard deviation, in the file's levels.
+  restoration.noise: The noise's standard deviation, in the file's levels. For correlated noise, that of white noise that takes as much smoothing.
+  restoration.method: What restored the signal, before the model was fitted to it.
+  restoration.model_psnr: How closely the model holds that result; for a volume, the known values.
   restoration.upscale: The enlargement.
   sample_rate: In Hz.
 

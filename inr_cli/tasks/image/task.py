@@ -15,7 +15,7 @@ _SUFFIXES = ".png .jpg .jpeg .tif .tiff .gif .webp .bmp .avif .heic .heif .pgm .
 class ImageSettings(MaskedSettings):
     max_side: Count | None = None  # a larger picture is first shrunk to this
     page: int = Field(0, ge=0)  # the page of a TIFF or frame of an animation, from 0
-    denoise: bool = False  # the input has white noise
+    denoise: bool = False  # the input has noise
     noise: Positive | None = None  # its standard deviation in the file's levels; None: measured
     upscale: int = Field(1, ge=1, le=8)  # the input is the mean over so many pixels, each way
 
