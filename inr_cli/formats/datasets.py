@@ -3,10 +3,11 @@
 import gzip
 import math
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -42,8 +43,9 @@ def holds_array(path: Path) -> bool:
     return identify(path) in ARRAYS
 
 
-def read_idx(path: Path) -> np.ndarray:
-    """An IDX file, plain or gzipped."""
+@contextmanager
+def _opened_idx(path: Path) -> Iterator[tuple[Any, list[int], np.dtype]]:
+    """At its values, with their shape and type."""
     if identify(path) != "idx":
         raise wrong_kind(path, "an array", "Save it as .npy.")
     zipped = is_gzipped(path)
@@ -57,17 +59,39 @@ def read_idx(path: Path) -> np.ndarray:
             require_gzipped(declared, path)
         else:
             require_stored(declared, path.stat().st_size)
+        yield file, shape, dtype
+
+
+def read_idx(path: Path) -> np.ndarray:
+    """An IDX file, plain or gzipped."""
+    with _opened_idx(path) as (file, shape, dtype):
         values = np.frombuffer(file.read(math.prod(shape) * dtype.itemsize), dtype)
         return values.reshape(shape).astype(dtype.newbyteorder("="))
 
 
+def array_shape(path: Path, names: Sequence[str] = DATA_NAMES) -> tuple[int, ...]:
+    """Of what `read_array` gives, from the header."""
+    if (kind := identify(path)) == "npz":
+        name = _array_name(path, names)
+        return arrays.npz_shapes(path)[name]
+    if kind == "npy":
+        return arrays.npy_shape(path)
+    with _opened_idx(path) as (_, shape, _):
+        return tuple(shape)
+
+
 def read_array(path: Path, names: Sequence[str] = DATA_NAMES) -> np.ndarray:
     """A .npy or IDX file; or from a .npz, the only array, or else the first of `names`."""
-    if (kind := identify(path)) != "npz":
-        return arrays.read_npy(path) if kind == "npy" else read_idx(path)
+    if (kind := identify(path)) == "npz":
+        name = _array_name(path, names)
+        return arrays.read_npz(path)[name]
+    return arrays.read_npy(path) if kind == "npy" else read_idx(path)
+
+
+def _array_name(path: Path, names: Sequence[str]) -> str:
     if path.suffix.lower() in (".xlsx", ".ods", ".zip"):
         raise InputError(f"{path} cannot be read as it is. Save a sheet as CSV, or unpack a zip.")
-    found = {name.lower(): array for name, array in arrays.read_npz(path).items()}
+    found = {name.lower(): name for name in arrays.npz_shapes(path)}
     for name in list(found) if len(found) == 1 else names:
         if name in found:
             return found[name]

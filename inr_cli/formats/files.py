@@ -1,5 +1,6 @@
 """Opening and writing files safely, whatever they hold."""
 
+import errno
 import gzip
 import os
 import stat
@@ -43,6 +44,8 @@ def decoding(path: Path, kind: str) -> Iterator[None]:
     except (InrError, MemoryError):
         raise
     except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOMEM:
+            raise MemoryError from error
         detail = (str(error).strip().splitlines() or [type(error).__name__])[0][:120].rstrip(".")
         raise InputError(
             f"{path} is damaged or cut off, and cannot be read as {kind} ({detail}). "

@@ -147,7 +147,7 @@ class Geometry(Settings):
         mapped = "geotiff" in self.header
         uneven = len({self.spacing[k] for k in self.spatial}) > 1
         parts = {
-            "spacing": ("the spacing", any(self.units) or uneven),
+            "spacing": ("the spacing with its units", any(self.units) or uneven),
             "origin": ("the origin", any(self.origin.get(axis) for axis in self.axes)),
             "ticks": ("the axes' coordinates", self.ticks),
             "affine": ("the place in the patient", self.affine and self.space),

@@ -41,7 +41,7 @@ class Contents:
         self.arrays = {
             name: each
             for name, each in self.datasets.items()
-            if each.shape is not None and each.dtype.kind in "biuf"
+            if each.shape is not None and each.dtype.kind in "iuf"
         }
 
     def _open(self, path: Path) -> h5py.File:

@@ -16,7 +16,7 @@ from PIL import Image, UnidentifiedImageError
 
 from inr_cli.errors import InputError, needs_extra
 from inr_cli.formats import arrays, exif, limits, markers, tiff
-from inr_cli.formats.files import DEFLATE_RATIO, decoding, require_stored, write_bytes
+from inr_cli.formats.files import DEFLATE_RATIO, decoding, write_bytes
 from inr_cli.formats.grid import Geometry, Volume
 from inr_cli.formats.kinds import PICTURES, identify, wrong_kind
 from inr_cli.formats.picture import Picture, dots_per_inch, from_floats, to_floats, upright
@@ -31,7 +31,7 @@ _POINT_COLUMNS = 6  # x, y, z and a colour
 _MAGNITUDES = {32: (1e-37, 1e38), 64: (1e-140, 1e140)}
 # The most pixels that a byte can stand for, and what ends the file.
 _DENSEST = {"PNG": 8 * DEFLATE_RATIO, "JPEG": 512, "BMP": 128, "PPM": 8, "TGA": 128}
-_ENDS = {"PNG": b"IEND", "JPEG": b"\xff\xd9", "GIF": b"\0;"}
+_ENDS = {"PNG": b"IEND", "JPEG": b"\xff\xd9"}
 _LARGE = 1 << 25  # pixels; a cut-off picture with fewer fails soon enough as it is decoded
 
 # libpng warns of harmless things, such as every interlaced file.
@@ -68,17 +68,14 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def _require_whole(image: Any, path: Path) -> None:
     """A decoder allocates all the pixels before it finds that the file ends."""
-    require_stored(
-        image.width * image.height / _DENSEST.get(image.format, np.inf), path.stat().st_size
-    )
-    if image.format in _ENDS:
-        data = path.read_bytes()
-        start = image.fp.tell() if image.format == "JPEG" else max(0, len(data) - 4096)
-        if data.find(_ENDS[image.format], start) < 0:
-            raise ValueError("its pixels end early")
-    elif image.tile and image.tile[0][0] == "raw":
-        depth = 1 / 8 if image.mode in ("1", "P") else len(image.getbands())
-        require_stored(image.width * image.height * depth, path.stat().st_size)
+    densest = _DENSEST.get(image.format, np.inf)
+    if image.tile and image.tile[0][0] == "raw":
+        densest = 8 if image.mode in ("1", "P") else 1 / len(image.getbands())
+    is_short = image.width * image.height > densest * path.stat().st_size
+    if image.format in _ENDS and not is_short:
+        is_short = path.read_bytes().find(_ENDS[image.format], image.fp.tell()) < 0
+    if is_short:
+        raise ValueError(f"it ends before its {image.width}×{image.height} pixels do")
 
 
 def _deep_jpeg_as_8_bits(path: Path) -> io.BytesIO | None:

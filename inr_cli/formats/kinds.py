@@ -32,7 +32,8 @@ _SIGNATURES: dict[Kind, bytes] = {
     rb"|P[1-6]\s+(#|\d+\s+\d+\s)",
     "heif": rb"....ftyp(he[iv][cxms]|m[is]f1)",
     "nifti": _NIFTI,
-    "neuro": rb"\x5c\x01\0\0|\0\0\x01\x5c|.{4}ni2\0|CDF.*MINC Version",  # a pair's .hdr; MINC
+    "neuro": rb"\x5c\x01\0\0|\0\0\x01\x5c|.{4}ni2\0|CDF.*MINC Version"  # a pair's .hdr; MINC
+    rb"|# === DATA DESCRIPTION FILE|\s*type\s*= \w+-attribute",  # Philips's PAR; AFNI
     "netcdf3": rb"CDF[\x01\x02\x05]",
     "matlab": rb"MATLAB \d",
     "wav": rb"(RIF[FX]|RF64)....WAVE",
@@ -44,7 +45,7 @@ _SIGNATURES: dict[Kind, bytes] = {
     "idx": _IDX,
     "model": rb".{4}\0{4}\{\"",
 }
-_NEURO_NAMES = (".mgz", ".mgh", ".par", ".head", ".brik", ".brik.gz")  # they have no signature
+_NEURO_NAMES = (".mgz", ".mgh", ".brik", ".brik.gz")  # they have no signature
 _ROW_OF_NUMBERS = rb"[^\0]*\n *([-+.\deE]*\d[,;\t ]+)+[-+.\deE]*\d\r?\n"
 
 PICTURES: tuple[Kind, ...] = ("tiff", "png", "jpeg", "heif", "gif", "picture")

@@ -67,7 +67,8 @@ def opened_hdf5(path: Path, key: str | None) -> Iterator[Decode]:
             array = unpacked(np.asarray(dataset[()]), dataset.attrs)
             if matlab:
                 array, said = array.T.squeeze(), {k: np.squeeze(x) for k, x in said.items()}
-            return Volume(array, _geometry("hdf5", name, array.ndim, said), contents.notes)
+            scales = ["Its dimension scales are not kept."] * ("DIMENSION_LIST" in dataset.attrs)
+            return Volume(array, _geometry("hdf5", name, array.ndim, said), contents.notes + scales)
 
         yield decode
 
@@ -116,6 +117,6 @@ def write_hdf5(path: Path, volume: Volume) -> list[str]:
         said = file.create_dataset(geometry.key, data=volume.array).attrs
         said.update(_beside(geometry), spacing_unit=units)
         said.update({"units": geometry.value_unit} if geometry.value_unit else {})
-        if geometry.units[-3:] == ("µm",) * 3:
+        if geometry.units == ("µm",) * 3:
             said["element_size_um"] = geometry.spacing
     return geometry.unkept(path.name, "spacing", "origin", "value_unit")

@@ -43,6 +43,7 @@ def opened(path: Path, key: str | None) -> Iterator[Decode]:
     with netCDF4.Dataset(path.resolve()) as file:
         variables = dict(_variables(file, ""))
         auxiliary = {name for each in variables.values() for name in _referred(each)}
+        auxiliary |= {name for each in variables.values() for name in each.dimensions}
         shapes = {k: x.shape for k, x in variables.items() if key or x.name not in auxiliary}
         name = choose(path, shapes, key)
         variable = variables[name]
@@ -241,6 +242,8 @@ def _add_axis(file: Any, geometry: Geometry, axis: str, length: int) -> str:
     step, unit = geometry.step(axis)
     bare = {"name": axis, "attributes": {"units": unit} if unit else {}}
     said = geometry.header.get("netcdf", {}).get("dimensions", {}).get(axis, bare)
+    if said["name"] in (*file.dimensions, geometry.key):  # a matrix has one dimension twice
+        said = said | {"name": f"{said['name']}_{axis}"}
     file.createDimension(said["name"], length)
     if axis in geometry.origin or unit or (step != 1 and said is bare):
         indices = np.arange(length)

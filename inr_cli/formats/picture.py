@@ -31,6 +31,15 @@ def dots_per_inch(geometry: Geometry) -> tuple[float, float] | None:
     return (across, down) if max(across, down) < _DENSEST else None
 
 
+def without_screen_size(geometry: Geometry) -> Geometry:
+    """Programs write 72 or 96 dots an inch by default, which says nothing of the object's size."""
+    step, unit = geometry.step("x") if "x" in geometry.axes else (1, "")
+    if unit != "inch" or round(1 / step) not in (72, 96) or "imagej" in geometry.header:
+        return geometry
+    axes = len(geometry.axes)
+    return geometry.model_copy(update={"spacing": (1.0,) * axes, "units": ("",) * axes})
+
+
 def full_scale(dtype: np.dtype) -> float:
     return float(np.iinfo(dtype).max) if dtype.kind in "iu" else 1.0
 

@@ -137,17 +137,20 @@ def _folder_items(folder: Path, selection: Selection) -> _Items:
 
 def check_scan(path: Path, key: str | None) -> None:
     """Refuse what the headers show to be too large or cut off."""
-    kind = identify(path)
-    if kind in ("npy", "npz"):
-        (arrays.npy_shape if kind == "npy" else arrays.npz_shapes)(path)
+    kind, shape = identify(path), tuple[int, ...]()
+    if kind == "npy":
+        shape = arrays.npy_shape(path)
+    elif kind == "npz":
+        arrays.npz_shapes(path)
     elif kind == "tiff":
         with decoding(path, "a CT scan"), stacks.opened(path):
-            pass
+            shape = (tiff.planes(path), *tiff.shape(path, 0)[:2])
+            shape = shape[shape[0] == 1 :]
     elif kind == "hdf5" and not hdf5.is_matlab(path):
         with _items(path, key) as items:
             shape = items.arrays["data"].shape
-            rays = min(shape[:2], default=0) * shape[-1] if len(shape) == 3 else math.prod(shape)
-            limits.check(path, rays, limits.RAYS, "rays", "Bin the detector.")
+    if len(shape) in (2, 3):  # of a stack, either of the first two axes may be the views
+        limits.check(path, min(shape[:-1]) * shape[-1], limits.RAYS, "rays", "Bin the detector.")
 
 
 def read_scan(path: Path, selection: Selection) -> Scan:

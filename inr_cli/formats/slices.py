@@ -16,6 +16,7 @@ from inr_cli.formats.folders import files_in
 from inr_cli.formats.grid import Decode, Geometry, Volume, with_gaps
 from inr_cli.formats.images import image_shape, read_image
 from inr_cli.formats.kinds import identify
+from inr_cli.formats.picture import without_screen_size
 
 _PICTURES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".webp", ".pgm", ".ppm", ".jp2")
 
@@ -31,7 +32,7 @@ def _kind(path: Path) -> str | None:
         if kind == "tiff":
             return "picture" if tiff.planes(path) == 1 else None
     # If it is named like a slice, reading it will say what is wrong.
-    named = {".dcm": "dicom", ".npy": "array"} | dict.fromkeys(_PICTURES, "picture")
+    named = {".dcm": "dicom"} | dict.fromkeys(_PICTURES, "picture")
     return named.get(path.suffix.lower())
 
 
@@ -39,11 +40,12 @@ def _slices(files: list[Path]) -> tuple[str, list[Path]]:
     """The kind and the files of a folder's slices. DICOM goes before previews beside it."""
     kinds = {path: _kind(path) for path in files}
     by_kind = {k: [p for p in files if kinds[p] == k] for k in ("dicom", "picture", "array")}
-    if by_kind["dicom"]:  # one that was cut off in its preamble still has a slice's name
-        names = {_name(path) for path in by_kind["dicom"]}
-        return "dicom", [path for path in files if kinds[path] == "dicom" or _name(path) in names]
-    kind = max(by_kind, key=lambda name: len(by_kind[name]))
-    return kind, by_kind[kind] if len(by_kind[kind]) > 1 else []
+    kind = "dicom" if by_kind["dicom"] else max(by_kind, key=lambda name: len(by_kind[name]))
+    found = by_kind[kind]
+    if kind != "picture":  # one that was cut off in its first bytes still has a slice's name
+        names = set(map(_name, found))
+        found = [path for path in files if _name(path) in names]
+    return kind, found if kind == "dicom" or len(by_kind[kind]) > 1 else []
 
 
 def _name(path: Path) -> tuple[str, str]:
@@ -129,11 +131,7 @@ def _read_slice(path: Path) -> Volume:
     pixels = (
         picture.pixels if picture.missing is None else with_gaps(picture.pixels, picture.missing)
     )
-    geometry = picture.geometry
-    if geometry.units[0] == "inch":  # a size for printing says nothing of the object's
-        geometry = Geometry.plain(
-            "picture", 2, spacing=(geometry.spacing[0] / geometry.spacing[1], 1)
-        )
+    geometry = without_screen_size(picture.geometry)
     return Volume(pixels[..., 0] if pixels.shape[2] == 1 else pixels, geometry, picture.notes)
 
 

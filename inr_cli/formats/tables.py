@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from inr_cli.errors import InputError
 from inr_cli.formats import datasets, delimited, limits, markers
-from inr_cli.formats.arrays import npy_shape, write_npy
+from inr_cli.formats.arrays import write_npy
 from inr_cli.formats.cells import is_text
 from inr_cli.formats.delimited import Choose, Column, Table, TableError, TableOptions, is_counter
 from inr_cli.formats.kinds import identify, wrong_kind
@@ -81,12 +82,14 @@ def _blank_markers(table: Table) -> None:
     )
 
 
-def check_rows(path: Path, options: TableOptions, most: int) -> None:
-    """Refuse a text table or a .npy file with too many rows, without parsing them."""
-    kind, rows = None if path.is_dir() else identify(path), 0
-    if kind == "npy":
-        rows = (*npy_shape(path), 0)[0]
-    elif kind in ("table", "unknown") and path.stat().st_size > 2 * most:
+def check_table(path: Path, options: TableOptions, most: int = limits.VALUES) -> None:
+    """Refuse a file that is cut off, too large, or has over `most` rows, without parsing it."""
+    if path.is_dir():
+        return
+    rows = 0
+    if datasets.holds_array(path):
+        rows = (*datasets.array_shape(path), 0)[0]
+    elif path.stat().st_size > min(2 * most, limits.TEXT_BYTES):
         text = _text(path)
         if (lines := text.count("\n") + (text[-1:] != "\n")) > most:
             with _explained(path, True):
@@ -135,7 +138,7 @@ def write_table(path: Path, table: Table) -> None:
     for column, cells in sorted(table.text.items()):
         header[column.position - 1 : column.position - 1] = [column.name] if table.columns else []
         for row, cell in zip(rows, cells, strict=True):
-            row.insert(column.position - 1, cell)
+            row.insert(column.position - 1, str(cell))
     rows = [header, *rows] if header else rows
     write_rows(path, rows, "\t" if path.suffix.lower() == ".tsv" else ",")
 
@@ -155,7 +158,7 @@ def _from_array(
         index, place = np.argwhere(np.isinf(values))[0]
         row, column = index + 1, read[place].position
         raise InputError(f"{path}, row {row}, column {column} is infinite. Use NaN for a gap.")
-    text = {x: list(map(str, every[:, x.position - 1])) for x in set(columns) - set(read)}
+    text: dict[Column, Any] = {x: every[:, x.position - 1] for x in sorted({*columns} - {*read})}
     return Table(
         values, None, array.shape[1:] if array.ndim > 2 and whole else None, read=read, text=text
     )

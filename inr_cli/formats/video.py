@@ -24,9 +24,12 @@ _CODECS = {
 }
 SUFFIXES = tuple(_CODECS)  # that `write` knows
 _DEPTHS = (8, 9, 10, 12, 14, 16)  # that FFmpeg has planes for
+_FASTEST = 240  # frames a second
 _UNEVEN = 0.25  # of the usual gap between frames
 # FFmpeg's codes. Of its matrices from RGB to YUV, these are the ones that it can also apply.
-_BT601, _MATRICES, _UNSPECIFIED, _LIMITED_RANGE, _FULL_RANGE = 6, (1, 4, 5, 6, 7, 9), 2, 1, 2
+_MATRICES = (1, 4, 5, 6, 7, 9)
+_RGB, _UNSPECIFIED, _BT601 = 0, 2, 6
+_LIMITED_RANGE, _FULL_RANGE = 1, 2
 _HDR_METADATA = ("MASTERING_DISPLAY_METADATA", "DYNAMIC_HDR_PLUS", "DOVI_METADATA")
 _REMEDY = "Shorten or shrink it, as with 'ffmpeg -i INPUT -t 10 -vf scale=640:-2 out.mp4'."
 
@@ -51,11 +54,13 @@ def opened(path: Path) -> Iterator[Decode]:
         if stream.codec_context is None:
             raise InputError(f"{path} has a codec that FFmpeg cannot decode. Export it as H.264.")
         seconds = (container.duration or 0) / av.time_base
-        frames = stream.frames or int(seconds * (stream.average_rate or 0))  # Matroska has no count
+        # Matroska has no count. For frames that come unevenly, its rate is that of its clock.
+        rate = stream.average_rate or 0
+        frames = stream.frames or int(seconds * rate * (rate <= _FASTEST))
         grey = stream.format is not None and _is_grey(stream.format)
         values = frames * stream.width * stream.height * (1 if grey else 3)
         limits.check(path, values, limits.VALUES, "values", _REMEDY)
-        yield lambda: _decode(path, container, frames)
+        yield lambda: _decode(path, container)
 
 
 def _is_grey(layout: Any) -> bool:
@@ -68,7 +73,7 @@ def _layout(grey: bool, bits: int) -> str:
     return f"gray{bits}le" if grey else f"gbrp{bits}le"  # PyAV gives these planes as RGB
 
 
-def _decode(path: Path, container: Any, promised: int) -> Volume:
+def _decode(path: Path, container: Any) -> Volume:
     frames: list[np.ndarray] = []
     stream, times, notes = container.streams.video[0], [], []
     for frame in container.decode(stream):
@@ -76,6 +81,11 @@ def _decode(path: Path, container: Any, promised: int) -> Volume:
             first, found = frame, max(part.bits for part in frame.format.components)
             bits = next((n for n in _DEPTHS if n >= found or frame.format.is_bayer), 16)
             layout = _layout(_is_grey(frame.format), bits)
+            if frame.colorspace not in (*_MATRICES, _RGB, _UNSPECIFIED):
+                raise InputError(
+                    f"{path} has the colour matrix {int(frame.colorspace)} of ITU-T H.273, which "
+                    "is not supported. Convert it to BT.709 or BT.2020."
+                )
         if (frame.width, frame.height) != (first.width, first.height):
             notes = ["Its frames differ in size, and were scaled to that of the first."]
         frames.append(frame.to_ndarray(width=first.width, height=first.height, format=layout))
@@ -83,11 +93,7 @@ def _decode(path: Path, container: Any, promised: int) -> Volume:
         limits.check(path, len(frames) * frames[0].size, limits.VALUES, "values or more", _REMEDY)
     if not frames:
         raise ValueError("it has no frames")
-    notes += _left_out(container, first)
-    if promised - len(frames) > max(1, 0.02 * promised) and (
-        stream.frames or not container.streams.audio
-    ):
-        notes.append(f"Only {len(frames):,} of its {promised:,} frames could be read.")
+    notes += _left_out(container, first) + _cut_off(container, times)
     array = np.empty((len(frames), *frames[0].shape), frames[0].dtype)
     for index in reversed(range(len(frames))):  # `np.stack` would hold them twice
         array[index] = frames.pop()
@@ -104,6 +110,20 @@ def _decode(path: Path, container: Any, promised: int) -> Volume:
         header={"video": tags},
     )
     return Volume(array, geometry, notes)
+
+
+def _cut_off(container: Any, times: list[Any]) -> list[str]:
+    promised, seconds = container.streams.video[0].frames, (container.duration or 0) / 1e6
+    if promised - len(times) > max(1, 0.02 * promised):
+        return [f"Only {len(times):,} of its {promised:,} frames could be read."]
+    if promised or container.streams.audio or None in times or len(times) < 2:
+        return []
+    found = times[-1] - times[0] + np.diff(times).max()
+    return (
+        [f"Only {found:.3g} of its {seconds:.3g} s could be read."]
+        if found < 0.95 * seconds
+        else []
+    )
 
 
 def _left_out(container: Any, frame: Any) -> list[str]:

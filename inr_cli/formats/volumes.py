@@ -34,17 +34,22 @@ def read_volume(path: Path, channels: bool = False, key: str | None = None) -> V
         )
     volume.array = array.view(np.uint8) if array.dtype == bool else array
     if channels and not volume.has_channels:
-        volume.geometry = geometry.without(array.ndim - 1)
-        if geometry.format in ARRAYS:  # the last of the others is now x
-            renamed = zip(geometry.axes[1:], geometry.origin.values(), strict=False)
-            update = {"axes": geometry.axes[1:], "origin": dict(renamed)}
-            volume.geometry = volume.geometry.model_copy(update=update)
+        volume.geometry = _with_channels(geometry)
     if not 1 <= (axes := len(volume.geometry.axes)) <= MOST_AXES:
         hint = " If the last one holds channels, add --channels." if axes == 5 else ""
         raise InputError(
             f"{path} has shape {array.shape}, which gives {axes} axes. A volume has 1 to 4.{hint}"
         )
     return volume
+
+
+def _with_channels(geometry: Geometry) -> Geometry:
+    """The last axis has no place any more. In a bare array, the one before it becomes x."""
+    kept = geometry.axes[:-1]
+    names = dict(zip(kept, geometry.axes[1:] if geometry.format in ARRAYS else kept, strict=True))
+    origin = {names[x]: place for x, place in geometry.origin.items() if x in names}
+    update = {"axes": tuple(names.values()), "origin": origin}
+    return geometry.without(len(kept)).model_copy(update=update)
 
 
 def _opened(path: Path, key: str | None) -> AbstractContextManager[Decode]:

@@ -28,7 +28,7 @@ def describe_model(path: Path, plugin: Path | None = None) -> dict[str, Any]:
                 "coordinates": stored.meta["coordinates"],
                 **{key: value for key, value in signal.items() if key != "icc"},
             }
-            if signal.get("geometry"):
+            if "geometry" in signal:
                 from inr_cli.formats.grid import Geometry
 
                 description["signal"]["geometry"] = Geometry(**signal["geometry"]).summary()

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import inr_cli
 from inr_cli import InputError
 from inr_cli.formats.scans import Selection, read_scan
-from inr_cli.formats.volumes import read_volume
+from inr_cli.formats.volumes import read_volume, write_volume
 
 RAMP = (100 + np.indices((4, 6, 8)).sum(0)).astype("f4")
 DEGREES = np.arange(0, 180, 45.0)
@@ -229,3 +229,16 @@ def test_data_exchange_gives_the_pixel_at_the_sample(inrfit, tmp_path, more, dat
     scan = inrfit("ct", "a.h5", "--preview", "--json", "--out", "a.png").report["scan"]
     assert scan["picture"]["pixel"] == pytest.approx(0.65) and abs(scan["center"] - 15.5) < 0.2
     assert scan["pixel_size"]["dataset"].endswith(dataset)
+
+
+def test_a_last_dimension_of_channels_leaves_no_coordinate_behind(tmp_path):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        for name, length in (("n", 5), ("band", 2)):
+            file.createVariable(name, "f8", [file.createDimension(name, length).name])[:] = range(
+                7, 7 + length
+            )
+        file.createVariable("u", "f4", ["n", "n", "band"])[:] = 1
+    write_volume(tmp_path / "b.nc", read_volume(tmp_path / "a.nc", channels=True))
+    with netCDF4.Dataset(tmp_path / "b.nc") as file:
+        assert file["u"].shape == (5, 5, 2) and "band" not in file.variables
+        assert [file[name][0] for name in file["u"].dimensions[:2]] == [7, 7]

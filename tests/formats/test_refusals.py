@@ -23,7 +23,7 @@ from inr_cli import InputError
 from inr_cli.formats.audio import read_audio, write_audio
 from inr_cli.formats.images import read_image
 from inr_cli.formats.kinds import identify
-from inr_cli.formats.tables import TableOptions, check_rows, read_table
+from inr_cli.formats.tables import TableOptions, check_table, read_table
 from inr_cli.formats.volumes import read_volume
 
 HUGE, SMALL = (1000, 1000, 1000), np.ones((5, 6, 8), "u2")
@@ -145,9 +145,9 @@ except inr_cli.InputError as error: print("cut off" in str(error), "torch" in sy
 @pytest.mark.parametrize("end", ["\n", "\n\n", "\r\n"])
 def test_rows_are_counted_without_what_is_no_row(tmp_path, above, end):
     (tmp_path / "a.csv").write_bytes((above + f"1.5,2.5{end}" * 50).encode())
-    check_rows(tmp_path / "a.csv", TableOptions(), 50)
+    check_table(tmp_path / "a.csv", TableOptions(), 50)
     with pytest.raises(InputError, match="has 50 rows, and the limit is 49"):
-        check_rows(tmp_path / "a.csv", TableOptions(), 49)
+        check_table(tmp_path / "a.csv", TableOptions(), 49)
 
 
 def test_a_file_of_another_kind_is_sent_to_its_command(tmp_path):

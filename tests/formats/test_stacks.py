@@ -195,3 +195,11 @@ def test_hdr_keeps_its_10_bits_its_colours_and_its_tags(tmp_path, matrix, red, b
     assert (frame.color_primaries, frame.color_trc, frame.colorspace) == (9, 18, matrix)
     found = [np.frombuffer(plane, "<u2")[0] for plane in frame.planes]
     assert frame.format.name == "yuv420p10le" and np.abs(found - planes.astype(int)).max() < 4
+
+
+def test_a_matroska_file_that_is_cut_off_says_how_much_is_left(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 256, (50, 32, 32), np.uint8)
+    path = write_video(tmp_path / "a.mkv", frames, "gray", "ffv1")
+    assert read_volume(path).notes == []
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert "of its 2 s could be read" in read_volume(path).notes[0]

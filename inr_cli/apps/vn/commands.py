@@ -111,7 +111,9 @@ def infer(
             np.copyto(found.rows[:, :given], values[:, :given], where=~np.isnan(values[:, :given]))
         whole = values.shape[1] == description.inputs
         columns = table.columns if whole else list(description.columns or ())
-        write_table(out, Table(found.rows, columns, description.row_shape, text=table.text))
+        order = sorted([*table.read, *table.text])  # an index without a name is not among them
+        text = {x._replace(position=order.index(x) + 1): cells for x, cells in table.text.items()}
+        write_table(out, Table(found.rows, columns, description.row_shape, text=text))
     if codes:
         write_table(codes, Table(found.codes))
     return summary

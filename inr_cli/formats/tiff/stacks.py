@@ -13,6 +13,7 @@ import tifffile
 from inr_cli.errors import InputError
 from inr_cli.formats import limits
 from inr_cli.formats.grid import Decode, Geometry, Volume, with_gaps
+from inr_cli.formats.picture import without_screen_size
 from inr_cli.formats.tiff import geo, ome, pages
 
 
@@ -86,6 +87,7 @@ def _decode(file: Any, path: Path, by_page: bool) -> Volume:
     if names[-2:] == ["y", "x"]:
         array = pages.oriented(array, first, known)
     geometry = pages.geometry("tiff", names, known | {"colour": colour and array.shape[-1] > 2})
+    geometry = without_screen_size(geometry)
     return Volume(array if bands or array.shape[-1] > 1 else array[..., 0], geometry, notes)
 
 

@@ -156,6 +156,8 @@ class ImageJob:
     def _write(self, estimate: np.ndarray, folder: Path) -> dict[str, Any]:
         pixels = self.picture.pixels
         result = replace(self.picture, pixels=self._pixels(estimate), geometry=self.signal.geometry)
+        if not (self.settings.mask or self.settings.denoise or self.settings.upscale > 1):
+            result.exif = None  # only a repair takes the place of its input
         suffixes = [".png"] * fits_png(pixels)
         suffixes += [".tif"] * (not suffixes or needs_tiff(result.geometry))
         for suffix in suffixes:  # the last keeps the most

@@ -36,9 +36,9 @@ class PointsSettings(FieldSettings):
 
 
 def check_input(path: Path, settings: PointsSettings) -> None:
-    from inr_cli.formats.tables import check_rows
+    from inr_cli.formats.tables import check_table
 
-    check_rows(path, settings.table, MOST_ROWS)
+    check_table(path, settings.table, MOST_ROWS)
 
 
 TASK = Task(
