@@ -18,6 +18,7 @@ from inr_cli.formats.cells import DECIMALS, Content, content, is_text, to_number
 from inr_cli.settings import Settings
 
 _SAMPLE = 200  # rows that show what a column holds
+_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.I)
 _DECIMAL_COMMAS = re.compile(r" *(([+\u2212-]?\d+(,\d+)?(e[+-]\d+)?|-?nan?)( +|$))+", re.I)
 
 
@@ -75,6 +76,8 @@ def parse(
     delimiter = _delimiter(text, options.decimal)
     notes: list[str] = []
     header, rows = _find_header(_split(text, delimiter), options.header, notes)
+    if _ends_with_total(rows):
+        notes.append(f"Skipped row {rows.pop().number}, which sums up the others.")
     names = _names(header, rows, "1" in options.skip_columns)
     skipped = skipped_columns(names, options.skip_columns)
     kept = _kept_columns(names, rows, skipped, notes)
@@ -183,6 +186,12 @@ def _find_header(
     if skipped := ", ".join(str(row.number) for row in rows[:first] if row is not header):
         notes.append(f"Skipped the text above the numbers, in row(s) {skipped}.")
     return header, rows[first:]
+
+
+def _ends_with_total(rows: list[_Row]) -> bool:
+    """A word that other rows have too is a label like any other."""
+    word = next(filter(None, rows[-1].cells))
+    return bool(rows[1:] and _TOTAL.fullmatch(word)) and all(word not in x.cells for x in rows[:-1])
 
 
 def _text_columns(rows: list[_Row]) -> set[int]:

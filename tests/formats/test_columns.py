@@ -77,6 +77,13 @@ def test_by_default_labels_are_ignored_but_no_column_that_may_be_meant(tmp_path)
         read(write(tmp_path / "d.csv", "x y v", v=[*V[1:], "lost"]))
 
 
+def test_a_row_of_totals_is_no_sample(tmp_path):
+    path = write(tmp_path / "a.csv", "site x v")
+    path.write_text(f"{path.read_text()}Total,{X.sum()},{V.sum()}\n")
+    data = read(path)
+    assert data.values[:, 0].tolist() == V.tolist() and "row 42" in data.notes[0]
+
+
 def test_iso_dates_are_time(tmp_path):
     hours = 5.0 * np.arange(40)
     shifted = [(time + timedelta(hours=2)).strftime("%Y-%m-%d %H:%M+02:00") for time in TIMES]
