@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import netCDF4
 import numpy as np
@@ -49,7 +49,7 @@ def opened(path: Path, key: str | None) -> Iterator[Decode]:
         variable = variables[name]
         if file.disk_format == "HDF5":
             _check_storage(path, _with_coordinates(variable))
-        yield lambda: _decode(name, variable)
+        yield lambda: _decode(file, name, variable)
 
 
 def _require_whole(path: Path) -> None:
@@ -144,49 +144,47 @@ def _axis_names(variable: Any) -> list[str]:
     return [name or spare.pop(0) for name in reversed(names)][::-1]
 
 
-def _decode(key: str, variable: Any) -> Volume:
-    axes, spacing, units = _axis_names(variable), [], []
-    origin, ticks, dimensions = {}, {}, {}
-    for axis, name, coordinate in zip(
-        axes, variable.dimensions, _coordinates(variable), strict=True
-    ):
-        step, unit, dimensions[axis] = 1.0, "", {"name": name}
-        if (
-            coordinate is not None
-            and np.isfinite(found := _values(coordinate)).all()
-            and found.size
-        ):
-            places = found.astype(np.float64)
-            step = abs(places[-1] - places[0]) / max(1, len(places) - 1) or 1.0
-            unit = unit_symbol(str(coordinate.__dict__.get("units", "")).partition(" since ")[0])
-            origin[axis] = places[0]
-            if not np.array_equal(places, places[0] + step * np.arange(len(places))):
-                ticks[axis] = places.tolist()
-            dimensions[axis] |= {"type": found.dtype.name, "attributes": _attributes(coordinate)}
-        spacing.append(step)
-        units.append(unit)
+class _Axis(NamedTuple):
+    step: float
+    unit: str
+    places: np.ndarray  # empty if it has no coordinates
+    header: dict[str, Any]
+
+
+def _read_axis(name: str, coordinate: Any, notes: list[str]) -> _Axis:
+    found = np.zeros(0) if coordinate is None else _values(coordinate)
+    if not (found.size and np.isfinite(found).all()):
+        return _Axis(1.0, "", np.zeros(0), {"name": name})
+    places, attributes = found.astype(np.float64), _attributes(coordinate)
+    step = abs(places[-1] - places[0]) / max(1, len(places) - 1) or 1.0
+    if len(places) > 2 and np.ptp(np.diff(places)) > _UNEVEN * step:
+        notes.append(f"'{name}' has uneven steps. The fit is over its indices.")
+    unit = unit_symbol(str(attributes.get("units", "")).partition(" since ")[0])
+    return _Axis(step, unit, places, {"name": name, "type": found.dtype.name, "attributes": attributes})
+
+
+def _is_regular(axis: _Axis) -> bool:
+    """To the last digit, since programs align two files by their coordinates."""
+    return np.array_equal(axis.places, axis.places[:1] + axis.step * np.arange(len(axis.places)))
+
+
+def _decode(file: Any, key: str, variable: Any) -> Volume:
     scalars, notes = _companions(variable)
-    root = variable.group()
-    while root.parent:
-        root = root.parent
-    header = {"file": _attributes(root), "variable": _attributes(variable)}
-    header |= {"dimensions": dimensions, "scalars": scalars}
+    named = zip(_axis_names(variable), variable.dimensions, _coordinates(variable), strict=True)
+    axes = {axis: _read_axis(name, coordinate, notes) for axis, name, coordinate in named}
+    header = {"file": _attributes(file), "variable": _attributes(variable), "scalars": scalars}
+    header["dimensions"] = {name: axis.header for name, axis in axes.items()}
     geometry = Geometry(
         format="netcdf",
         axes=tuple(axes),
-        spacing=tuple(spacing),
-        units=tuple(units),
-        origin=origin,
-        ticks=ticks,
+        spacing=tuple(axis.step for axis in axes.values()),
+        units=tuple(axis.unit for axis in axes.values()),
+        origin={name: axis.places[0] for name, axis in axes.items() if axis.places.size},
+        ticks={name: tuple(axis.places) for name, axis in axes.items() if not _is_regular(axis)},
         value_unit=str(variable.__dict__.get("units", "")),
         key=key,
         header={"netcdf": header},
     )
-    for axis, places in ticks.items():
-        if np.ptp(steps := np.diff(places)) > _UNEVEN * np.abs(steps).mean():
-            notes.append(
-                f"'{dimensions[axis]['name']}' has uneven steps. The fit is over its indices."
-            )
     return Volume(_values(variable), geometry, notes)
 
 
@@ -252,7 +250,7 @@ def _add_axis(file: Any, geometry: Geometry, axis: str, length: int) -> str:
         places = own if np.array_equal(own, places) else places
         coordinate = file.createVariable(said["name"], places.dtype, [said["name"]])
         coordinate[:] = places
-        _set_attributes(coordinate, said["attributes"])
+        _set_attributes(coordinate, said.get("attributes", {}))
     return str(said["name"])
 
 

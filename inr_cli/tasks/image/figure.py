@@ -53,7 +53,8 @@ def draw(
     low, span, given = signal.low, signal.span, f"Input, {width}×{height}"
     if any(units.bend):  # on a linear scale, only the brightest part would show
         truth, estimate = units.to_outputs(truth), units.to_outputs(estimate)
-        low, span, given = truth.min(), np.ptp(truth), f"{given}, on an arcsinh scale"
+        low, high = np.quantile(plots.shrink(truth, plots.shrink_factor(truth)), [0, 0.98])
+        span, given = (high - low) or np.ptp(truth), f"{given}, on an arcsinh scale"
     panels = [
         (given, displayable(truth, low, span), "gray"),
         (f"Reconstruction\n{quality}", displayable(estimate, low, span), "gray"),

@@ -62,7 +62,8 @@ def _beside(path: Path, volume: Volume) -> np.ndarray:
 
 def _same_place(own: Geometry, other: Geometry) -> bool:
     """As far as both files say."""
-    near = partial(np.allclose, rtol=1e-7, atol=_SAME_PLACE * min(own.spacing))
+    finest = min((own.spacing[k] for k in own.spatial), default=1)
+    near = partial(np.allclose, rtol=1e-7, atol=_SAME_PLACE * finest)
     if own.affine and other.affine:
         return near(own.affine, other.affine)
     ends = np.arange(2)
