@@ -160,7 +160,9 @@ def _read_axis(name: str, coordinate: Any, notes: list[str]) -> _Axis:
     if len(places) > 2 and np.ptp(np.diff(places)) > _UNEVEN * step:
         notes.append(f"'{name}' has uneven steps. The fit is over its indices.")
     unit = unit_symbol(str(attributes.get("units", "")).partition(" since ")[0])
-    return _Axis(step, unit, places, {"name": name, "type": found.dtype.name, "attributes": attributes})
+    return _Axis(
+        step, unit, places, {"name": name, "type": found.dtype.name, "attributes": attributes}
+    )
 
 
 def _is_regular(axis: _Axis) -> bool:

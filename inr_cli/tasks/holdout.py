@@ -57,6 +57,14 @@ class Holdout:
         return {"held_out": {"psnr": metrics.decibels(peak**2, error), "mse": error}}
 
 
+def unseen_values(missing: np.ndarray | None, holdout: Holdout | None) -> np.ndarray | None:
+    """[*shape, channels]: those that are missing or held out."""
+    if holdout is None:
+        return missing
+    hidden = np.broadcast_to(holdout.hidden[..., None], holdout.values.shape)
+    return hidden if missing is None else hidden | missing
+
+
 def interpolated(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
     """Each missing sample becomes about the mean of its neighbours along the axes."""
     from scipy.ndimage import distance_transform_edt

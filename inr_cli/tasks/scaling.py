@@ -1,4 +1,4 @@
-"""Units for a picture or a volume [*shape, channels], so that float32 holds every part of it."""
+"""Units for a signal [*shape, channels], so that float32 holds every part of it."""
 
 import math
 from typing import Any
@@ -37,10 +37,10 @@ class Extent:
     def units(self, peak: float, quantum: float | None, exact: bool) -> Units:
         """`peak` is that of the PSNR, and the scale of all channels but the small ones. `quantum`
         is the step between integers."""
-        linear, few_levels = self._linear(peak), quantum and peak <= _LEVELS * quantum
+        linear, few_levels = self.linear_units(peak), quantum and peak <= _LEVELS * quantum
         return self._with_highlights(linear) if exact and not few_levels else linear
 
-    def _linear(self, peak: float) -> Units:
+    def linear_units(self, peak: float) -> Units:
         spans, whole = self.highs - self.lows, self.high - self.low
         scale = np.where(spans < _SMALL * whole, spans * (peak / (whole or 1)), peak)
         sizes = np.where(scale > 0, scale, np.abs(self.lows))

@@ -187,3 +187,11 @@ def test_an_exact_volume_is_exact_along_its_smooth_axis_too():
     noise = np.random.default_rng(0).integers(0, 20, Z3.shape)
     values = np.uint16(1500 * (X3 + Y3 > 11) + noise)
     assert np.abs(fitted("volume", values, preset="exact", labels=False)[0] - values).max() < 0.5
+
+
+def test_a_sound_on_a_large_offset_is_fitted_and_filled_at_its_own_level():
+    tone = np.sin(np.arange(600) / 5)[:, None]
+    truth = np.float32([0.9, 0] + [1e-4, 1e-13] * tone)
+    damaged = np.where(abs(np.arange(600) - 300)[:, None] < 10, np.nan, truth)
+    found, _ = fitted("audio", np.float32(damaged), rate=8000)
+    assert (np.abs(found - truth).max(0) < [2e-6, 2e-15]).all()

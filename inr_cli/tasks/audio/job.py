@@ -1,5 +1,6 @@
 """Fit a recording. Every channel keeps its own networks; nothing is mixed down."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from inr_cli import metrics
+from inr_cli.fields.units import PLAIN, Units
 from inr_cli.fitting import warm
 from inr_cli.fitting.fit import Solver, fit
 from inr_cli.fitting.plan import plan
@@ -21,7 +23,8 @@ from inr_cli.tasks.audio.gaps import Gaps
 from inr_cli.tasks.audio.model import AudioModel, AudioSignal
 from inr_cli.tasks.audio.task import AudioSettings
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.holdout import Holdout, fingerprint
+from inr_cli.tasks.holdout import Holdout, fingerprint, unseen_values
+from inr_cli.tasks.scaling import Extent
 from inr_cli.tasks.signals import EXACT_SHARE, asks_for_all, goal_for, verdict
 from inr_cli.terms.samples import GridSamples
 
@@ -45,9 +48,22 @@ class AudioJob:
         )
         self.held_out = fingerprint(self.holdout.hidden if self.holdout else None)
         self.power, self.earlier = metrics.power(samples), None
+        self.exact = asks_for_all(settings.target_psnr)
+        self.units, self.unit = self._units()
         if settings.init:
-            self.earlier = AudioModel.earlier(settings.init, compute, self.held_out).field
-            warm.check_match(self.earlier, self.plan)
+            earlier = AudioModel.earlier(settings.init, compute, self.held_out).field
+            warm.check_match(earlier, self.plan)
+            self.earlier = warm.in_units(earlier, self.units)
+
+    def _units(self) -> tuple[Units, float]:
+        """With the scale of the loudest channel. Floats may hold a channel that is far fainter than
+        another, or than its own offset, and an exact fit must resolve that too."""
+        if self.recording.bits or not self.exact:
+            return PLAIN, 1.0
+        unseen = unseen_values(self.recording.missing, self.holdout)
+        extent = Extent(self.recording.samples, unseen)
+        span = (extent.high - extent.low) or 1.0
+        return extent.linear_units(span), span
 
     def _target(self, trainer: Trainer) -> tuple[np.ndarray, Tensor | None]:
         """The samples that the field is fitted to, and their weights."""
@@ -71,24 +87,25 @@ class AudioJob:
         settings, bits = self.settings, self.recording.bits
         targets = ((_PEAK**2, settings.target_psnr), (loudness, settings.target_snr))
         mse = max((power * 10 ** (-level / 10) for power, level in targets if level), default=0.0)
-        if exact := asks_for_all(settings.target_psnr):
+        if self.exact:
             mse = min(mse, EXACT_SHARE * loudness)
-        return goal_for(mse, 2.0 ** (1 - bits) if bits else None, self.plan.layout, exact)
+        quantum = 2.0 ** (1 - bits) if bits else None
+        return goal_for(mse / self.unit**2, quantum, self.plan.layout, self.exact)
 
     def fit(self, trainer: Trainer) -> None:
         settings, bits = self.settings, self.recording.bits
         self.seen, weights = self._target(trainer)
         loudness = self.power if self.seen is self.recording.samples else metrics.power(self.seen)
-        goal, display = self._goal(loudness), LossDisplay("snr", "SNR", loudness)
+        goal, display = self._goal(loudness), LossDisplay("snr", "SNR", loudness / self.unit**2)
         solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
         solver.earlier = self.earlier
-        planes = self.plan.planes(self.seen, self.compute.device)
+        planes = self.plan.planes(self.units.to_outputs(self.seen), self.compute.device)
         self.fitted = fit(self.plan, [GridSamples(planes, weights)], solver)
         if bits and not -1 <= self.seen.min() <= self.seen.max() <= 1 - 2.0 ** (1 - bits):
             self.compute.notice("The filled peaks pass full scale, so the result is in floats.")
             bits = None
         signal = AudioSignal(rate=self.recording.rate, bits=bits)
-        self.model = AudioModel(self.fitted.field, signal, self.compute)
+        self.model = AudioModel(replace(self.fitted.field, units=self.units), signal, self.compute)
         self.model.held_out = self.held_out
 
     def stored(self) -> StoredModel:

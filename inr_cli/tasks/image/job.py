@@ -22,7 +22,7 @@ from inr_cli.formats.picture import Picture, from_floats, full_scale, value_rang
 from inr_cli.kernels.compute import Compute
 from inr_cli.solvers.loop import LossDisplay, Trainer
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.holdout import Holdout, fingerprint
+from inr_cli.tasks.holdout import Holdout, fingerprint, unseen_values
 from inr_cli.tasks.image.figure import draw
 from inr_cli.tasks.image.model import ImageModel, ImageSignal
 from inr_cli.tasks.image.reading import read_picture
@@ -49,7 +49,8 @@ class ImageJob:
         pixels, icc, self.holdout = picture.pixels, picture.icc, None
         if share := settings.holdout:
             self.holdout = Holdout(picture.floats(), share, settings.seed, picture.missing)
-        self.extent = Extent(picture.floats(), self._unseen())
+        self.unseen = unseen_values(picture.missing, self.holdout)
+        self.extent = Extent(picture.floats(), self.unseen)
         low, span = value_range(np.array([self.extent.low, self.extent.high]), pixels.dtype)
         profile = base64.b64encode(icc).decode() if icc else None
         shape = tuple(settings.upscale * side for side in pixels.shape[:2])
@@ -68,14 +69,6 @@ class ImageJob:
             earlier = ImageModel.earlier(settings.init, compute, self.held_out).field
             warm.check_match(earlier, self.plan)
             self.earlier = warm.in_units(earlier, self.units)
-
-    def _unseen(self) -> np.ndarray | None:
-        """(H, W, C): the values that are missing or held out."""
-        missing, shape = self.picture.missing, self.picture.pixels.shape
-        if self.holdout is None:
-            return missing
-        hidden = np.broadcast_to(self.holdout.hidden[..., None], shape)
-        return hidden if missing is None else hidden | missing
 
     def _target(self, trainer: Trainer) -> tuple[np.ndarray, Tensor | None]:
         """The values that the field is fitted to, and their weights."""

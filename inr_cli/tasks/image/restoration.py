@@ -38,7 +38,7 @@ class RestorationJob(ImageJob):
                 raise InputError(
                     f"--truth has shape {self.truth.shape}. It must agree with {wanted}."
                 )
-        unseen = self.missing if (hidden := self._unseen()) is None else hidden
+        unseen = self.missing if self.unseen is None else self.unseen
         self.data = Degraded(picture.floats(), unseen.copy(), pixels.shape[2] in (3, 4))
         self.noise = None
         if settings.denoise and settings.noise:

@@ -92,9 +92,13 @@ def _roles(
 
 
 def _check(data: Scattered, path: Path) -> None:
-    for name, column in zip(data.inputs + data.outputs, [*data.points.T, *data.values.T], strict=True):
+    for name, column in zip(
+        data.inputs + data.outputs, [*data.points.T, *data.values.T], strict=True
+    ):
         if np.isnan(column).all():
-            raise InputError(f"In {path}, column '{name}' is empty. Leave it out with --skip-column.")
+            raise InputError(
+                f"In {path}, column '{name}' is empty. Leave it out with --skip-column."
+            )
     points, values = data.usable()
     if len(points) < _FEWEST_ROWS:
         raise InputError(
