@@ -156,3 +156,10 @@ def test_an_export_that_is_far_from_the_model_is_not_written(inrfit, monkeypatch
     assert done.code == 1 and Path("m.safetensors").read_text() == "earlier"
     monkeypatch.setattr("inr_cli.fields.module.FieldModule.forward", lambda _, p: 0 * p[:, :1])
     assert inrfit("export", "run", "--out", "m.onnx").code == 1 and not Path("m.onnx").exists()
+
+
+def test_rounding_a_picture_of_one_star_is_judged_by_its_range(inrfit):
+    sky = np.zeros((200, 200), np.uint8)
+    sky[77, 101] = 255
+    inr_cli.fit("image", sky, out="run", figure=False)
+    assert inrfit("export", "run", "--bits", 16, "--out", "m.safetensors").code == 0

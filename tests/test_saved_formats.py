@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -96,6 +97,16 @@ def test_an_old_batch_keeps_its_folder_and_its_row(fixtures, samples, tmp_path):
         listed = [row["folder"] for row in csv.DictReader(file)]
     assert sorted(listed) == sorted([folder.name, item.run.folder.name])
     assert contents(folder) == contents(fixtures / "v2" / "whole")
+
+
+def test_an_old_comparisons_tables_are_moved_aside_once(inrfit, samples, no_figures):
+    Path("c").mkdir()
+    Path("c/compare.json").write_text('{"schema": 1, "task": "image"}')
+    Path("c/compare.csv").write_text("published")
+    flags = ("--models", "lrnn", "--seeds", 1, "--steps", 4, "--set", "max_side=16", "--out", "c")
+    for _ in range(2):
+        assert inrfit("compare", "image", samples / "cameraman.png", *flags).code == 0
+    assert Path("c.old/compare.csv").read_text() == "published" and not Path("c.old2").exists()
 
 
 INTERRUPTED = {

@@ -11,6 +11,7 @@ The run:
   settings_id: A hash of the inputs and every setting in `config.yaml`.
   input.path: The input's path.
   input.sha256: Of its content.
+  input.others_sha256: Of the files that settings name, such as a mask.
   input.shape: Of the values that were read.
   input.bytes: Its size on disk.
   stop_reason: "`target`, `steps`, `time`, `converged`, `diverged` or `interrupted`."
@@ -61,6 +62,7 @@ Scores:
   metrics.channel_psnr: [volume, "Each channel's, over its own range. A picture has it where a channel has a scale of its own."]
   metrics.worst_channel_psnr: [volume, The least of those.]
   metrics.snr: In dB.
+  metrics.worst_channel_snr: [audio, "With several channels, the least of their own."]
   metrics.spectral_similarity: The cosine between the magnitude spectra.
   metrics.held_out.*: With `--holdout`, `psnr` and `mse` of the samples that the fit never saw. Points always have it, with `rms` or `rms_by_column`.
   baselines.*: The same scores as in `metrics`, under the name of each classical method.
@@ -74,6 +76,7 @@ Scores:
   restoration.noise: The noise's standard deviation, in the file's levels. For correlated noise, that of white noise that takes as much smoothing.
   restoration.method: What restored the signal, before the model was fitted to it.
   restoration.model_psnr: How closely the model holds that result; for a volume, the known values.
+  restoration.scored: "What `metrics` scores: the restored `result`; or for a volume the `model`, without `--truth` at the `known` values."
   restoration.upscale: The enlargement.
   sample_rate: In Hz.
 

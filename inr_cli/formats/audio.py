@@ -218,7 +218,8 @@ def write_audio(path: Path, samples: np.ndarray, rate: int, bits: int | None) ->
         samples = levels.clip(-peak, peak - 1, out=levels).astype(np.int32) << (32 - bits)
     elif max(samples.max(initial=0), -samples.min(initial=0)) < FAINTEST:
         samples = np.zeros_like(samples)  # else `read_audio` would refuse the file
-    subtype = {None: "FLOAT", 8: "PCM_U8"}.get(bits, f"PCM_{bits}")
+    floats = "DOUBLE" if samples.dtype == np.float64 else "FLOAT"
+    subtype = {None: floats, 8: "PCM_U8"}.get(bits, f"PCM_{bits}")
     kind = "RF64" if suffix == ".wav" and samples.size >= 1e9 else suffix[1:].upper()
     buffer = io.BytesIO()
     try:

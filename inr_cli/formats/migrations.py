@@ -68,6 +68,10 @@ def _run_from_2(old: Document) -> Document:
     return old | {"request": None, "settings_id": None}
 
 
+def _report_from_2(old: Document) -> Document:
+    return _run_from_2(old) | {"input": old.get("input", {}) | {"others_sha256": []}}
+
+
 def _version(summary: Document) -> int:
     """Versions 1 and 2 did not state theirs."""
     return int(summary.get("format", 2 if "files" in summary else 1))
@@ -75,16 +79,21 @@ def _version(summary: Document) -> int:
 
 def report(document: Document) -> Document:
     """A report.json."""
-    return _upgraded(document, _version(document), {1: _report_from_1, 2: _run_from_2})
+    return _upgraded(document, _version(document), {1: _report_from_1, 2: _report_from_2})
 
 
 def _comparison_from_1(old: Document) -> Document:
     return old | {"files": ["compare.csv", "compare.png", "compare.json"]}
 
 
+def _comparison_from_2(old: Document) -> Document:
+    """Its runs are not reused, so its tables cannot be made again."""
+    return old | {"id": None}
+
+
 def comparison(document: Document) -> Document:
     """A compare.json."""
-    return _upgraded(document, _version(document), {1: _comparison_from_1})
+    return _upgraded(document, _version(document), {1: _comparison_from_1, 2: _comparison_from_2})
 
 
 def _marker_from_1(old: Document) -> Document:

@@ -31,6 +31,10 @@ def read_report(folder: Path) -> Document:
     return _read_summary(folder / REPORT, migrations.report)
 
 
+def read_comparison(folder: Path) -> Document:
+    return _read_summary(folder / COMPARISON_FILES[-1], migrations.comparison)
+
+
 def unfinished(folder: Path) -> Document:
     """The marker of a run under way there, or else nothing."""
     with suppress(*_NOT_OURS):
@@ -58,6 +62,6 @@ def own_files(folder: Path) -> set[Path]:
     with suppress(OSError):  # a folder that cannot be entered
         if (folder / LEDGER).exists():
             names += [*BATCH_FILES, "slurm-logs/*"]
-    if summary := _read_summary(folder / COMPARISON_FILES[-1], migrations.comparison):
+    if summary := read_comparison(folder):
         names += summary["files"]
     return run_files(folder) | matching(folder, names)

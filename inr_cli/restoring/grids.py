@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import Units
 from inr_cli.kernels.compute import Compute
 from inr_cli.restoring.bounds import bounds
@@ -49,12 +50,19 @@ class Degraded:
         ends = np.mean((known == 0) | (known == 1))
         self.clipped = bool(known.min() >= 0 and known.max() <= 1 and ends > _OUTLIERS)
 
-    def _planes(self) -> Tensor:
-        return torch.from_numpy(self.units.to_outputs(self.values)).movedim(-1, 0)
+    def _planes(self, units: Units) -> Tensor:
+        return torch.from_numpy(units.to_outputs(self.values)).movedim(-1, 0)
+
+    def _units_for_filling(self) -> Units:
+        """On a linear scale that reaches the sun, the scene is below the solver's tolerance."""
+        extent = Extent(self.values, self.missing)
+        curved = extent.units((extent.high - extent.low) or 1.0, None, exact=True)
+        return curved if any(curved.bend) else self.units
 
     def noise(self) -> np.ndarray:
         """Of a picture: the standard deviation in each channel, or each opponent colour."""
-        planes = to_opponent(self._planes()) if self.colour else self._planes()
+        planes = self._planes(self.units)
+        planes = to_opponent(planes) if self.colour else planes
         missing = self.missing.max(-1)
         ends = (self.values == self.values.min((0, 1))) | (self.values == self.values.max((0, 1)))
         clipped = ends[..., :3].any(-1)
@@ -66,18 +74,20 @@ class Degraded:
         self, trainer: Trainer, compute: Compute, noise: np.ndarray | None = None, upscale: int = 1
     ) -> np.ndarray:
         """Fill, then denoise, then enlarge. Only filling applies to more than two axes."""
+        only_filled = noise is None and upscale == 1
+        units = self._units_for_filling() if only_filled else self.units
 
         def work() -> dict[str, Tensor]:
             variation = Variation(trainer, compute, self.colour)
             missing = compute.upload(torch.from_numpy(self.missing).movedim(-1, 0))
-            planes = variation.fill(compute.upload(self._planes()).contiguous(), missing)
+            planes = variation.fill(compute.upload(self._planes(units)).contiguous(), missing)
             if noise is not None and (noise > _FAINTEST_NOISE * self.span).any():
                 planes = self._denoised(planes, missing.any(0), noise, variation)
             return {"planes": variation.enlarge(planes, upscale) if upscale > 1 else planes}
 
         planes = trainer.keep("restored", work)["planes"].movedim(0, -1).numpy()
-        values = self.units.to_values(planes.astype(self.values.dtype))
-        if noise is None and upscale == 1:  # float32 must not round the known values
+        values = units.to_values(planes.astype(self.values.dtype))
+        if only_filled:  # float32 must not round the known values
             return np.where(self.missing, values.clip(*self.bounds, out=values), self.values)
         return values
 

@@ -13,7 +13,7 @@ from inr_cli.formats.files import write_text
 from inr_cli.formats.folders import digest
 from inr_cli.formats.guard import Guard
 from inr_cli.formats.migrations import FORMAT
-from inr_cli.formats.ownership import COMPARISON_FILES, own_files
+from inr_cli.formats.ownership import COMPARISON_FILES, own_files, read_comparison
 from inr_cli.formats.sheets import write_csv
 from inr_cli.kernels.compute import select
 from inr_cli.kernels.devices import check_device
@@ -23,7 +23,7 @@ from inr_cli.runs.batch.local import run_here
 from inr_cli.runs.batch.results import Results, check_root
 from inr_cli.runs.compare_figure import draw
 from inr_cli.runs.compare_summary import Items, Row, summarize
-from inr_cli.runs.folder import Identity, default_name, hashed
+from inr_cli.runs.folder import Identity, default_name, hashed, move_aside
 from inr_cli.runs.inputs import expand
 from inr_cli.runs.listener import Listener
 from inr_cli.runs.run import Interrupted
@@ -77,7 +77,8 @@ class Comparison:
             for request in by_model
             for seed in range(first, first + seeds)
         ]
-        self.folder = base.out or base.out_root / self._name(inputs, variants)
+        self.id = self._id(inputs, variants)
+        self.folder = base.out or base.out_root / default_name(inputs[0], "compare", self.id)
         self._check_folder(by_model)
         self._check_models(by_model)
         self.requests = [
@@ -86,11 +87,11 @@ class Comparison:
             for variant in variants
         ]
 
-    def _name(self, inputs: Sequence[Path], variants: list[Request]) -> str:
+    def _id(self, inputs: Sequence[Path], variants: list[Request]) -> str:
         """A folder counts by its name, so that its comparison goes on after a file is added."""
         content = [digest(p) if p.is_file() else str(p.absolute()) for p in inputs]
         ids = [Identity.of(self.base.task, "", variant.resolve()).id for variant in variants]
-        return default_name(inputs[0], "compare", hashed(content, ids))
+        return hashed(content, ids)
 
     def _check_folder(self, by_model: list[Request]) -> None:
         plugins = [request.plugin for request in by_model]
@@ -123,10 +124,16 @@ class Comparison:
     def run(self, jobs: int, listener: Listener, count: Count) -> Row:
         """Fit what is not finished yet, write the tables and the figure, and return the summary."""
         items = self._fit(jobs, listener, count)
+        if (earlier := read_comparison(self.folder)) and earlier["id"] is None:
+            names = [name for name in COMPARISON_FILES if name in earlier["files"]]
+            aside = move_aside(self.folder, [n for n in names if (self.folder / n).exists()])
+            listener.say(
+                f"Warning: An earlier version's tables were here. They are now in {aside}."
+            )
         table = summarize(self.base.task, self.base.input, items)
         if jobs > 1:
             table["notes"].append(f"{jobs} fits ran at once, which affects their seconds.")
-        table |= {"format": FORMAT, "files": list(COMPARISON_FILES)}
+        table |= {"format": FORMAT, "id": self.id, "files": list(COMPARISON_FILES)}
         sheet, markdown, latex, picture, summary = (self.folder / n for n in COMPARISON_FILES)
         # The summary goes first, since it marks the others as inrfit's own.
         write_text(summary, json.dumps(table, indent=2, allow_nan=False) + "\n")

@@ -53,11 +53,13 @@ def _as_float32(points: np.ndarray) -> np.ndarray:
     return rounded[inside]
 
 
-def _difference(wanted: np.ndarray, found: np.ndarray) -> Summary:
+def _difference(model: FieldModel, wanted: np.ndarray, found: np.ndarray) -> Summary:
     """As shares of each channel's own range. `wanted` is NaN outside a PDE's region."""
     inside = np.isfinite(wanted).all(1)
     wanted, found = wanted[inside], found[inside]
     span = np.ptp(wanted.astype(np.float64), axis=0)
+    if hasattr(model.signal, "span"):  # the points may miss all of a sparse picture's stars
+        span = np.maximum(span, model.field.units.scale)
     span = np.where(span > 0, span, np.abs(wanted).max(0).astype(np.float64))
     # Where `wanted` is float32, half a step of that is its own error.
     error = np.abs(np.subtract(found, wanted, dtype=np.float64)) - np.spacing(np.abs(wanted)) / 2
@@ -80,7 +82,7 @@ def export_onnx(model: FieldModel, source: Path, out: Path, float64: bool) -> Su
     # More runtimes take float32, so a model stays in float64 only where it needs the digits.
     for precision in dict.fromkeys((torch.float32, own)):
         graph = onnx.to_onnx(model.module().to(precision), torch.from_numpy(points[:64]), name)
-        summary = _difference(wanted, onnx.runner(graph)(points))
+        summary = _difference(model, wanted, onnx.runner(graph)(points))
         if summary["largest_error"] <= _ONNX_TOLERANCE:
             break
     off = f"is off by up to {summary['largest_error']:.2g} of the range"
@@ -106,9 +108,9 @@ def export_bits(
     with TemporaryDirectory() as folder:  # `out` is replaced only by a good file
         write_model(trial := Path(folder, out.name), stored)
         written, points = reopen(trial), _probes(model, between=False)
-    summary = _difference(model.at(points), written.at(points))
+    summary = _difference(model, model.at(points), written.at(points))
     if not summary["psnr_to_model"] >= _LEAST_PSNR:
-        remedy = "Try --bits 16." if bits == 8 else "Keep the model file as it is."
+        remedy = "16 bits may do." if bits == 8 else "Keep the model file as it is."
         raise FitError(
             f"With {bits} bits, the model is off by up to {summary['largest_error']:.2g} of its "
             f"range, so nothing was written. {remedy}"

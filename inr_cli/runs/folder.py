@@ -53,6 +53,20 @@ def default_name(path: Path, model: str, run_id: str) -> str:
     return f"{stem.encode()[:100].decode(errors='ignore')}-{model}-{run_id[:8]}"
 
 
+def move_aside(folder: Path, names: list[str]) -> Path:
+    """To the first of NAME.old, NAME.old2 and so on that is free."""
+    here = folder.resolve()
+    choices = (f"{here.name}.old{number if number > 1 else ''}" for number in count(1))
+    aside = next(path for name in choices if not os.path.lexists(path := here.parent / name))
+    try:
+        for name in names:
+            (aside / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(folder / name, aside / name)
+    except OSError as error:
+        raise cannot_write(aside, error) from error
+    return aside
+
+
 class RunFolder:
     def __init__(
         self, path: Path, identity: Identity, outputs: list[str], subject: tuple[str, str]
@@ -134,20 +148,13 @@ class RunFolder:
             lock.release()
 
     def set_aside(self) -> Path | None:
-        """Move a superseded run's files to NAME.old, and leave the user's own where they are."""
+        """Move a superseded run's files away, and leave the user's own where they are."""
         if not self._superseded():
             return None
-        here = self.path.resolve()
-        names = (f"{here.name}.old{number if number > 1 else ''}" for number in count(1))
-        aside = next(path for name in names if not os.path.lexists(path := here.parent / name))
         files = ownership.run_files(self.path) | ownership.matching(self.path, [UNFINISHED])
-        try:  # what names the other files goes last, so that a move that is cut off can go on
-            for name in sorted(self._names(files), key=lambda name: name in (REPORT, UNFINISHED)):
-                (aside / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(self.path / name, aside / name)
-        except OSError as error:
-            raise cannot_write(aside, error) from error
-        return aside
+        # What names the other files goes last, so that a move that is cut off can go on.
+        names = sorted(self._names(files), key=lambda name: name in (REPORT, UNFINISHED))
+        return move_aside(self.path, names)
 
     def begin(self) -> None:
         shutil.rmtree(self.staging, ignore_errors=True)

@@ -15,6 +15,7 @@ from typing import Any
 from inr_cli import metrics
 from inr_cli.formats import yamlfile
 from inr_cli.formats.files import write_text
+from inr_cli.formats.folders import digest
 from inr_cli.formats.migrations import FORMAT
 from inr_cli.formats.models import write_model
 from inr_cli.formats.ownership import CONFIG, FIGURES, HISTORY, MODEL, REPORT
@@ -28,6 +29,7 @@ from inr_cli.tasks.base import Result
 from inr_cli.version import __version__
 
 SCHEMA = 1
+_GOOD_FILE, _MOST_LOST = 40.0, 10.0  # dB; down to the first, rounding and codecs may take any toll
 _ALWAYS = ("psnr", "ssim", "mse", "data_range")  # null where a task has none
 _MISSED: dict[Reason | None, str] = {
     "steps": "Allow more --steps.",
@@ -85,6 +87,7 @@ def write_run(record: Record, result: Result) -> Report:
     write_text(path / CONFIG, config)
     write_csv(path / HISTORY, _history(record.stages))
     report = make_report(record, result, (path / MODEL).stat().st_size, result.write(path))
+    _drop_if_damaged(path, report)
     figure_name, page_name = FIGURES
     pending = [REPORT]
     if setup.request.figure:
@@ -117,6 +120,21 @@ def write_run(record: Record, result: Result) -> Report:
     return report
 
 
+def _drop_if_damaged(folder: Path, report: Report) -> None:
+    """A reconstruction that reads back far below the model's score must not pass for it."""
+    model, written = report["metrics"], report["written"]
+    promised = math.inf if model["mse"] == 0 else model["psnr"]
+    if promised is None or written["psnr"] is None:
+        return
+    if written["psnr"] < min(promised, _GOOD_FILE) - _MOST_LOST:
+        (folder / written["file"]).unlink()
+        report["failure"] = report["failure"] or (
+            f"{written['file']} read back at only {written['psnr']:.1f} dB, far below the model, "
+            "and was not kept. 'inrfit render' to a .npy file gives the model's values."
+        )
+        report["written"] = {"psnr": None, "exact": False}
+
+
 def _title(report: Report) -> str:
     model, name = report["model"], Path(report["input"]["path"]).name
     return f"{name}: {model['name']}, {model['parameters']:,} parameters"
@@ -146,7 +164,8 @@ def make_report(record: Record, result: Result, size: int, written: dict[str, An
         failure = f"The fit diverged; {kept} were saved. {setup.settings.steadier()}"
     has_ssim = math.isfinite(result.metrics.get("ssim") or math.nan)
     source = setup.request.input
-    stated = {"path": str(source), "sha256": setup.digest, "shape": result.shape}
+    stated: Report = {"path": str(source), "sha256": setup.digest, "shape": result.shape}
+    stated["others_sha256"] = [digest(path) for path in setup.settings.other_inputs()]
     report = {
         "schema": SCHEMA,
         "format": FORMAT,

@@ -9,6 +9,11 @@ _LABELS = {
     "psnr": "PSNR", "snr": "SNR", "ssim": "SSIM", "mse": "MSE", "l2": "L2", "rms": "RMS",
     "fbp": "FBP", "tv": "TV", "pca": "PCA", "mlp": "MLP", "rbf": "RBF",
 }  # fmt: skip
+_SCORED = {
+    "result": "{method}",
+    "model": "{method}, held by {model}",
+    "known": "{model}, at the known values",
+}
 _STOPS = {
     "target": "reached the target",
     "steps": "step limit",
@@ -72,9 +77,10 @@ def score_table(columns: dict[str, dict[str, Any]]) -> tuple[list[str], list[lis
 
 def scores(report: Report) -> tuple[list[str], list[list[str]]]:
     baselines = {label(name): values for name, values in report["baselines"].items()}
-    name, method = report["model"]["name"], report.get("restoration", {}).get("method")
-    ours = f"{method}, held by {name}" if method else name
-    return score_table({ours: report["metrics"], **baselines})
+    name = report["model"]["name"]
+    if (done := report.get("restoration")) and done["method"]:
+        name = _SCORED[done["scored"]].format(method=done["method"], model=name)
+    return score_table({name: report["metrics"], **baselines})
 
 
 def conventions(scores: dict[str, Any], ssim_window: str | None) -> str:

@@ -65,12 +65,18 @@ def unseen_values(missing: np.ndarray | None, holdout: Holdout | None) -> np.nda
     return hidden if missing is None else hidden | missing
 
 
-def interpolated(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
-    """Each missing sample becomes about the mean of its neighbours along the axes."""
+def nearest(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """Each missing sample becomes the nearest known one."""
     from scipy.ndimage import distance_transform_edt
 
-    nearest = distance_transform_edt(missing, return_distances=False, return_indices=True)
-    filled, where = values[tuple(nearest)], np.array(missing.nonzero())
+    return values[
+        tuple(distance_transform_edt(missing, return_distances=False, return_indices=True))
+    ]
+
+
+def interpolated(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """Each missing sample becomes about the mean of its neighbours along the axes."""
+    filled, where = nearest(values, missing), np.array(missing.nonzero())
     steps = np.eye(missing.ndim, dtype=int)[..., None]
     last = np.array(missing.shape)[:, None] - 1
     neighbours = [tuple((where + step).clip(0, last)) for step in (*steps, *-steps)]

@@ -60,8 +60,8 @@ class FieldModel:
         with rebuilding(path):
             if held_out not in (None, stored.meta["held_out"]):
                 raise InputError(
-                    f"--init {path} was fitted to the samples that --holdout hides, so their score "
-                    "would mean nothing. Fit it with the same --holdout and --seed, or drop one."
+                    f"--init {path} may have seen the samples that --holdout hides, and spoil "
+                    "their score. Fit it again with the same --holdout and --seed, or drop one."
                 )
             return cls.open(stored, compute)
 

@@ -285,5 +285,7 @@ def test_render_spares_the_inputs_of_its_run_from_any_directory(inrfit, monkeypa
     assert "is an input" in inrfit("render", "run", "--out", "data/mask.npy").err
     monkeypatch.chdir("data")
     assert "is an input" in inrfit("render", "../run/model.safetensors", "--out", "in.npy").err
+    assert "is an input" in inrfit("render", "../run", "--out", "mask.npy").err
     assert before == {path.name: path.read_bytes() for path in Path().iterdir()}
+    Path("other.npy").touch()
     assert [inrfit("render", "../run", "--out", "other.npy").code for _ in range(2)] == [0, 0]

@@ -115,11 +115,26 @@ def fitted(task, values, **flags):
     return run.load("cpu").render().reshape(values.shape), run.report
 
 
-@pytest.mark.parametrize("sun", [3e2, 5e4, -1e7])
-def test_the_scene_beside_a_highlight_is_exact(sun):
-    scene = np.where(np.hypot(X - 30, Y - 9) < 2, abs(sun), 0.02 + 0.5 * TEXTURE) * np.sign(sun)
-    found, report = fitted("image", np.float32(scene))
-    assert np.abs(found / scene - 1).max() < 2e-3 and report["metrics"]["psnr"] > 120
+SUN, SCENE = np.hypot(X - 30, Y - 9) < 3, 0.02 + 0.5 * TEXTURE
+
+
+@pytest.mark.parametrize(("where", "level"), [(SUN, 3e2), (SUN, 5e4), (SUN, -1e7), (Y < 13, 5e4)])
+def test_the_scene_beside_a_highlight_is_exact(where, level):
+    values = np.float32(np.where(where, abs(level) * (1 + TEXTURE), SCENE) * np.sign(level))
+    run = inr_cli.fit("image", values, save=False)
+    model = run.load("cpu")
+    assert np.abs(model.render() / values - 1).max() < 2e-3
+    assert run.report["metrics"]["psnr"] > (120 if run.reached_target else 110)
+    between = model.render(scale=3) * np.sign(level)
+    assert between.min() >= 0 and between.max() < 1.3 * np.abs(values).max()
+    point = torch.tensor([[30.5, 11.6], [32.5, 12.5], [5.2, 20.7]])
+    np.testing.assert_allclose(model.module()(point).detach(), model.at(point), rtol=1e-3)
+
+
+def test_a_gap_in_the_scene_is_filled_at_the_scenes_level():
+    values = np.where(SUN, 5e4, 0.1 + X / 100)
+    found, _ = fitted("image", np.where((abs(X - 10) < 3) & (Y > 20), np.nan, values))
+    assert np.abs(found - values)[~SUN].max() < 0.02
 
 
 def test_a_smooth_peak_is_no_highlight():
@@ -153,6 +168,31 @@ def test_labels_come_back_exactly(tmp_path, labels):
     run = inr_cli.fit("volume", labels, out=tmp_path, figure=False)
     assert (np.load(tmp_path / "reconstruction.npy") == labels).all()
     assert run.report["written"]["exact"] and not run.report["failure"]
+
+
+def test_a_gap_in_labels_is_filled_with_labels(tmp_path):
+    labels = np.where(abs(X3 - 7) < 3, np.nan, 10.0 + 31 * (X3 > 7))
+    report = inr_cli.fit("volume", labels, out=tmp_path, figure=False).report
+    assert set(np.load(tmp_path / "reconstruction.npy").flat) == {10, 41}
+    assert not report["written"]["exact"]
+
+
+def test_a_quiet_channel_of_a_lossy_sound_reaches_the_target_too():
+    sound = np.stack([np.sin(np.arange(1500) / 7), 1e-3 * np.sin(np.arange(1500) / 3)], 1) / 2
+    found, report = fitted("audio", sound, rate=8000, preset="fast")
+    each = 10 * np.log10(sound.var(0) / np.square(found - sound).mean(0))
+    assert min(each) > 25 and report["metrics"]["worst_channel_snr"] == pytest.approx(
+        min(each), 0.01
+    )
+
+
+def test_a_repair_is_scored_as_it_is_written(tmp_path):
+    truth = 1e-3 * waves((800,), 1, np.random.default_rng(0)) + 0.1
+    options = {"mask": abs(np.arange(800) - 400) < 5, "truth": truth, "preset": "compact"}
+    report = inr_cli.fit("audio", truth, rate=8000, out=tmp_path, figure=False, **options).report
+    assert report["metrics"]["snr"] == pytest.approx(report["written"]["snr"])
+    written = soundfile.read(tmp_path / "reconstruction.wav", always_2d=True)[0]
+    assert (written == truth)[~options["mask"]].all()
 
 
 def test_labels_that_cannot_be_kept_are_a_failure():
@@ -195,3 +235,11 @@ def test_a_sound_on_a_large_offset_is_fitted_and_filled_at_its_own_level():
     damaged = np.where(abs(np.arange(600) - 300)[:, None] < 10, np.nan, truth)
     found, _ = fitted("audio", np.float32(damaged), rate=8000)
     assert (np.abs(found - truth).max(0) < [2e-6, 2e-15]).all()
+
+
+def test_a_file_far_below_its_model_is_not_kept(inrfit, no_figures, monkeypatch):
+    monkeypatch.setattr("inr_cli.tasks.image.job.from_floats", lambda x, dtype: x.astype(dtype))
+    np.save("a.npy", np.uint8(255 * TEXTURE))
+    done = inrfit("image", "a.npy", "--out", "run")
+    assert done.code == 1 and "was not kept" in done.err and not list(Path("run").glob("recon*"))
+    assert np.abs(inr_cli.load("run").render() - TEXTURE).max() < 0.005

@@ -25,10 +25,10 @@ def _imported_names(source: bytes) -> set[str]:
 
 def with_imports(plugin: Path) -> list[Path]:
     """The file, and then those of the modules and packages beside it that it leads to."""
-    files = [plugin]
+    files, folder = [plugin], plugin.resolve().parent
     for file in files:  # which grows meanwhile
         for name in sorted(_imported_names(file.read_bytes())) if file.is_file() else ():
-            found = [plugin.parent / f"{name}.py", *sorted((plugin.parent / name).rglob("*.py"))]
+            found = [folder / f"{name}.py", *sorted((folder / name).rglob("*.py"))]
             files += [path for path in found if path.is_file() and path not in files]
     return files
 
@@ -38,7 +38,7 @@ def importing_beside(plugin: Path) -> Iterator[None]:
     """As for a script. A plug-in gets its modules as they are now, and leaves no bytecode."""
     while _loaded:
         sys.modules.pop(_loaded.pop(), None)
-    folder, bytecode, before = plugin.absolute().parent, sys.dont_write_bytecode, set(sys.modules)
+    folder, bytecode, before = plugin.resolve().parent, sys.dont_write_bytecode, set(sys.modules)
     importlib.invalidate_caches()
     sys.path.insert(0, str(folder))
     sys.dont_write_bytecode = True
@@ -47,7 +47,7 @@ def importing_beside(plugin: Path) -> Iterator[None]:
     finally:
         sys.path.remove(str(folder))
         sys.dont_write_bytecode = bytecode
-        own = {path.absolute() for path in with_imports(plugin)[1:]}
+        own = set(with_imports(plugin)[1:])
         for name in set(sys.modules) - before:
             if Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "") in own:
                 _loaded.add(name)

@@ -55,10 +55,11 @@ def draw(
     panels = figure.subplot_mosaic("abcz;defz", width_ratios=[1, 1, 1, 0.85])
     truth, rate = recording.samples, recording.rate
     signals = (truth, estimate, estimate - truth)
-    titles = ("Input", f"Reconstruction, SNR {plots.level(scores['snr'])}", "Error")
+    quality = f", SNR {plots.level(scores['snr'])}" if "snr" in scores else ""
+    titles = ("Input", f"Reconstruction{quality}", "Error" if recording.missing is None else "Fill")
     for key, samples, title in zip("abc", signals, titles, strict=True):
         _waveform(panels[key], samples, rate, title, plots.ORANGE if key == "c" else plots.BLUE)
-    panels["b"].sharey(panels["a"])
+    panels["a"].sharey(panels["b"])  # a fill may pass the input's peaks
     spectra = [spectrogram(samples) for samples in signals]
     extent = (0, len(truth) / rate, 0, rate / 2000)
     for key, spectrum, scale in zip("def", spectra, (spectra[0], *spectra[::2]), strict=True):

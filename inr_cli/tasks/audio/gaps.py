@@ -83,4 +83,4 @@ class Gaps:
         """The report's `restoration`."""
         count = int(self.missing.sum())
         facts = {"missing": count, "noise": None, "upscale": 1, "model_psnr": model_psnr}
-        return facts | {"method": "autoregression" if count else None}
+        return facts | {"method": "autoregression" if count else None, "scored": "result"}

@@ -1,5 +1,6 @@
 """Fit a recording. Every channel keeps its own networks; nothing is mixed down."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from inr_cli import metrics
+from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import PLAIN, Units
 from inr_cli.fitting import warm
 from inr_cli.fitting.fit import Solver, fit
@@ -24,7 +26,6 @@ from inr_cli.tasks.audio.model import AudioModel, AudioSignal
 from inr_cli.tasks.audio.task import AudioSettings
 from inr_cli.tasks.base import Result
 from inr_cli.tasks.holdout import Holdout, fingerprint, unseen_values
-from inr_cli.tasks.scaling import Extent
 from inr_cli.tasks.signals import EXACT_SHARE, asks_for_all, goal_for, verdict
 from inr_cli.terms.samples import GridSamples
 
@@ -33,6 +34,13 @@ _PEAK = 2.0  # PSNR is over the range from -1 to 1
 
 def read_values(path: Path, settings: AudioSettings) -> np.ndarray:
     return read_audio(path, settings.start, settings.duration).samples
+
+
+def _worst_channel(reference: np.ndarray, estimate: np.ndarray) -> float:
+    """The SNR, of those that are not silent."""
+    pairs = [(a, b) for a, b in zip(reference.T, estimate.T, strict=True) if a.any()]
+    each = (metrics.decibels(metrics.power(a), metrics.mse(a, b)) for a, b in pairs)
+    return min(each, default=math.nan)
 
 
 class AudioJob:
@@ -56,9 +64,9 @@ class AudioJob:
             self.earlier = warm.in_units(earlier, self.units)
 
     def _units(self) -> tuple[Units, float]:
-        """With the scale of the loudest channel. Floats may hold a channel that is far fainter than
-        another, or than its own offset, and an exact fit must resolve that too."""
-        if self.recording.bits or not self.exact:
+        """With the scale of the loudest channel. One may be far fainter than another, or than its
+        own offset. That is no concern where every integer comes back."""
+        if self.exact and self.recording.bits in (8, 16):
             return PLAIN, 1.0
         unseen = unseen_values(self.recording.missing, self.holdout)
         extent = Extent(self.recording.samples, unseen)
@@ -81,6 +89,8 @@ class AudioJob:
         reference, scores = self._reference(), dict[str, Any]()
         if reference is not None:
             scores |= metrics.audio_scores(reference, estimate)
+        if reference is not None and reference.shape[1] > 1:
+            scores["worst_channel_snr"] = _worst_channel(reference, estimate)
         return scores | (self.holdout.scores(estimate, _PEAK) if self.holdout else {})
 
     def _goal(self, loudness: float) -> Goal:
@@ -89,7 +99,7 @@ class AudioJob:
         mse = max((power * 10 ** (-level / 10) for power, level in targets if level), default=0.0)
         if self.exact:
             mse = min(mse, EXACT_SHARE * loudness)
-        quantum = 2.0 ** (1 - bits) if bits else None
+        quantum = 2.0 ** (1 - bits) / self.unit if bits else None
         return goal_for(mse / self.unit**2, quantum, self.plan.layout, self.exact)
 
     def fit(self, trainer: Trainer) -> None:
@@ -125,7 +135,9 @@ class AudioJob:
 
     def result(self) -> Result:
         recording, model, estimate = self.recording, self.model, self.model.render()
-        scores, copied = self._scores(estimate), self.seen if self.gaps else recording.samples
+        copied = self.seen if self.gaps else recording.samples
+        result = self.seen if self.gaps and self.gaps.missing.any() else estimate
+        scores = self._scores(result)
         error, power = metrics.mse(copied, estimate), metrics.power(copied)
         warnings, failure = verdict(self.fitted, error, power, "silence")
         extra: dict[str, Any] = {"sample_rate": recording.rate, **self.fitted.extra}
@@ -140,12 +152,10 @@ class AudioJob:
             metrics=scores,
             baselines=self._baselines(),
             write=partial(self._write, estimate),
-            draw=partial(
-                draw, recording, estimate, {"snr": metrics.decibels(power, error)} | scores
-            ),
+            draw=partial(draw, recording, result, scores),
             warnings=[*recording.notes, *warnings, *["The input is silent."] * (self.power == 0)],
             failure=failure,
-            sounds=partial(excerpts, recording, estimate),
+            sounds=partial(excerpts, recording, result),
             extra=extra,
         )
 

@@ -33,6 +33,11 @@ class AudioModel(FieldModel):
     def seconds(self) -> float:
         return self.field.layout.shape[0] / self.signal.rate
 
+    def _finish(self, values: np.ndarray) -> np.ndarray:
+        return super()._finish(
+            values.astype(np.float64) if self.field.units.need_float64 else values
+        )
+
     def domain(self) -> str:
         return f"which runs from 0 to {self.seconds:.6g} s"
 

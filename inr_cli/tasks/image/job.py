@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from inr_cli import metrics
+from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import PLAIN
 from inr_cli.fitting import warm
 from inr_cli.fitting.fit import Solver
@@ -27,7 +28,6 @@ from inr_cli.tasks.image.figure import draw
 from inr_cli.tasks.image.model import ImageModel, ImageSignal
 from inr_cli.tasks.image.reading import read_picture
 from inr_cli.tasks.image.task import ImageSettings
-from inr_cli.tasks.scaling import Extent
 from inr_cli.tasks.signals import asks_for_all, goal_for, verdict
 from inr_cli.terms.samples import GridSamples
 

@@ -65,6 +65,9 @@ class RestorationJob(ImageJob):
             scores["data_range"] = self.peak
         return scores
 
+    def _only_filled(self) -> bool:
+        return self.noise is None and self.settings.upscale == 1 and bool(self.missing.any())
+
     def _method(self) -> str | None:
         """What restores the picture, before any network sees it."""
         if self.noise is not None:
@@ -75,7 +78,8 @@ class RestorationJob(ImageJob):
         estimate, factor = np.atleast_3d(self.model.render()), self.settings.upscale
         name, other = classical(self.data, self.noise, factor)
         other = other.clip(0, 1) if self.picture.pixels.dtype.kind == "u" else other
-        scores, baseline = self._scores(estimate), self._scores(other)
+        repair = self.restored if self._only_filled() else estimate  # what is written
+        scores, baseline = self._scores(repair), self._scores(other)
         result = self._result(estimate, self.restored, scores, {name: baseline} if baseline else {})
         result.warnings += self._remarks()
         unit = full_scale(self.picture.pixels.dtype)
@@ -86,16 +90,16 @@ class RestorationJob(ImageJob):
             "noise": noise,
             "upscale": factor,
         }
-        facts |= {"method": self._method(), "model_psnr": held}
+        facts |= {"method": self._method(), "model_psnr": held, "scored": "result"}
         result.extra = result.extra | {"restoration": facts}
         ours = self._method() or self.settings.model.name
-        shown = {name: (other, baseline), ours: (estimate, scores)}
+        shown = {name: (other, baseline), ours: (repair, scores)}
         result.draw = partial(draw_restored, self.data, shown, self.truth, self.signal)
         return result
 
     def _pixels(self, estimate: np.ndarray) -> np.ndarray:
         """A repair changes nothing but the gaps, however lossy the model is."""
-        if self.noise is not None or self.settings.upscale > 1 or not self.missing.any():
+        if not self._only_filled():
             return super()._pixels(estimate)
         return np.where(self.missing, super()._pixels(self.restored), self.picture.pixels)
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from inr_cli import metrics
+from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import Units
 from inr_cli.fitting import warm
 from inr_cli.fitting.fit import Solver, fit
@@ -25,8 +26,7 @@ from inr_cli.restoring.grids import Degraded
 from inr_cli.solvers.loop import LossDisplay, Trainer
 from inr_cli.tasks import plots
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.holdout import fingerprint, held_out, interpolated
-from inr_cli.tasks.scaling import Extent
+from inr_cli.tasks.holdout import fingerprint, held_out, interpolated, nearest
 from inr_cli.tasks.signals import asks_for_all, goal_for, verdict
 from inr_cli.tasks.volume import labels, tiling
 from inr_cli.tasks.volume.figure import draw
@@ -43,10 +43,11 @@ _USUAL_STEPS = 20  # without a limit or a target; a tight budget never stops imp
 
 def _completed(settings: VolumeSettings, labelled: bool) -> VolumeSettings:
     """Where the settings leave the length of the fit open."""
-    if settings.solver.name != "lm" or settings.steps or settings.time or settings.target_psnr:
+    if settings.solver.name != "lm" or settings.steps or settings.target_psnr:
         return settings
-    exact = labelled and not (settings.params or settings.model.width or settings.single)
-    return settings.model_copy(update=labels.EXACT if exact else {"steps": _USUAL_STEPS})
+    if labelled and not (settings.params or settings.model.width or settings.single):
+        return settings.model_copy(update=labels.EXACT)
+    return settings if settings.time else settings.model_copy(update={"steps": _USUAL_STEPS})
 
 
 class VolumeJob:
@@ -87,8 +88,9 @@ class VolumeJob:
         """As the banks' outputs. It is the baseline, and stands in for values that are held out."""
         with np.errstate(over="ignore"):  # a masked value may be anything
             values = self.units.to_outputs(self.values)
+        fill = nearest if self.labelled else interpolated
         for channel in range(values.shape[-1]):
-            values[..., channel] = interpolated(values[..., channel], unseen[..., channel])
+            values[..., channel] = fill(values[..., channel], unseen[..., channel])
         return values
 
     def _make_plan(self) -> None:
@@ -110,8 +112,10 @@ class VolumeJob:
             if self.source.missing is None:
                 weights = torch.from_numpy(~self.unseen[..., 0]).float().to(device)
                 return GridSamples(self.plan.planes(self.interpolated, device), weights)
-            degraded = Degraded(self.interpolated, self.unseen.copy(), self.plan.opponent)
-            self.restored = degraded.restored(trainer, self.compute)
+            self.restored = self.interpolated
+            if not self.labelled:
+                degraded = Degraded(self.interpolated, self.unseen.copy(), self.plan.opponent)
+                self.restored = degraded.restored(trainer, self.compute)
             return GridSamples(self.plan.planes(self.restored, device))
         if self.values.size > _STREAMED and self.plan.ladder and not self.settings.single:
 
@@ -182,14 +186,18 @@ class VolumeJob:
         warnings, failure = verdict(
             self.fitted, known.mse / power, variance(self.source) / power, "a constant"
         )
-        if self.labelled:
-            remark, wrong = labels.verdict(known.largest, self.exact and self.hidden is None)
+        if self.labelled and self.hidden is None:
+            remark, wrong = labels.verdict(known.largest, self.exact)
             warnings, failure = [*warnings, *remark], failure or wrong
         extra: dict[str, Any] = {"geometry": signal.geometry.summary()}
         if self.source.missing is not None:
             count = int(self.source.missing.sum())
-            extra["restoration"] = {"missing": count, "method": "total variation"}
-            extra["restoration"]["model_psnr"] = known.scores(signal.span)["psnr"]
+            extra["restoration"] = {
+                "missing": count,
+                "method": "the nearest label" if self.labelled else "total variation",
+                "model_psnr": known.scores(signal.span)["psnr"],
+                "scored": "known" if self.truth is None else "model",
+            }
             warnings.append(f"{count:,} value(s) were missing, and are filled from those around.")
         return Result(
             stored=model.stored(),
@@ -217,14 +225,14 @@ class VolumeJob:
         path, geometry = folder / "reconstruction.npy", self.signal.geometry
         write_npy_in_parts(path, self.source.volume.array.shape, self._reconstruction())
         back = read_npy(path, mapped=True)
-        is_video = geometry.format == "video"
+        is_video, repaired = geometry.format == "video", self.source.missing is not None
         if suffix := video.own_suffix(geometry) if is_video else OWN_SUFFIX.get(geometry.format):
-            path = folder / f"reconstruction{suffix}"
-            self.model.write(path, back, geometry)
-            back = read_back(path, geometry, self.values.shape)
+            self.model.write(own := folder / f"reconstruction{suffix}", back, geometry)
+            if not (is_video and repaired):  # a codec changes the known values too
+                path, back = own, read_back(own, geometry, self.values.shape)
         back = back.reshape(self.values.shape)
         errors = self._errors()["known" if self.truth is None else "truth"]
         for part in slabs(self.values.shape):
             errors.add(part, back[part])
         psnr = errors.scores(self.signal.span)["psnr"]
-        return {"file": path.name, "psnr": psnr, "exact": errors.mse == 0}
+        return {"file": path.name, "psnr": psnr, "exact": errors.mse == 0 and not repaired}

@@ -37,7 +37,7 @@ def verdict(largest_error: float, meant_exactly: bool) -> tuple[list[str], str |
     """Warnings and the failure."""
     otherwise = "If they are intensities, add --set labels=false."
     if largest_error < 0.5:
-        return [f"The values look like labels, and all came back exactly. {otherwise}"], None
+        return [f"The values look like labels, and were kept exactly. {otherwise}"], None
     text = "The values look like labels, and some came back as other numbers."
     if meant_exactly:
         return [], f"{text} Number them from 0 up, and set no limit on the fit. {otherwise}"

@@ -12,11 +12,12 @@ from inr_cli.metrics import decibels
 _SMALL = 1 / 4  # of the range of all channels: one that spans less has a scale of its own
 _LEVELS = 1 << 16  # so many integers come back exactly on a linear scale
 _SAMPLED = 1 << 18  # values of a channel, for its quantiles
-# A scene with highlights has most of its values on a plateau, far below its brightest. The tails
-# of a smooth peak have no plateau, and stay linear.
-_SCENE = 0.8  # the quantile at which the scene ends
+# A scene with highlights lies on a plateau, far below the brightest values. The tails of a smooth
+# peak have no plateau, and stay linear.
+_SCENE = 0.8  # the quantile at which the scene ends, unless the values jump before it
 _PLATEAU, _HIGHLIGHTS = 30, 200  # at most that over the median; at least the top over that
 _BEND = 4.0  # the scene then spans 0.2, and a highlight 100,000 times as bright is at 3
+_OVERSHOOT = 1.25  # of the brightest value, which a peak between the samples may reach
 
 
 class Extent:
@@ -54,10 +55,10 @@ class Extent:
         """Logarithmic above the scene, in channels that have highlights. Beside the sun, a linear
         tile's rounding errors are as large as the scene."""
         sizes = np.abs(self._sample() - linear.offset)
-        ends = np.abs(np.stack([self.lows, self.highs]) - linear.offset)
-        knees = np.array([_knee(*channel) for channel in zip(sizes.T, ends.T, strict=True)])
-        scale, bend = np.where(knees > 0, _BEND * knees, linear.scale), _BEND * (knees > 0)
-        return Units(offset=linear.offset, scale=scale.tolist(), bend=bend.tolist())
+        ends = (np.stack([self.lows, self.highs]) - linear.offset).T  # [channels, 2]
+        curves = [_curve(*channel) for channel in zip(sizes.T, ends, linear.scale, strict=True)]
+        scale, bend, reach = zip(*curves, strict=True)
+        return Units(offset=linear.offset, scale=scale, bend=bend, reach=reach)
 
     def _sample(self) -> np.ndarray:
         """[samples, channels], with NaN for the unseen."""
@@ -74,15 +75,26 @@ class Extent:
         return {"worst_channel_psnr": min(each), "channel_psnr": each}
 
 
-def _knee(sizes: np.ndarray, ends: np.ndarray) -> float:
-    """Where the scene ends, or 0 for a channel that stays linear."""
-    top, sizes = ends.max(), sizes[sizes > 0]
-    if not len(sizes):
-        return 0.0
-    median, knee = np.quantile(sizes, [0.5, _SCENE])
-    has_highlights = knee < _PLATEAU * median and top > _HIGHLIGHTS * knee
+def _curve(sizes: np.ndarray, ends: np.ndarray, scale: float) -> tuple[float, float, list[float]]:
+    """A channel's scale, bend and reach, from a sample of its absolute values and its range."""
+    sizes, top = sizes[sizes > 0], np.abs(ends).max()
+    knee = _end_of_scene(sizes, top) if len(sizes) else None
     # A logarithm would turn each zero between highlights of both signs into a step.
-    one_signed = ends.min() < _HIGHLIGHTS * knee
+    if knee is None or np.abs(ends).min() > _HIGHLIGHTS * knee:
+        return scale, 0.0, [0.0, 0.0]
     # An error grows by the slope, which is bend·value. On average it must not, for the PSNR's sake.
-    few = np.square(_BEND * sizes / top).mean() <= 1
-    return float(knee) if has_highlights and one_signed and few else 0.0
+    bend = min(_BEND, np.square(sizes / top).mean() ** -0.5)
+    reach = np.arcsinh(_OVERSHOOT * np.array([min(ends[0], 0), max(ends[1], 0)]) / knee) / bend
+    return bend * knee, bend, reach.tolist()
+
+
+def _end_of_scene(sizes: np.ndarray, top: float) -> float | None:
+    median, knee = np.quantile(sizes, [0.5, _SCENE])
+    if knee < _PLATEAU * median and top > _HIGHLIGHTS * knee:
+        return float(knee)
+    # Under a large sky, the scene ends where the values jump far more than they rose before.
+    levels = np.log(np.quantile(sizes, np.arange(0.05, 1, 0.05)))
+    for before, here, after in zip(levels, levels[2:], levels[4:], strict=False):
+        if after - here > max(math.log(_HIGHLIGHTS), 3 * (here - before)):
+            return math.exp(here)
+    return None
