@@ -31,6 +31,12 @@ def goal_for(mse: float, quantum: float | None, layout: Layout, exact: bool) -> 
     return Goal(mse, share=EXACT_SHARE if exact else None)
 
 
+def recheck_target(fitted: Fitted, error: float, target_psnr: float | None) -> None:
+    """On a bent scale, the solver's loss only approximates `error`, the MSE over the range²."""
+    if fitted.outcome.reason == "target" and target_psnr and error > 10 ** (-target_psnr / 10):
+        fitted.outcome.reason = "converged"
+
+
 def verdict(
     fitted: Fitted, error: float, trivial: float, name: str
 ) -> tuple[list[str], str | None]:

@@ -28,7 +28,7 @@ from inr_cli.tasks.image.figure import draw
 from inr_cli.tasks.image.model import ImageModel, ImageSignal
 from inr_cli.tasks.image.reading import read_picture
 from inr_cli.tasks.image.task import ImageSettings
-from inr_cli.tasks.signals import asks_for_all, goal_for, verdict
+from inr_cli.tasks.signals import asks_for_all, goal_for, recheck_target, verdict
 from inr_cli.terms.samples import GridSamples
 
 Scores = dict[str, Any]
@@ -125,6 +125,8 @@ class ImageJob:
     ) -> Result:
         low, span, shape = self.signal.low, self.signal.span, self.picture.pixels.shape
         errors = metrics.mse(target, estimate) / span**2, _flat_error(target) / span**2
+        if any(self.units.bend) and not self.holdout:
+            recheck_target(self.fitted, errors[0], self.settings.target_psnr)
         warnings, failure = verdict(self.fitted, *errors, "a flat colour")
         if (low, span) != (0, 1) and scores.get("data_range") and not self.settings.truth:
             unit = full_scale(self.picture.pixels.dtype)

@@ -27,7 +27,7 @@ from inr_cli.solvers.loop import LossDisplay, Trainer
 from inr_cli.tasks import plots
 from inr_cli.tasks.base import Result
 from inr_cli.tasks.holdout import fingerprint, held_out, interpolated, nearest
-from inr_cli.tasks.signals import asks_for_all, goal_for, verdict
+from inr_cli.tasks.signals import asks_for_all, goal_for, recheck_target, verdict
 from inr_cli.tasks.volume import labels, tiling
 from inr_cli.tasks.volume.figure import draw
 from inr_cli.tasks.volume.model import VolumeModel, VolumeSignal
@@ -183,6 +183,8 @@ class VolumeJob:
         known = errors["known"]
         if len(known.by_channel) > 1 and not signal.geometry.colour:
             scores |= self.extent.channel_scores(errors.get("truth", known).by_channel, self.units)
+        if any(self.units.bend) and self.hidden is None:
+            recheck_target(self.fitted, known.mse / power, self.settings.target_psnr)
         warnings, failure = verdict(
             self.fitted, known.mse / power, variance(self.source) / power, "a constant"
         )
