@@ -10,7 +10,7 @@ import numpy as np
 
 from inr_cli.errors import InputError, needs_extra
 from inr_cli.formats import limits
-from inr_cli.formats.files import atomic
+from inr_cli.formats.files import atomic, require_stored
 from inr_cli.formats.grid import Decode, Geometry, Volume
 
 # A playlist would open other files, so only these containers are tried.
@@ -60,6 +60,9 @@ def opened(path: Path) -> Iterator[Decode]:
         grey = stream.format is not None and _is_grey(stream.format)
         values = frames * stream.width * stream.height * (1 if grey else 3)
         limits.check(path, values, limits.VALUES, "values", _REMEDY)
+        if stream.codec_context.name == "rawvideo":
+            frame_bytes = stream.width * stream.height * stream.format.bits_per_pixel // 8
+            require_stored(frame_bytes, path.stat().st_size)
         yield lambda: _decode(path, container)
 
 

@@ -114,7 +114,11 @@ def ppm(path):
     path.write_bytes(b"P6 20000 20000 255\n" + bytes(99))
 
 
-VOLUMES = (npy, npz, nifti, gzipped_nifti, dicom, rle_dicom, hdf5, netcdf, imagej, tiff)
+def video(path):
+    path.write_bytes(b"YUV4MPEG2 W16000 H16000 F25:1 C444\nFRAME\n" + bytes(999))
+
+
+VOLUMES = (npy, npz, nifti, gzipped_nifti, dicom, rle_dicom, hdf5, netcdf, imagej, tiff, video)
 CUT_OFF = [*((x, read_volume) for x in VOLUMES), *((x, read_image) for x in (tiff, png, jpeg, ppm))]
 
 
