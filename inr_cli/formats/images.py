@@ -140,7 +140,7 @@ def _missing(picture: Picture) -> np.ndarray:
     missing = np.isnan(pixels) if pixels.dtype.kind == "f" else np.zeros(pixels.shape, bool)
     if picture.missing is not None:
         missing |= picture.missing
-    if pixels.dtype.kind in "if" and (found := markers.find(pixels, missing)):
+    if pixels.dtype.kind in "if" and (found := markers.find_by_channel(pixels, missing)):
         missing |= found[0]
         picture.notes.append(found[1])
     return missing

@@ -44,3 +44,20 @@ def find(values: np.ndarray, missing: np.ndarray | None = None) -> tuple[np.ndar
         apart = low - marker > room * (high - low) and (room < 1 or high > low)
     notice = f"{marked.sum():,} cell(s) of {marker:.7g} were taken to mean 'no data'."
     return (marked, notice) if apart else None
+
+
+def find_by_channel(
+    values: np.ndarray, missing: np.ndarray | None
+) -> tuple[np.ndarray, str] | None:
+    """In [*shape, channels]. Beside a channel in larger units, a marker stands apart only from its
+    own channel's values."""
+    found = find(values, missing)
+    if found or values.shape[-1] == 1 or max(map(abs, extremes(values, missing))) < LEAST:
+        return found
+    marked, notices = np.zeros(values.shape, bool), []
+    for k in range(values.shape[-1]):
+        if found := find(values[..., k], None if missing is None else missing[..., k]):
+            marked[..., k] = found[0]
+            notices.append(f"In channel {k}, {found[1]}")
+    more = [f"So were some in {len(notices) - 1:,} more."] * (len(notices) > 1)
+    return (marked, " ".join(notices[:1] + more)) if notices else None

@@ -160,6 +160,14 @@ def test_each_channel_of_a_volume_has_its_own_score():
     assert min(wanted) > 30
 
 
+def test_a_marker_is_missing_beside_a_channel_in_larger_units():
+    values = np.stack([1e5 + 1e3 * np.sin(X3 / 3), np.sin(Y3 / 2)], -1)
+    marked = values.copy()
+    marked[2:4, 3:6, 3:6, 1] = -9999
+    found, report = fitted("volume", marked, channels=True)
+    assert report["restoration"]["missing"] == 18 and np.abs(found - values)[..., 1].max() < 0.2
+
+
 ATLAS = np.random.default_rng(0).permutation(2000)[Z3 // 5 * 100 + Y3 // 4 * 10 + X3 // 4]
 
 

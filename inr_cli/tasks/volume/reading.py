@@ -92,7 +92,7 @@ def read_truth(settings: VolumeSettings, volume: Volume) -> np.ndarray | None:
 
 def _without_marker(source: Source) -> Source:
     """An untagged marker for 'no data' is missing too, if it would swamp the other values."""
-    if not (found := markers.find(source.volume.values, source.missing)):
+    if not (found := markers.find_by_channel(source.volume.values, source.missing)):
         return source
     marked, notice = found
     source.volume.notes.append(notice)
