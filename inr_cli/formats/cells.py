@@ -51,5 +51,11 @@ def content(cells: Iterable[str]) -> Content:
             return "number"
         return "date" if to_seconds(cell) is not None else "label" if cell[0].isalpha() else "other"
 
-    counts = Counter(own(cell) for cell in cells if cell.lower() not in _GAPS)
-    return max(counts, key=lambda kind: (counts[kind], kind == "number"), default="number")
+    filled = [(cell, own(cell)) for cell in cells if cell.lower() not in _GAPS]
+    counts, words = (
+        Counter(kind for _, kind in filled),
+        {x for x, kind in filled if kind == "label"},
+    )
+    most: Content = max(counts, key=lambda kind: (counts[kind], kind == "number"), default="number")
+    # Numbers among one or two words, such as ND for 'not detected', are measurements all the same.
+    return "other" if most == "label" and counts["number"] and len(words) <= 2 else most

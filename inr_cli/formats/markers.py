@@ -43,7 +43,10 @@ def find(values: np.ndarray, missing: np.ndarray | None = None) -> tuple[np.ndar
     else:  # beside a single other value, the ends of a type are just two levels
         apart = low - marker > room * (high - low) and (room < 1 or high > low)
     notice = f"{marked.sum():,} cell(s) of {marker:.7g} were taken to mean 'no data'."
-    return (marked, notice) if apart else None
+    if not apart:
+        return None
+    more = find(values, marked if missing is None else marked | missing)  # as -999 beside -9999
+    return (marked | more[0], f"{notice} {more[1]}") if more else (marked, notice)
 
 
 def find_by_channel(

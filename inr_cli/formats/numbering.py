@@ -18,10 +18,10 @@ from inr_cli.errors import InputError
 
 _DATE = re.compile(
     r"((?:19|20)\d\d)([-_.]?)([01]\d)(?:\2([0-3]\d)"
-    r"(?:[T_ -]?([0-2]\d)[-_:.h]?([0-5]\d)(?:[-_:.m]?([0-5]\d))?)?)?(?!\d)"
+    r"(?:[T_ -]?([0-2]\d)[-_:.h]?([0-5]\d)(?:[-_:.m]?([0-5]\d))?|T([0-2]\d))?)?(?!\d)"
 )
 _DIGITS = r"(?<![\d.])\d+\.\d+(?!\.?\d)(?:e[-+]\d+)?|\d+(?:e[-+]\d+)?"  # 1.2.3 is three numbers
-_GAP = 1.5  # usual steps between two files' numbers, from which one is missing
+_GAP = 1.75  # usual steps between two files' numbers, from which one is missing; names are rounded
 _SMOOTHER = 0.7  # of any other order's mean change from file to file, for the data to decide
 _PROBES = 24  # pairs of neighbours that are read for that
 
@@ -38,7 +38,8 @@ def pattern_of(path: Path) -> str:
 
 def _seconds(found: re.Match[str]) -> str:
     """A date as seconds. Six digits alone are likelier a count than a month."""
-    year, separator, month, day, *time = found.groups()
+    year, separator, month, day, *time, only_hour = found.groups()
+    time[0] = time[0] or only_hour
     with suppress(ValueError):
         if separator or day:
             parts = (year, month, day or 1, *(part or 0 for part in time))

@@ -6,6 +6,7 @@ size of a pixel at the sample from the camera's.
 """
 
 import posixpath
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,6 @@ _CAMERA = {
         f"measurement/{_DETECTOR}/{x}" for x in ("pixel_size", "pixel_size_x", "x_pixel_size")
     ),
     "binning": (f"measurement/{_DETECTOR}/binning_x", f"measurement/{_DETECTOR}/x_binning"),
-    "lens": tuple(f"{objective}/magnification" for objective in _OBJECTIVES),
 }
 
 
@@ -84,6 +84,27 @@ def locate(
         {"pixel_size": _AT_SAMPLE}, root, [k for k in arrays if _is_set(arrays[k])]
     )
     return found | (at_sample or _defined(_CAMERA, root, every))
+
+
+def magnification(
+    names: Mapping[str, str], datasets: Mapping[str, Any]
+) -> tuple[str, float] | None:
+    """The lens before a camera whose own pixel size is given: its dataset, and its value. Sites
+    keep it in various groups, and some as text such as '10x'."""
+    camera = names.get("pixel_size", "")
+    if not camera.endswith(_CAMERA["pixel_size"]):
+        return None
+    instrument = posixpath.dirname(posixpath.dirname(camera))
+    lenses = {}
+    for name in _named(_within(instrument, datasets), ("magnification",)):
+        number = re.search(r"\d+\.?\d*", " ".join(np.ravel(datasets[name][()]).astype(str)))
+        if number and float(number[0]):
+            lenses[float(number[0])] = name
+    if len(lenses) > 1:
+        raise InputError(
+            f"The scan has several lenses: {', '.join(lenses.values())}. Delete the unused ones."
+        )
+    return next(((name, value) for value, name in lenses.items()), None)
 
 
 def _is_set(array: Any) -> bool:

@@ -100,6 +100,8 @@ def _from_hdf5(path: Path, contents: hdf5.Contents, key: str | None) -> _Items:
     names = scan_names.locate(path, found, key, contents.broken)
     for name in names.values():
         contents.checked(name)
+    if lens := scan_names.magnification(names, contents.datasets):
+        names["lens"], found = lens[0], found | {lens[0]: np.array(lens[1])}
     notes = contents.notes + scan_names.unapplied(names, contents.datasets)
     return _Items({item: found[name] for item, name in names.items()}, names, notes)
 
@@ -275,7 +277,8 @@ def _add_geometry(scan: Scan, contents: dict[str, Any]) -> None:
         scan.angle_unit = next((word for word in ("deg", "rad") if word in unit.lower()), "")
     for item in ("center", *_LENGTHS):
         if item in contents and (value := _scalar(contents[item])):
-            said = unit_symbol(_attribute(contents[item], "units").lower())
+            # A unit may be written as um/pixel.
+            said = unit_symbol(_attribute(contents[item], "units").lower().partition("/p")[0])
             unit = "mm" if scan.names[item].lower().endswith("mm") else said
             factor = MILLIMETRES.get(unit) if item in _LENGTHS else None
             scan.scalars[item] = value * (factor or 1)

@@ -156,3 +156,15 @@ def test_vn_remembers_skipped_columns_and_carries_them(inrfit, vn_model, names, 
     write("a.csv", names, header=header)
     assert inrfit("vn", "infer", vn_model, "a.csv", "--keep-known", "--out", "b.csv").code == 0
     assert rows_of("b.csv") == rows_of("a.csv")
+
+
+def test_measurements_that_are_mostly_not_detected_are_no_labels(tmp_path):
+    rows = (f"{x},{2 * x},{'ND' if k % 3 else k}" for k, x in enumerate(X))
+    (tmp_path / "a.csv").write_text("\n".join(["x,depth,conc", *rows]))
+    with pytest.raises(InputError, match=r"conc.*'ND'"):
+        inr_cli.fit("points", tmp_path / "a.csv", save=False)
+
+
+def test_a_column_may_have_two_markers(tmp_path):
+    np.save(tmp_path / "a.npy", np.c_[X, np.r_[-9999, -999, V[2:]]])
+    assert np.isnan(read_table(tmp_path / "a.npy").values[:, 1]).nonzero()[0].tolist() == [0, 1]

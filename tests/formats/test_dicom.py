@@ -59,14 +59,14 @@ def test_a_palette_is_applied(tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "value"), [("SS", -2000), ("US", 2**16 - 2000)])
-def test_a_range_of_padding_is_missing_whatever_its_sign_is_written_as(tmp_path, kind, value):
+def test_a_range_of_padding_is_background_whatever_its_sign_is_written_as(tmp_path, kind, value):
     stored = RAMP.astype("i2")
     stored[0, 0, :3] = -2000, -1995, -1989
     data = pydicom.dcmread(write(tmp_path / "a", stored, RescaleSlope=2, RescaleIntercept=-10))
     data.add_new("PixelPaddingValue", kind, value)
     data.add_new("PixelPaddingRangeLimit", kind, value + 10)
     data.save_as(tmp_path / "a")
-    wanted = np.where(stored < -1989, np.nan, 2 * stored - 10)
+    wanted = 2 * stored.clip(min=-1989) - 10
     np.testing.assert_array_equal(read_volume(tmp_path / "a").array, wanted)
 
 
@@ -157,14 +157,15 @@ def test_a_missing_decoder_is_named(tmp_path):
 
 
 def by_pydicom(path):
-    """(frames, rows, columns), in the file's order, with NaN for padding."""
+    """(frames, rows, columns), in the file's order, with the lowest value for padding."""
     data = pydicom.dcmread(path, force=True)
     stored = data.pixel_array
     values = pixels.apply_modality_lut(stored, data) * float(data.get("DoseGridScaling", 1))
     if data.PhotometricInterpretation == "PALETTE COLOR":
         values = pixels.apply_color_lut(stored, data)
     elif "PixelPaddingValue" in data:
-        values = np.where(stored == data.PixelPaddingValue, np.nan, values)
+        padding = stored == data.PixelPaddingValue
+        values = np.where(padding, values[~padding].min(), values)
     return values if int(data.get("NumberOfFrames") or 1) > 1 else values[None]
 
 

@@ -218,6 +218,8 @@ LENS = "measurement/instrument/detection_system/objective"
     [
         ({f"{LENS}/resolution": [0.65], f"{LENS}/magnification": [10]}, "objective/resolution"),
         ({f"{LENS}/resolution": [0], f"{LENS}/magnification": [10]}, "objective/magnification"),
+        ({f"{LENS}/magnification": "10x"}, "objective/magnification"),
+        ({"measurement/instrument/objective_1/magnification": 10}, "objective_1/magnification"),
         ({"measurement/instrument/detector/actual_pixel_size_x": 0.65}, "actual_pixel_size_x"),
     ],
 )

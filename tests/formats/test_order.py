@@ -42,6 +42,8 @@ def write(folder, names):
         "a_20240131_235958 a_20240131_235959 a_20240201_000000",
         "a_2023-11 a_2023-12 a_2024-01 a_2024-02 a_2024-03",
         "run3_z8_0.5um run3_z9_1um run3_z10_1.5um",
+        "z0.0 z0.2 z0.5 z0.8 z1.0 z1.2",
+        "r_2024-01-31T21 r_2024-01-31T22 r_2024-01-31T23 r_2024-02-01T00",
     ],
 )
 def test_names_that_have_one_order(tmp_path, reader, names):

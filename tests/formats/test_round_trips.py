@@ -132,7 +132,8 @@ def test_dicom_as_nifti(tmp_path_factory, seed):
         data.ImagePositionPatient = (affine[:3, 3] + k * stride).round(8).tolist()
         data.RescaleSlope, data.RescaleIntercept = slopes[k], -1024
         data.save_as(folder / f"{name}.dcm", enforce_file_format=True)
-    values = np.where(stored == -2000, np.nan, stored * slopes[:, None, None] - 1024)
+    values = stored * slopes[:, None, None] - 1024
+    values[stored == -2000] = values[stored != -2000].min()
     left_back_up = affine[:3, 3] + indices(stored.shape) @ [stride, affine[:3, 1], affine[:3, 0]]
 
     def read(path):

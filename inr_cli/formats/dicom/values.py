@@ -9,20 +9,19 @@ from pydicom import pixels, uid
 from inr_cli.errors import InputError
 from inr_cli.formats.dicom.frames import Frame, frame_count, read_file
 from inr_cli.formats.files import decoding
-from inr_cli.formats.grid import scaled, with_gaps
+from inr_cli.formats.grid import scaled
 
 _PADDINGS = ("Pixel", "FloatPixel", "DoubleFloatPixel")
 
 
 def read(frames: list[Frame], notes: list[str]) -> np.ndarray:
     """Grey values are int16 if that holds them all, as it does Hounsfield units; else floats."""
-    path, stored, array, padded = None, np.empty(0), np.empty(0), 0
+    path, stored, array, paddings = None, np.empty(0), np.empty(0), []
     for index, frame in enumerate(frames):
         if frame.path != path:
             path, stored = frame.path, _decode(frame.path)
-        padding = _padding(stored[frame.number], frame)
-        values = with_gaps(_real(stored[frame.number], frame), padding)
-        padded += int(padding.sum())
+        paddings.append(_padding(stored[frame.number], frame))
+        values = _real(stored[frame.number], frame)
         if index == 0:
             array = np.empty(
                 (len(frames), *values.shape), values.dtype if values.ndim == 3 else "i2"
@@ -31,11 +30,20 @@ def read(frames: list[Frame], notes: list[str]) -> np.ndarray:
             if array.dtype.kind != "f" and not np.array_equal(values.astype(array.dtype), values):
                 array = array.astype(np.promote_types(values.dtype, np.float32))
         array[index] = values
-    if padded:
-        notes.append(f"{padded:,} pixel(s) are padding, by the PixelPaddingValue, and so missing.")
+    if any(padding.any() for padding in paddings):
+        _blank(array, np.stack([np.broadcast_to(x, array.shape[1:]) for x in paddings]), notes)
     if frames[0].get("RealWorldValueMappingSequence") and not _mapping(frames[0]):
         notes.append("Its RealWorldValueMapping was not applied.")
     return array
+
+
+def _blank(array: np.ndarray, padding: np.ndarray, notes: list[str]) -> None:
+    """Padding lies outside the field of view. It is background, and no gap to fill with tissue."""
+    lowest = array.min(where=~padding, initial=array.max())
+    array[padding] = lowest
+    notes.append(
+        f"{padding.sum():,} pixel(s) are padding, and were set to the lowest value, {lowest:g}."
+    )
 
 
 def describe(frame: Frame) -> dict[str, Any]:
