@@ -1,7 +1,8 @@
 """A sampled signal: its values in real units, and where they lie."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -152,8 +153,9 @@ class Geometry(Settings):
             "ticks": ("the axes' coordinates", self.ticks),
             "affine": ("the place in the patient", self.affine and self.space),
             "map": ("the georeferencing", mapped),
+            "colormap": ("the colour table", "colormap" in self.header.get("geotiff", {})),
             "value_unit": (f"the values' unit, {self.value_unit}", self.value_unit),
-            "inverted": ("that low values are white (MONOCHROME1)", self.inverted),
+            "inverted": ("that low values are white (MONOCHROME1, MINISWHITE)", self.inverted),
         }
         lost = [text for part, (text, known) in parts.items() if known and part not in kept]
         return [f"{name} does not record {'; '.join(lost)}."] if lost else []
@@ -182,6 +184,22 @@ class Volume:
 
 
 Decode = Callable[[], Volume]  # what a reader gives once the file's header has passed its checks
+
+
+def ignored(tag: str, value: object) -> str:
+    """The warning for an optional tag that makes no sense."""
+    return f"Its {tag}, {str(value)[:60]}, is not valid and was ignored."
+
+
+def number(said: Mapping[str, Any], key: str, notes: list[str]) -> float | None:
+    """An optional tag's finite number."""
+    if key not in said:
+        return None
+    with suppress(TypeError, ValueError):
+        if math.isfinite(found := float(said[key])):
+            return found
+    notes.append(ignored(key, said[key]))
+    return None
 
 
 def with_gaps(array: np.ndarray, missing: np.ndarray) -> np.ndarray:

@@ -163,10 +163,9 @@ class Contents:
                 self._note_absent(dataset, name, 1 - written / chunks)
 
     def _note_absent(self, dataset: h5py.Dataset, name: str, share: float) -> None:
-        """Writers leave out what equals the fill value, so that is sound if they chose one."""
-        chosen = dataset.id.get_create_plist().fill_value_defined()
-        if chosen != h5py.h5d.FILL_VALUE_USER_DEFINED:
-            self.notes.append(f"{share:.0%} of {name} was never written, and reads as zeros.")
+        """It is no error, since writers may leave out what equals the fill value."""
+        fill = f"the fill value {dataset.fillvalue:g}" if dataset.fillvalue else "zeros"
+        self.notes.append(f"{share:.0%} of {name} was never written, and reads as {fill}.")
 
 
 def _is_unlimited(space: Any) -> bool:

@@ -20,7 +20,7 @@ from inr_cli.formats.files import DEFLATE_RATIO, decoding, write_bytes
 from inr_cli.formats.grid import Geometry, Volume
 from inr_cli.formats.kinds import PICTURES, identify, wrong_kind
 from inr_cli.formats.picture import Picture, dots_per_inch, from_floats, to_floats, upright
-from inr_cli.formats.tiff.geo import sidecars
+from inr_cli.formats.tiff.geo import sidecars, unapplied_mask
 
 _PILLOW_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "AVIF", "PPM", "JPEG2000", "TGA", "HEIF")
 _ORIENTATION, _X_RESOLUTION = 274, 282  # tags
@@ -105,12 +105,13 @@ def image_shape(path: Path, page: int = 0) -> tuple[int, ...]:
             return image.height, image.width, Image.getmodebands(_plain_mode(image))
 
 
-def read_image(path: Path, page: int = 0, gaps: bool = False) -> Picture:
-    """With `gaps`, NaN and no-data cells are `missing`. They then hold one of the other values."""
+def read_image(path: Path, page: int = 0, gaps: bool = False, levels: bool = False) -> Picture:
+    """With `gaps`, NaN and no-data cells are `missing`. They then hold one of the other values.
+    With `levels`, a TIFF's grey values are neither stretched nor inverted for display."""
     kind = identify(path)
     with decoding(path, "a picture"):
         if kind == "tiff":
-            picture = tiff.read(path, page)
+            picture = tiff.read(path, page, levels)
         elif kind == "npy":
             picture = _read_array(path)
         else:
@@ -190,7 +191,7 @@ def _read_with_pillow(path: Path, page: int) -> Picture:
         image.seek(page)
         picture = Picture(np.atleast_3d(_decode(image, path)), icc=image.info.get("icc_profile"))
         picture.pixels = upright(picture.pixels, _orientation(image))
-        picture.geometry, picture.notes = _geometry(image), sidecars(path)
+        picture.geometry, picture.notes = _geometry(image), sidecars(path) + unapplied_mask(path)
         with suppress(Exception):  # broken metadata does not spoil the pixels
             picture.exif = exif.lasting(image.getexif())
         if frames > 1:

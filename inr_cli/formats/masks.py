@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from inr_cli.errors import InputError
+from inr_cli.formats import tiff
 from inr_cli.formats.arrays import read_npy
+from inr_cli.formats.files import decoding
 from inr_cli.formats.images import read_image
 from inr_cli.formats.kinds import identify
 
@@ -18,7 +20,9 @@ _SOFTEST = 4  # faint pixels for each of a middle level; a Gaussian dot has 2
 
 def _painted(path: Path) -> np.ndarray:
     """What is painted: on a transparent layer in any colour, or else on black."""
-    pixels = read_image(path).pixels
+    with decoding(path, "a picture"):
+        is_array = identify(path) == "tiff" and tiff.holds_array(path)
+    pixels = read_image(path, levels=is_array).pixels
     if pixels.shape[2] in (2, 4):
         pixels, alpha = pixels[..., :-1], pixels[..., -1]
         if np.ptp(alpha):

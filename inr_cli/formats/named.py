@@ -64,7 +64,7 @@ def opened_hdf5(path: Path, key: str | None) -> Iterator[Decode]:
         def decode() -> Volume:
             said = {k: contents.checked(k)[()] for k in _BESIDE if k in found and found[k].size < 6}
             said |= {k: dataset.attrs[k] for k in (*_BESIDE, *_TEXTS) if k in dataset.attrs}
-            array = unpacked(np.asarray(dataset[()]), dataset.attrs)
+            array = unpacked(np.asarray(dataset[()]), dataset.attrs, contents.notes)
             if matlab:
                 array, said = array.T.squeeze(), {k: np.squeeze(x) for k, x in said.items()}
             scales = ["Its dimension scales are not kept."] * ("DIMENSION_LIST" in dataset.attrs)

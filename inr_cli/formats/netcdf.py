@@ -22,6 +22,14 @@ _REFERENCES = (
     "formula_terms",
 )  # fmt: skip
 _STALE = (*packing.ATTRIBUTES, "actual_range", "unpacked_valid_range")
+_BOUNDS = ("valid_min", "valid_max", "valid_range")
+# Attributes that give the extent or the resolution, and so hold only on the file's own grid
+_EXTENT = re.compile(
+    r"geospatial_(?!.*_(units|positive|crs)$).*|time_coverage_.*|(north|south|east|west)ernmost_.*"
+    r"|(start|stop|end)_(time|date)|spatial_resolution|GeoTransform",
+    re.IGNORECASE,
+)
+_WHOLE = 2**53  # up to here, float64 has every integer
 _SMALL = 1 << 22  # bytes
 _UNEVEN = 0.15  # of the mean step; months differ by a tenth
 _AXES = {  # by a coordinate's `axis`, `standard_name`, `units` or name
@@ -47,9 +55,9 @@ def opened(path: Path, key: str | None) -> Iterator[Decode]:
         shapes = {k: x.shape for k, x in variables.items() if key or x.name not in auxiliary}
         name = choose(path, shapes, key)
         variable = variables[name]
-        if file.disk_format == "HDF5":
-            _check_storage(path, _with_coordinates(variable))
-        yield lambda: _decode(file, name, variable)
+        is_hdf5 = file.disk_format == "HDF5"
+        notes = _check_storage(path, _with_coordinates(variable)) if is_hdf5 else []
+        yield lambda: _decode(file, name, variable, notes)
 
 
 def _require_whole(path: Path) -> None:
@@ -71,11 +79,12 @@ def _require_whole(path: Path) -> None:
         raise ValueError("its values end early")
 
 
-def _check_storage(path: Path, variables: list[Any]) -> None:
+def _check_storage(path: Path, variables: list[Any]) -> list[str]:
     with hdf5.opened(path) as contents:
         for variable in variables:
             if (name := f"{variable.group().path}/{variable.name}".lstrip("/")) in contents.arrays:
                 contents.checked(name)
+        return contents.notes
 
 
 def _variables(group: Any, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -107,11 +116,12 @@ def _with_coordinates(variable: Any) -> list[Any]:
     return [variable, *(each for each in _coordinates(variable) if each is not None)]
 
 
-def _values(variable: Any) -> np.ndarray:
+def _values(variable: Any, notes: list[str], bounded: bool = True) -> np.ndarray:
     """What was never written holds the type's default fill value. Bytes have none."""
     stored = np.atleast_1d(variable[...])
     default = netCDF4.default_fillvals[stored.dtype.str[1:]] if stored.itemsize > 1 else None
-    return packing.unpacked(stored, variable.__dict__, default).reshape(variable.shape)
+    said = {k: x for k, x in variable.__dict__.items() if bounded or k not in _BOUNDS}
+    return packing.unpacked(stored, said, notes, default).reshape(variable.shape)
 
 
 def _attributes(owner: Any) -> dict[str, Any]:
@@ -126,9 +136,12 @@ def _attributes(owner: Any) -> dict[str, Any]:
     return kept
 
 
-def _set_attributes(owner: Any, kept: dict[str, Any]) -> None:
+def _set_attributes(owner: Any, kept: dict[str, Any], geometry: Geometry) -> None:
     for name, value in kept.items():
-        owner.setncattr(name, value if isinstance(value, str) else np.array(value[1:], value[0]))
+        if geometry.acquisition or not _EXTENT.fullmatch(name):
+            owner.setncattr(
+                name, value if isinstance(value, str) else np.array(value[1:], value[0])
+            )
 
 
 def _axis_names(variable: Any) -> list[str]:
@@ -152,17 +165,57 @@ class _Axis(NamedTuple):
 
 
 def _read_axis(name: str, coordinate: Any, notes: list[str]) -> _Axis:
-    found = np.zeros(0) if coordinate is None else _values(coordinate)
+    # A coordinate has no missing values, so it is kept even beyond its valid range.
+    found = np.zeros(0) if coordinate is None else _values(coordinate, notes, bounded=False)
     if not (found.size and np.isfinite(found).all()):
+        notes += [f"'{name}' has missing coordinates, so none is kept."] * bool(found.size)
         return _Axis(1.0, "", np.zeros(0), {"name": name})
-    places, attributes = found.astype(np.float64), _attributes(coordinate)
+    attributes = _attributes(coordinate)
+    header: dict[str, Any] = {"name": name, "type": found.dtype.name, "attributes": attributes}
+    places = _continuous(found, header)
+    if places.tolist() != found.tolist():
+        header["stored"] = found.tolist()
     step = abs(places[-1] - places[0]) / max(1, len(places) - 1) or 1.0
     if len(places) > 2 and np.ptp(np.diff(places)) > _UNEVEN * step:
         notes.append(f"'{name}' has uneven steps. The fit is over its indices.")
     unit = unit_symbol(str(attributes.get("units", "")).partition(" since ")[0])
-    return _Axis(
-        step, unit, places, {"name": name, "type": found.dtype.name, "attributes": attributes}
-    )
+    return _Axis(step, unit, places, header)
+
+
+def _is_longitude(said: dict[str, Any]) -> bool:
+    words = [said["name"], *(said["attributes"].get(k) for k in ("standard_name", "units"))]
+    pattern = r"lon|(grid_)?longitude|degrees?_?e(ast)?"
+    return any(re.fullmatch(pattern, str(word).lower()) for word in words)
+
+
+def _continuous(stored: np.ndarray, said: dict[str, Any]) -> np.ndarray:
+    """Floats that can be interpolated. Longitudes go on where they wrapped around, and integers
+    too long for a float, such as times in nanoseconds, count from the first."""
+    if stored.dtype.kind in "iu" and max(map(abs, stored.tolist())) > _WHOLE:
+        return (stored.astype(object) - int(stored[0])).astype(np.float64)
+    places = stored.astype(np.float64)
+    wraps = _is_longitude(said) and {-1, 1} <= set(np.sign(np.diff(places)))
+    return np.unwrap(places, period=360) if wraps else places
+
+
+def _as_stored(places: np.ndarray, said: dict[str, Any]) -> np.ndarray:
+    """Undoes `_continuous`. The source's own samples get their coordinates to the last digit."""
+    if "stored" in said:
+        stored = np.array(said["stored"], said["type"])
+        known = _continuous(stored, said)
+        order = known.argsort()
+        nearest = order[np.interp(places, known[order], np.arange(len(known))).round().astype(int)]
+        beyond = places - known[nearest]
+        beyond[np.abs(beyond) < 1e-14 * np.abs(known).max()] = 0
+        if not _is_longitude(said):
+            return np.array(
+                [int(x) + round(y) for x, y in zip(stored[nearest], beyond.tolist(), strict=True)],
+                stored.dtype,
+            )
+        west = -180 if stored.min() < 0 else 0
+        places = np.where(beyond, (places - west) % 360 + west, stored[nearest])
+    own = places.astype(said.get("type", "f8"))
+    return own if np.array_equal(own, places) else places
 
 
 def _is_regular(axis: _Axis) -> bool:
@@ -170,8 +223,8 @@ def _is_regular(axis: _Axis) -> bool:
     return np.array_equal(axis.places, axis.places[:1] + axis.step * np.arange(len(axis.places)))
 
 
-def _decode(file: Any, key: str, variable: Any) -> Volume:
-    scalars, notes = _companions(variable)
+def _decode(file: Any, key: str, variable: Any, notes: list[str]) -> Volume:
+    scalars = _companions(variable, notes)
     named = zip(_axis_names(variable), variable.dimensions, _coordinates(variable), strict=True)
     axes = {axis: _read_axis(name, coordinate, notes) for axis, name, coordinate in named}
     header = {"file": _attributes(file), "variable": _attributes(variable), "scalars": scalars}
@@ -186,17 +239,19 @@ def _decode(file: Any, key: str, variable: Any) -> Volume:
         value_unit=str(variable.__dict__.get("units", "")),
         key=key,
         header={"netcdf": header},
+        acquisition={"own_grid": True},
     )
-    return Volume(_values(variable), geometry, notes)
+    return Volume(_values(variable, notes), geometry, notes)
 
 
-def _companions(variable: Any) -> tuple[dict[str, Any], list[str]]:
+def _companions(variable: Any, notes: list[str]) -> dict[str, Any]:
     """The scalar coordinates and the map projection; and a note of the variables that are lost."""
     beside, scalars = variable.group().variables, {}
     for role in ("coordinates", "grid_mapping"):
         for name in str(variable.__dict__.get(role, "")).replace(":", " ").split():
             if name in beside and not beside[name].dimensions:
-                value = float(_values(beside[name])) if _is_numeric(beside[name]) else 0.0
+                numeric = _is_numeric(beside[name])
+                value = _values(beside[name], notes, bounded=False).item() if numeric else 0.0
                 value = value if np.isfinite(value) else 0.0
                 scalars[name] = {
                     "role": role,
@@ -206,7 +261,8 @@ def _companions(variable: Any) -> tuple[dict[str, Any], list[str]]:
     owners = _with_coordinates(variable)
     referred = {name for owner in owners for name in _referred(owner) if name in beside}
     lost = sorted(referred - set(scalars) - {owner.name for owner in owners})
-    return scalars, [f"The variable(s) {', '.join(lost)} are not kept."] if lost else []
+    notes += [f"The variable(s) {', '.join(lost)} are not kept."] * bool(lost)
+    return scalars
 
 
 def write(path: Path, volume: Volume) -> list[str]:
@@ -215,7 +271,7 @@ def write(path: Path, volume: Volume) -> list[str]:
     header = geometry.header.get("netcdf", {})
     file = netCDF4.Dataset("unnamed", "w", memory=volume.array.nbytes)
     try:
-        _set_attributes(file, header.get("file", {}))
+        _set_attributes(file, header.get("file", {}), geometry)
         names = [
             _add_axis(file, geometry, axis, n)
             for axis, n in zip(geometry.axes, volume.array.shape, strict=False)
@@ -230,12 +286,43 @@ def write(path: Path, volume: Volume) -> list[str]:
         _set_attributes(
             variable,
             header.get("variable", {"units": geometry.value_unit} if geometry.value_unit else {}),
+            geometry,
         )
         _add_scalars(file, variable, geometry)
+        notes = _move_geo_transform(file, geometry, volume.array.shape)
     finally:
         content = file.close()
     write_bytes(path, content)
-    return geometry.unkept(path.name, "spacing", "origin", "ticks", "value_unit")
+    return notes + geometry.unkept(path.name, "spacing", "origin", "ticks", "value_unit")
+
+
+def _move_geo_transform(file: Any, geometry: Geometry, shape: tuple[int, ...]) -> list[str]:
+    """GDAL's copy of the grid's corner and steps follows the coordinates, if they are even."""
+    for name, said in geometry.header.get("netcdf", {}).get("scalars", {}).items():
+        if geometry.acquisition or "GeoTransform" not in said["attributes"]:
+            continue
+        try:
+            _, across, skew_x, _, skew_y, down = map(
+                float, str(said["attributes"]["GeoTransform"]).split()
+            )
+            x, y = (_edge(geometry, shape, *pair) for pair in (("x", across), ("y", down)))
+        except (KeyError, ValueError):
+            x = y = None
+        if not (x and y) or skew_x or skew_y:
+            return [f"The GeoTransform of '{name}' cannot follow the new grid, and is left out."]
+        file[name].GeoTransform = " ".join(map(str, (*x, 0.0, y[0], 0.0, y[1])))
+    return []
+
+
+def _edge(
+    geometry: Geometry, shape: tuple[int, ...], axis: str, sign: float
+) -> tuple[float, float] | None:
+    """Where an even axis starts, and its step. GDAL may count rows against the stored order."""
+    places = np.sort(geometry.places(axis, np.arange(shape[geometry.axes.index(axis)])))
+    step = geometry.step(axis)[0]
+    if not np.allclose(np.diff(places), step, rtol=0.01, atol=0):
+        return None
+    return (places[0] - step / 2, step) if sign > 0 else (places[-1] + step / 2, -step)
 
 
 def _add_axis(file: Any, geometry: Geometry, axis: str, length: int) -> str:
@@ -248,11 +335,10 @@ def _add_axis(file: Any, geometry: Geometry, axis: str, length: int) -> str:
     if axis in geometry.origin or unit or (step != 1 and said is bare):
         indices = np.arange(length)
         places = geometry.places(axis, indices) if axis in geometry.origin else step * indices
-        own = places.astype(said.get("type", "f8"))
-        places = own if np.array_equal(own, places) else places
+        places = _as_stored(places, said)
         coordinate = file.createVariable(said["name"], places.dtype, [said["name"]])
         coordinate[:] = places
-        _set_attributes(coordinate, said.get("attributes", {}))
+        _set_attributes(coordinate, said.get("attributes", {}), geometry)
     return str(said["name"])
 
 
@@ -262,11 +348,12 @@ def _add_scalars(file: Any, variable: Any, geometry: Geometry) -> None:
     scalars = dict(header.get("scalars", {}))
     for axis, said in header.get("dimensions", {}).items():
         if axis in geometry.origin and axis not in geometry.axes:
-            scalars[said["name"]] = said | {"role": "coordinates", "value": geometry.origin[axis]}
+            place = _as_stored(np.array([geometry.origin[axis]]), said)[0]
+            scalars[said["name"]] = said | {"role": "coordinates", "value": place}
     for name, said in scalars.items():
-        scalar = file.createVariable(name, "f8")
+        scalar = file.createVariable(name, np.asarray(said["value"]).dtype)
         scalar[...] = said["value"]
-        _set_attributes(scalar, said["attributes"])
+        _set_attributes(scalar, said["attributes"], geometry)
         variable.setncattr(
             said["role"], f"{variable.__dict__.get(said['role'], '')} {name}".strip()
         )

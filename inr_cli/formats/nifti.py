@@ -3,7 +3,7 @@
 import gzip
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,7 +12,16 @@ import numpy as np
 from inr_cli.errors import InputError, needs_extra
 from inr_cli.formats import limits
 from inr_cli.formats.files import atomic, require_gzipped, require_stored
-from inr_cli.formats.grid import MILLIMETRES, SECONDS, Decode, Geometry, Volume, scaled, unit_symbol
+from inr_cli.formats.grid import (
+    MILLIMETRES,
+    SECONDS,
+    Decode,
+    Geometry,
+    Volume,
+    ignored,
+    scaled,
+    unit_symbol,
+)
 from inr_cli.formats.kinds import is_gzipped
 
 _UNITS = {"m": "meter", "mm": "mm", "µm": "micron", "hz": "hz", "ppm": "ppm", "rads": "rads"}
@@ -32,41 +41,63 @@ def opened(path: Path) -> Iterator[Decode]:
     with gzip.open(path) if zipped else path.open("rb") as file:
         kind = nibabel.Nifti2Image if file.read(8)[4:] == b"n+2\0" else nibabel.Nifti1Image
         file.seek(0)
-        image = kind.from_stream(file)
-        if image.header["intent_code"] in _CIFTI:
+        header = kind.header_class.from_fileobj(file)  # an image would need a valid transform
+        data = nibabel.arrayproxy.ArrayProxy(file, header)
+        if header["intent_code"] in _CIFTI:
             raise InputError(
                 f"{path} is CIFTI, whose values lie on surfaces and not on a grid. "
                 "Take its volume out with 'wb_command -cifti-separate'."
             )
-        if len(image.shape) > 5:
-            raise InputError(f"{path} has shape {image.shape}. Save at most 4 axes, and channels.")
-        count = math.prod(image.shape)
+        if len(data.shape) > 5:
+            raise InputError(f"{path} has shape {data.shape}. Save at most 4 axes, and channels.")
+        count = math.prod(data.shape)
         limits.check(path, count, limits.VALUES, "values", "Save a part of it.")
-        declared = image.dataobj.offset + count * image.dataobj.dtype.itemsize
+        declared = data.offset + count * data.dtype.itemsize
         if zipped:
             require_gzipped(declared, path)
         else:
             require_stored(declared, path.stat().st_size)
-        yield lambda: _decode(image)
+        yield lambda: _decode(header, data)
 
 
-def _decode(image: Any) -> Volume:
-    array, bands = np.array(image.dataobj.get_unscaled()), image.dataobj.dtype.names
+def _decode(header: Any, data: Any) -> Volume:
+    array, bands = np.array(data.get_unscaled()), data.dtype.names
     if bands:
         array = np.stack([array[name] for name in bands], -1)
     elif array.dtype.kind != "c":
-        array = scaled(array, float(image.dataobj.slope), float(image.dataobj.inter))
-    extended = ["Its header's extensions are not kept."] if image.header.extensions else []
-    geometry = _geometry(image.header, min(len(image.shape), 4), bool(bands))
-    return Volume(array.astype(array.dtype.newbyteorder("="), copy=False), geometry, extended)
+        array = scaled(array, float(data.slope), float(data.inter))
+    notes = ["Its header's extensions are not kept."] if header.extensions else []
+    geometry = _geometry(header, min(len(data.shape), 4), bool(bands), notes)
+    return Volume(array.astype(array.dtype.newbyteorder("="), copy=False), geometry, notes)
 
 
-def _geometry(header: Any, axes: int, colour: bool) -> Geometry:
-    """Times become seconds. A transform whose code is 0 says nothing, and is left out."""
-    length, time = map(unit_symbol, header.get_xyzt_units())
+def _transform(header: Any, name: str, notes: list[str]) -> tuple[Any, int]:
+    """The sform or the qform, and its code. That is 0 if it says nothing."""
+    with suppress(ValueError):  # a quaternion that is no rotation
+        matrix, code = getattr(header, f"get_{name}")(coded=True)
+        if not code or (np.isfinite(matrix).all() and matrix[:3, :3].any()):
+            return matrix, code
+    notes.append(f"Its {name} is not valid and was ignored.")
+    return None, 0
+
+
+def _units(header: Any, notes: list[str]) -> list[str]:
+    """Of length and of time."""
+    try:
+        return list(map(unit_symbol, header.get_xyzt_units()))
+    except KeyError:
+        notes.append(ignored("xyzt_units", header["xyzt_units"]))
+        return ["", ""]
+
+
+def _geometry(header: Any, axes: int, colour: bool, notes: list[str]) -> Geometry:
+    """Times become seconds."""
+    length, time = _units(header, notes)
     seconds, time = (SECONDS[time], "s") if time in SECONDS else (1, time)
     steps = [abs(float(step)) or 1.0 for step in np.nan_to_num(header.get_zooms()[:axes])]
-    (sform, space), (qform, qform_space) = header.get_sform(True), header.get_qform(True)
+    (sform, space), (qform, qform_space) = (
+        _transform(header, x, notes) for x in ("sform", "qform")
+    )
     fields = {name: _as_json(header[name]) for name in (*_KEPT, *_SLICE_TIMING)}
     fields["slice_duration"] *= seconds
     codes = {"sform_code": space, "version": 2 if header["sizeof_hdr"] == 540 else 1}

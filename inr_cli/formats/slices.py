@@ -17,12 +17,15 @@ from inr_cli.formats.grid import Decode, Geometry, Volume, with_gaps
 from inr_cli.formats.images import image_shape, read_image
 from inr_cli.formats.kinds import identify
 from inr_cli.formats.picture import without_screen_size
+from inr_cli.formats.tiff import geo
 
 _PICTURES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".webp", ".pgm", ".ppm", ".jp2")
 
 
 def _kind(path: Path) -> str | None:
     """What sort of slice a file is, if it is one."""
+    if path.suffix.lower() in (".msk", ".ovr"):  # GDAL's masks and overviews, which are TIFF
+        return None
     with suppress(InputError), decoding(path, "a slice"):
         kind = identify(path)
         if kind == "dicom":
@@ -88,12 +91,16 @@ def _decode(files: list[Path], notes: list[str]) -> Volume:
     first = _read_slice(files[0])
     files = _in_order(files, first, notes)
     array = np.empty((len(files), *first.array.shape), first.array.dtype)
+    maps = []
     for index, path in enumerate(files):
         found = _read_alike(path, first)
         array = array.astype(np.promote_types(array.dtype, found.array.dtype), copy=False)
         array[index] = found.array
         notes += [note for note in found.notes if note not in notes and index == 0]
+        maps.append(found.geometry.header.get("geotiff", {}))
     plane = first.geometry
+    if "geotiff" in plane.header:
+        plane = plane.model_copy(update={"header": {"geotiff": geo.shared(maps, notes)}})
     stacked = {
         "axes": ("z", "y", "x"),
         "spacing": (1.0, *plane.spacing),
@@ -127,7 +134,7 @@ def _in_order(files: list[Path], first: Volume, notes: list[str]) -> list[Path]:
 def _read_slice(path: Path) -> Volume:
     if identify(path) == "npy":
         return Volume(arrays.read_npy(path), Geometry.plain("npy", 2))
-    picture = read_image(path, gaps=True)
+    picture = read_image(path, gaps=True, levels=True)
     pixels = (
         picture.pixels if picture.missing is None else with_gaps(picture.pixels, picture.missing)
     )
@@ -144,6 +151,15 @@ def _read_alike(path: Path, first: Volume) -> Volume:
         raise InputError(
             f"{path} is {own.dtype} of shape {own.shape}, and the first slice is "
             f"{usual.dtype} of shape {usual.shape}. Move the odd one out of the folder."
+        )
+    if found.geometry.inverted != first.geometry.inverted:
+        raise InputError(
+            f"Only one of {path} and the first slice shows zero as white. Save them alike."
+        )
+    if len(units := {found.geometry.value_unit, first.geometry.value_unit} - {""}) > 1:
+        raise InputError(
+            f"{path} and the first slice have unlike units, {' and '.join(sorted(units))}. "
+            "Convert them to one."
         )
     a, b = found.geometry.affine, first.geometry.affine
     if a and b and not np.allclose(a, b, rtol=0, atol=0.01 * min(first.geometry.spacing)):

@@ -102,7 +102,8 @@ def _decode(path: Path, container: Any) -> Volume:
         array[index] = frames.pop()
     array, turned = _displayed(array, first, notes)
     aspect = float(stream.sample_aspect_ratio or 1)
-    tags = {"bits": bits, "matrix": int(first.colorspace)}
+    is_rgb = first.format.is_rgb or first.format.has_palette
+    tags = {"bits": bits, "matrix": _RGB if is_rgb else int(first.colorspace)}
     tags |= {"primaries": int(first.color_primaries), "transfer": int(first.color_trc)}
     geometry = Geometry(
         format="video",
@@ -211,7 +212,9 @@ def _set_colours(codec: Any, layout: str, bits: int, tags: dict[str, int]) -> di
     chroma = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"
     codec.pix_fmt, codec.options = chroma + "10le" * (bits > 8), {"crf": "12"}
     matrix = tags["matrix"] if tags.get("matrix") in _MATRICES else _BT601
-    codec.colorspace, codec.color_range = matrix, _LIMITED_RANGE
+    # An untagged source was read as BT.601. Left untagged, it plays as it did.
+    codec.colorspace = _UNSPECIFIED if tags.get("matrix") == _UNSPECIFIED else matrix
+    codec.color_range = _LIMITED_RANGE
     return {
         "dst_colorspace": min(matrix, 5) if matrix == _BT601 else matrix,
         "src_color_range": _FULL_RANGE,

@@ -7,7 +7,7 @@ import h5py
 import netCDF4
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import inr_cli
@@ -133,6 +133,7 @@ LEVELS = st.integers(-5, 5).map(np.int16)
 )
 def test_packing_and_validity_agree_with_the_library(tmp_path_factory, attributes):
     stored = np.int16([*range(-6, 7), -32767])  # the last is the type's default fill value
+    assume(attributes.get("valid_min", -5) <= attributes.get("valid_max", 5))
     path = netcdf(tmp_path_factory.mktemp("a") / "a.nc", stored, **attributes)
     with netCDF4.Dataset(path) as file:
         wanted = file["u"][:].astype(float).filled(np.nan)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from inr_cli.errors import InputError
-from inr_cli.formats.grid import Geometry, unit_symbol
+from inr_cli.formats.grid import Geometry, number, unit_symbol
 
 TYPES = ("uint8", "uint16", "int16", "float32")
 # Its origins count pixels from the first one's corner, and slices from the first one's middle.
@@ -19,7 +19,7 @@ _CURVES = {
     5: lambda x, a, b: a * x**b,
     6: lambda x, a, b: a * np.log(b * np.maximum(x, 0.5)),
 }
-_DISPLAY = ("mode", "min", "max", "Ranges", "LUTs")
+_MODES = ("composite", "color", "grayscale")
 
 
 def _unit(said: dict[str, Any], key: str, default: str) -> str:
@@ -32,28 +32,38 @@ def _escaped(unit: str) -> str:
     return re.sub(r"[^ -~]", lambda letter: f"\\u{ord(letter[0]):04X}", plain)
 
 
-def describe(said: dict[str, Any], page: Any) -> dict[str, Any]:
+def describe(said: dict[str, Any], page: Any, notes: list[str]) -> dict[str, Any]:
     """Of a Geometry."""
     unit = _unit(said, "unit", "")
     across, down = (1 / (density or 1) for density in page.resolution)
+    usual = {"spacing": 1} if unit and "ImageJ" in said else {}  # it leaves out a spacing of 1
     found = {
-        "t": (said.get("finterval"), _unit(said, "tunit", "s")),
-        "z": (said.get("spacing"), _unit(said, "zunit", unit)),
+        "t": (number(said, "finterval", notes), _unit(said, "tunit", "s")),
+        "z": (number(usual | said, "spacing", notes), _unit(said, "zunit", unit)),
         "y": (down, _unit(said, "yunit", unit)),
         "x": (across, unit),
     }
-    steps = {k: (abs(x), u) for k, (x, u) in found.items() if isinstance(x, int | float) and x}
+    steps = {k: (abs(x), u) for k, (x, u) in found.items() if x}
+    starts = {name: number(said, f"{name}origin", notes) for name in _CENTRES}
     origin = {
-        name: (centre - float(said.get(f"{name}origin", 0))) * steps.get(name, (1,))[0]
-        for name, centre in _CENTRES.items()
-        if unit or f"{name}origin" in said
+        name: (_CENTRES[name] - (start or 0)) * steps.get(name, (1,))[0]
+        for name, start in starts.items()
+        if unit or start is not None
     }
-    display = {key: np.asarray(said[key]).tolist() for key in _DISPLAY if key in said}
+    display = _display(said, notes)
     if "cf" in said:  # the ranges are of stored values
         display = {key: x for key, x in display.items() if key in ("mode", "LUTs")}
     value_unit = str(said.get("vunit", "")).replace("Gray Value", "")
     header = {"imagej": display} if unit or display or "cf" in said else {}
     return {"steps": steps, "origin": origin, "value_unit": value_unit, "header": header}
+
+
+def _display(said: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    """In tifffile's own description, a user may have put anything under these keys."""
+    kept = {key: x for key in ("min", "max") if (x := number(said, key, notes)) is not None}
+    for key in ("Ranges", "LUTs") if "ImageJ" in said else ():
+        kept |= {key: np.asarray(said[key]).tolist()} if key in said else {}
+    return kept | ({"mode": said["mode"]} if said.get("mode") in _MODES else {})
 
 
 def in_real_units(samples: np.ndarray, said: dict[str, Any], path: Path) -> np.ndarray:

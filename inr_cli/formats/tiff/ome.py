@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from inr_cli.errors import InputError
+from inr_cli.formats.grid import number
 
 
 def describe(xml: str, notes: list[str]) -> dict[str, Any]:
@@ -18,16 +19,18 @@ def describe(xml: str, notes: list[str]) -> dict[str, Any]:
         return {}
     keys = {name: (f"PhysicalSize{name.upper()}", "µm") for name in "zyx"}
     steps = {
-        name: (abs(float(pixels.attrib[key])), pixels.get(f"{key}Unit", unit))
+        name: (abs(step), pixels.get(f"{key}Unit", unit))
         for name, (key, unit) in (keys | {"t": ("TimeIncrement", "s")}).items()
-        if float(pixels.get(key, 0))
+        if (step := number(pixels.attrib, key, notes))
     }
     planes = pixels.findall("{*}Plane")
     timed = [x for x in planes if "DeltaT" in x.attrib and x.get("TheZ") == x.get("TheC") == "0"]
+    times = [number(x.attrib, "DeltaT", notes) for x in timed]
     if (
         "t" not in steps
-        and len(timed) > 1
-        and (span := np.ptp([float(x.attrib["DeltaT"]) for x in timed]))
+        and len(times) > 1
+        and None not in times
+        and (span := np.ptp(np.array(times)))
     ):
         steps["t"] = float(span) / (len(timed) - 1), timed[0].get("DeltaTUnit", "s")
     lost = {

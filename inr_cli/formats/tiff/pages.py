@@ -92,7 +92,8 @@ def require_whole(page: Any) -> None:
 def shape(path: Path, number: int) -> tuple[int, int, int]:
     with tifffile.TiffFile(path) as file:
         page = checked_page(file, path, number)
-        coloured = page.photometric in (PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED)
+        expanded = page.photometric == PHOTOMETRIC.PALETTE and not geo.is_map(page)
+        coloured = expanded or page.photometric == PHOTOMETRIC.SEPARATED
         return page.imagelength, page.imagewidth, 3 if coloured else page.samplesperpixel
 
 
@@ -105,14 +106,20 @@ def _stored(file: tifffile.TiffFile, page: Any, plane: int) -> np.ndarray:
     return samples.reshape(page.shaped)[:, 0]
 
 
-def read(path: Path, number: int) -> Picture:
+def read(path: Path, number: int, levels: bool = False) -> Picture:
+    """With `levels`, and in a map, grey samples keep their values however they are shown."""
     with tifffile.TiffFile(path) as file:
         page = checked_page(file, path, number)
         stored = _stored(file, page, number if len(file.pages) == 1 else 0)
         samples = np.moveaxis(stored, 0, -1).reshape(*stored.shape[1:3], -1)
         notes, icc = geo.sidecars(path), page.tags.valueof(_PROFILE)
-        known = describe(file, page, notes) | {"colour": page.photometric in COLOURED}
-        pixels, missing = real_values(file, page, samples, path)
+        known = describe(file, page, notes) | display(file, page, levels)
+        pixels, missing = real_values(file, page, samples, path, levels, notes)
+        if page.colormap is not None and geo.is_map(page) and not levels:
+            notes.append(
+                "The classes of its colour table were read as numbers. 'inrfit volume' takes "
+                "them for labels."
+            )
         if missing.any():
             missing = upright(missing, _orientation(page, known))
         pixels = oriented(pixels, page, known)
@@ -141,6 +148,22 @@ def is_measured(file: tifffile.TiffFile) -> bool:
     return bool(file.is_imagej or file.is_ome or "axes" in (file.shaped_metadata or [{}])[0])
 
 
+def holds_array(path: Path) -> bool:
+    """Whether it was saved as numbers, not painted. tifffile tags True as black."""
+    with tifffile.TiffFile(path) as file:
+        return is_measured(file) or file.is_shaped or "tifffile" in file.pages.first.software
+
+
+def display(file: tifffile.TiffFile, page: Any, levels: bool) -> dict[str, bool]:
+    """Of a Geometry: how to show what `real_values` gives."""
+    mapped, kind = geo.is_map(page), page.photometric
+    lookup = kind == PHOTOMETRIC.PALETTE and (mapped or (levels and is_measured(file)))
+    return {
+        "colour": kind in COLOURED and not lookup,
+        "inverted": kind == PHOTOMETRIC.MINISWHITE and (levels or mapped),
+    }
+
+
 def describe(file: tifffile.TiffFile, page: Any, notes: list[str]) -> dict[str, Any]:
     """The fields of a Geometry that are known, with the spacing and its unit by axis as `steps`."""
     placed = geo.describe(page, notes)
@@ -151,7 +174,7 @@ def describe(file: tifffile.TiffFile, page: Any, notes: list[str]) -> dict[str, 
     if file.ome_metadata:
         return ome.describe(file.ome_metadata, notes)
     if said and ("unit" in said or not unit):
-        return imagej.describe(said, page) | placed
+        return imagej.describe(said, page, notes) | placed
     if unit and min(page.resolution) > 0:
         across, down = page.resolution
         placed["steps"] = {"y": (1 / down, unit), "x": (1 / across, unit)}
@@ -182,21 +205,24 @@ def oriented(values: np.ndarray, page: Any, known: dict[str, Any]) -> np.ndarray
 
 
 def real_values(
-    file: Any, page: Any, samples: np.ndarray, path: Path, as_shown: bool = True
+    file: Any, page: Any, samples: np.ndarray, path: Path, levels: bool, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Of stored [..., H, W, samples], and which are missing. `as_shown` applies a palette."""
-    missing = geo.missing(samples, page, file)
+    """Of stored [..., H, W, samples], and which are missing. `levels` is as for `read`."""
+    samples = samples.view(np.uint8) if samples.dtype == bool else samples
+    missing = geo.missing(samples, page, file, path, notes)
     values = imagej.in_real_units(samples, file.imagej_metadata or {}, path)
-    values = geo.in_real_units(values, page)
-    if values is samples and as_shown:
-        values = _interpret(samples, page, path)
+    values = geo.in_real_units(values, page, notes)
+    if values is samples and not (levels and is_measured(file)):
+        values = _interpret(samples, page, path, levels or geo.is_map(page))
     if missing.any() and missing.shape != values.shape:
         missing = np.broadcast_to(missing.any(-1, keepdims=True), values.shape)
     return values, missing
 
 
-def _interpret(samples: np.ndarray, page: Any, path: Path) -> np.ndarray:
+def _interpret(samples: np.ndarray, page: Any, path: Path, levels: bool) -> np.ndarray:
     kind = page.photometric
+    if kind == PHOTOMETRIC.PALETTE and geo.is_map(page):
+        return samples
     if kind == PHOTOMETRIC.PALETTE:
         colours = page.colormap.T
         # The map has 16 bits, but nearly every writer fills it from 8: as v, 256·v or 257·v.
@@ -205,9 +231,9 @@ def _interpret(samples: np.ndarray, page: Any, path: Path) -> np.ndarray:
         elif not (colours % 256).any() or not (colours % 257).any():
             colours = (colours >> 8).astype(np.uint8)
         return colours[samples[..., 0].astype(np.intp)]
-    if page.bitspersample in (1, 2, 4):
+    if page.bitspersample in (1, 2, 4) and not levels:
         samples = samples.astype(np.uint8) * np.uint8(255 // (2**page.bitspersample - 1))
-    if kind == PHOTOMETRIC.MINISWHITE and samples.dtype.kind == "u":
+    if kind == PHOTOMETRIC.MINISWHITE and samples.dtype.kind == "u" and not levels:
         return min(np.iinfo(samples.dtype).max, 2 ** max(8, page.bitspersample) - 1) - samples
     if kind == PHOTOMETRIC.SEPARATED and samples.shape[-1] >= 4:
         light = 1 - to_floats(samples[..., :4])

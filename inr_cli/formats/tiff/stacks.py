@@ -20,7 +20,7 @@ from inr_cli.formats.tiff import geo, ome, pages
 def linked_files(path: Path) -> list[Path]:
     with tifffile.TiffFile(path) as file:
         others = ome.companions(file.ome_metadata, path) if file.ome_metadata else []
-    return [other for other in others if other.is_file()]
+    return [other for other in (*others, geo.mask_file(path)) if other.is_file()]
 
 
 @contextmanager
@@ -68,20 +68,14 @@ def _decode(file: Any, path: Path, by_page: bool) -> Volume:
     else:
         array, letters = file.series[0].asarray(), file.series[0].axes
         notes += [f"Read the first of its {len(full)} series."] * (len(full) > 1)
-    known = pages.describe(file, first, notes)
-    lookup = first.photometric == tifffile.PHOTOMETRIC.PALETTE and pages.is_measured(file)
-    colour = first.photometric in pages.COLOURED and not lookup  # ImageJ's palette only displays
+    known = pages.describe(file, first, notes) | pages.display(file, first, levels=True)
+    colour = known["colour"]
     if colour and letters == "SYX" and file.is_shaped and "affine" not in known:
         letters, colour = "ZYX", False  # tifffile saves any 3 or 4 slices as one picture's planes
     bands = [k for k, letter in enumerate(letters) if letter in "CS"]
     array = np.moveaxis(array, bands, range(-len(bands), 0))
     stored = array.reshape(*array.shape[: array.ndim - len(bands)], -1)
-    values, missing = pages.real_values(
-        file, first, stored, path, as_shown=not pages.is_measured(file)
-    )
-    known["inverted"] = (
-        pages.is_measured(file) and first.photometric == tifffile.PHOTOMETRIC.MINISWHITE
-    )
+    values, missing = pages.real_values(file, first, stored, path, levels=True, notes=notes)
     array = with_gaps(values, missing)
     names = _axis_names(letters.replace("C", "").replace("S", ""))
     if names[-2:] == ["y", "x"]:

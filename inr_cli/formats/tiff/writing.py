@@ -31,6 +31,8 @@ def write(
     if placed or (geometry.format == "picture" and "imagej" not in geometry.header):
         array, options = _as_samples(volume)
         kept = ["spacing", *["map", "value_unit"] * bool(placed)]
+        kept += ["inverted"] * (options["photometric"] == "miniswhite")
+        kept += ["colormap"] * ("colormap" in options)
     else:
         array, options = _for_imagej(volume)
         kept = ["value_unit", *["inverted"] * (options["photometric"] != "rgb")]
@@ -47,16 +49,20 @@ def _as_samples(volume: Volume) -> tuple[np.ndarray, dict[str, Any]]:
     geometry, channels = volume.geometry, volume.values.shape[-1]
     rgb = geometry.colour and channels > 2
     extra = geometry.header.get("geotiff", {}).get("extra", ["unassalpha"] * (channels in (2, 4)))
-    options = {
-        "photometric": "rgb" if rgb else "minisblack",
+    grey = "miniswhite" if geometry.inverted and "geotiff" in geometry.header else "minisblack"
+    options: dict[str, Any] = {
+        "photometric": "rgb" if rgb else grey,
         "planarconfig": "contig" if channels > 1 else None,
         "extrasamples": [2 if kind else 0 for kind in extra]
         if extra and len(extra) == channels - (3 if rgb else 1)
         else None,
     }
     if "geotiff" not in geometry.header and (density := dots_per_inch(geometry)):
-        options |= {"resolution": density, "resolutionunit": "inch"}  # type: ignore[dict-item]
-    return volume.values if channels > 1 else volume.values[..., 0], options
+        options |= {"resolution": density, "resolutionunit": "inch"}
+    if channels > 1:
+        return volume.values, options
+    array, table = geo.with_colour_table(volume.values[..., 0], geometry)
+    return array, options | ({} if table is None else {"photometric": "palette", "colormap": table})
 
 
 def _for_imagej(volume: Volume) -> tuple[np.ndarray, dict[str, Any]]:
