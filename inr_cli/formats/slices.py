@@ -1,5 +1,6 @@
 """Folders of slices: DICOM files, pictures or 2-D arrays."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -91,13 +92,15 @@ def _decode(files: list[Path], notes: list[str]) -> Volume:
     first = _read_slice(files[0])
     files = _in_order(files, first, notes)
     array = np.empty((len(files), *first.array.shape), first.array.dtype)
-    maps = []
+    maps, told = [], dict[str, str]()
     for index, path in enumerate(files):
         found = _read_alike(path, first)
         array = array.astype(np.promote_types(array.dtype, found.array.dtype), copy=False)
         array[index] = found.array
-        notes += [note for note in found.notes if note not in notes and index == 0]
+        for note in found.notes:  # one of each kind, whatever its numbers
+            told.setdefault(re.sub(r"[\d,]", "", note), f"{path.name}: {note}" if index else note)
         maps.append(found.geometry.header.get("geotiff", {}))
+    notes += told.values()
     plane = first.geometry
     if "geotiff" in plane.header:
         plane = plane.model_copy(update={"header": {"geotiff": geo.shared(maps, notes)}})

@@ -112,6 +112,13 @@ def test_an_odd_tiff_tag(tmp_path, tag, options):
     assert is_read_and_named(tmp_path / "a.tif", tag)
 
 
+def test_an_odd_tag_of_a_later_slice(tmp_path):
+    for k, plane in enumerate(RAMP):
+        tifffile.imwrite(tmp_path / f"{k}.tif", plane, metadata={"xorigin": "left"} if k else {})
+    (note,) = read_volume(tmp_path).notes
+    assert note.startswith("1.tif: Its xorigin")
+
+
 def test_a_scale_in_malformed_metadata_is_never_passed_over(tmp_path):
     path, scale = tmp_path / "a.tif", '<Item name="SCALE" sample="0" role="scale">2'
     tifffile.imwrite(path, RAMP, **gdal(f'<Item name="a">R&D <</Item>{scale}</Item>'))
