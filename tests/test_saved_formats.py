@@ -6,6 +6,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import netCDF4
 import numpy as np
 import pytest
 
@@ -37,7 +38,7 @@ def test_a_version_1_run_folder_is_a_preset_and_names_its_coordinates(fixtures, 
     assert read_model(folder).meta["coordinates"] == inr_cli.load(folder).coordinates
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_a_whole_run_opens(fixtures, version):
     folder = fixtures / version / "whole"
     written = read_image(folder / "reconstruction.png").pixels[..., 0]
@@ -52,6 +53,32 @@ def test_a_version_2_model_gives_the_values_that_it_did(fixtures, name):
     with np.load(fixtures / "v2" / f"{name}.npz") as saved:
         tolerance = 2e-5 * np.ptp(saved["values"])
         np.testing.assert_allclose(model.at(saved["points"]), saved["values"], atol=tolerance)
+
+
+@pytest.mark.parametrize("name", ["highlights", "offset-sound", "placed-volume"])
+def test_a_version_3_model_gives_the_values_that_it_did(fixtures, name):
+    model = inr_cli.load(fixtures / "v3" / f"{name}.safetensors")
+    with np.load(fixtures / "v3" / f"{name}.npz") as saved:
+        tolerance = 1e-4 * (np.abs(saved["values"] - saved["offset"]) + saved["scale"])
+        assert (np.abs(model.at(saved["points"]) - saved["values"]) < tolerance).all()
+
+
+def test_a_version_3_volume_keeps_its_place(fixtures, tmp_path):
+    inr_cli.load(fixtures / "v3" / "placed-volume.safetensors").render_to(tmp_path / "a.nc")
+    with netCDF4.Dataset(tmp_path / "a.nc") as file:
+        assert file["sst"].units == "K" and file["lat"][:].tolist() == [40, 42, 44, 46, 48]
+
+
+def test_a_version_3_run_is_reused(fixtures, samples, tmp_path):
+    folder = shutil.copytree(fixtures / "v3" / "whole", tmp_path / "run")
+    options = {"preset": "fast", "max_side": 24, "figure": False}
+    assert inr_cli.fit("image", samples / "cameraman.png", out=folder, **options).reused
+
+
+def test_an_interrupted_version_3_run_completes_in_place(fixtures, samples, tmp_path):
+    folder = shutil.copytree(fixtures / "v3" / "interrupted", tmp_path / "run")
+    run = inr_cli.fit("image", samples / "cameraman.png", max_side=16, out=folder, figure=False)
+    assert run.report["written"]["exact"] and not (tmp_path / "run.old").exists()
 
 
 def contents(folder):

@@ -11,7 +11,7 @@ from inr_cli.fields.units import Units
 from inr_cli.kernels.compute import Compute
 from inr_cli.restoring.bounds import bounds
 from inr_cli.restoring.noise import PatchGroups, unclipped
-from inr_cli.restoring.noise_level import noise_level
+from inr_cli.restoring.noise_level import noise_levels
 from inr_cli.restoring.variation import Variation, to_opponent
 from inr_cli.solvers.loop import Limits, Trainer
 
@@ -66,9 +66,7 @@ class Degraded:
         missing = self.missing.max(-1)
         ends = (self.values == self.values.min((0, 1))) | (self.values == self.values.max((0, 1)))
         clipped = ends[..., :3].any(-1)
-        chroma = [self.colour and k in (1, 2) for k in range(len(planes))]
-        pairs = zip(planes.numpy(), chroma, strict=True)
-        return self.span * np.array([noise_level(p, missing, clipped, c) for p, c in pairs])
+        return self.span * noise_levels(planes.numpy(), missing, clipped, self.colour)
 
     def restored(
         self, trainer: Trainer, compute: Compute, noise: np.ndarray | None = None, upscale: int = 1

@@ -9,6 +9,7 @@ from inr_cli.errors import InputError
 _MOST_PATCHES, _ENOUGH_PATCHES, _FEWEST_PATCHES = 60_000, 400, 20
 _FLATTEST, _LEAST_CLIPPED = 0.03, 0.2  # the shares of the patches that give the level
 _BANDS = ((1, 2), (3, 4), (5, 6), (7, 9), (10, 14))  # sums of the two frequencies of an 8×8 patch
+_GREY = 0.1  # of the noise in brightness: colour differences with less say nothing about it
 _MEDIAN_POWER = 0.455  # of a squared standard normal number
 # Tuned on photographs. Noise is correlated if the second band is over _FALL times the last. What
 # the high frequencies miss of it is then added again, times _COARSER, as coarse noise takes more
@@ -16,9 +17,25 @@ _MEDIAN_POWER = 0.455  # of a squared standard normal number
 _FALL, _TEXTURE, _COARSER, _COARSER_CHROMA = 1.5, 1.2, 0.9, 2.5
 
 
-def noise_level(plane: np.ndarray, missing: np.ndarray, clipped: np.ndarray, chroma: bool) -> float:
-    """The standard deviation, from the high frequencies of the patches that have the least in
-    their low ones (Ponomarenko et al.). Where few patches are whole, smaller ones serve."""
+def noise_levels(
+    planes: np.ndarray, missing: np.ndarray, clipped: np.ndarray, colour: bool
+) -> np.ndarray:
+    """The standard deviation in each plane. With `colour`, the first three are opponent colours."""
+    chroma = [colour and k in (1, 2) for k in range(len(planes))]
+    pairs = zip(planes, chroma, strict=True)
+    white, levels = np.array([_levels(plane, missing, clipped, c) for plane, c in pairs]).T
+    # Colour differences have little texture. If their noise is white, so is the brightness's.
+    if colour and (levels[1:3] == white[1:3]).all() and white[1:3].min() > _GREY * white[0]:
+        levels[0] = white[0]
+    return levels
+
+
+def _levels(
+    plane: np.ndarray, missing: np.ndarray, clipped: np.ndarray, chroma: bool
+) -> tuple[float, float]:
+    """If the noise is white, from the high frequencies of the patches that have the least in their
+    low ones (Ponomarenko et al.); and allowing for correlation. Where few patches are whole,
+    smaller ones serve."""
     for side in (side for side in (8, 4, 2) if side <= min(plane.shape)):
         step = int((plane.size / _MOST_PATCHES) ** 0.5) + 1
         patches, gaps, ends = (
@@ -38,13 +55,13 @@ def _flattest(size: np.ndarray) -> np.ndarray:
     return size.argsort()[: max(_ENOUGH_PATCHES, int(_FLATTEST * len(size)))]
 
 
-def _flattest_level(patches: np.ndarray, chroma: bool) -> float:
+def _flattest_level(patches: np.ndarray, chroma: bool) -> tuple[float, float]:
     side = patches.shape[1]
     power, order = dctn(patches, axes=(1, 2), norm="ortho") ** 2, np.indices((side, side)).sum(0)
     high = order > (side + 1 if side > 4 else side - 1)
     flattest = _flattest(power[:, (order > 0) & ~high].sum(1))
     white = float(power[flattest][:, high].mean() ** 0.5)
-    return _with_correlation(white, power, order, chroma) if side == 8 else white
+    return white, _with_correlation(white, power, order, chroma) if side == 8 else white
 
 
 def _with_correlation(white: float, power: np.ndarray, order: np.ndarray, chroma: bool) -> float:
