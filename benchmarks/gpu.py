@@ -40,7 +40,7 @@ def cases():
     scan = {"simulate": True, "views": 40}
     each_model = {
         "image": Case("image", "cameraman.png", "psnr", {}, picture),
-        "audio": Case("audio", "bach.wav", "psnr", {}, {"duration": 0.01}),
+        "audio": Case("audio", "bach.wav", "psnr", {"duration": 1}, {"duration": 0.01}),
         "ct": Case("ct", "sinogram_truth.npy", "psnr", scan, {"size": 16, "views": 8, "steps": 12}),
         "pde": Case("pde", "heat.yaml", "relative_l2", {}, {"params": 200, "steps": 40}),
     }
@@ -49,13 +49,14 @@ def cases():
         for name, case in each_model.items()
         for model in MODELS
     }
+    short = {"single": True, "params": "50k", "steps": 400}
     single = picture | {"params": 900, "steps": 12}
     flow = {"size": 8, "network.rank": 4, "network.flow_couplings": 2, "collapse.steps": 3} | few
     atoms = {"network.atoms": 8, "network.k": 2} | few
     return found | {
         "image 1024²": Case("image", "cameraman.png", "psnr", {}, picture, repeats=4),
         "image fast": Case("image", "cameraman.png", "psnr", {"preset": "fast"}, picture),
-        "image single": Case("image", "cameraman.png", "psnr", {"single": True}, single),
+        "image single": Case("image", "cameraman.png", "psnr", short, single),
         "image holdout": Case("image", "cameraman.png", "held_out.psnr", {"holdout": 0.2}, picture),
         "image denoise": Case(
             "image", "cameraman.png", "held_out.psnr", {"denoise": True, "holdout": 0.1}, picture
