@@ -30,6 +30,12 @@ def displayable(values: np.ndarray, low: float, span: float) -> np.ndarray:
     return shown if shown.shape[2] in (3, 4) else shown.mean(2)
 
 
+def _scene_range(values: np.ndarray) -> tuple[float, float]:
+    """The black level and the span, with the highlights left to saturate."""
+    low, high = np.quantile(plots.shrink(values, plots.shrink_factor(values)), [0, 0.98])
+    return low, (high - low) or np.ptp(values)
+
+
 def draw(
     truth: np.ndarray,
     estimate: np.ndarray,
@@ -53,8 +59,7 @@ def draw(
     low, span, given = signal.low, signal.span, f"Input, {width}×{height}"
     if any(units.bend):  # on a linear scale, only the brightest part would show
         truth, estimate = units.to_outputs(truth), units.to_outputs(estimate)
-        low, high = np.quantile(plots.shrink(truth, plots.shrink_factor(truth)), [0, 0.98])
-        span, given = (high - low) or np.ptp(truth), f"{given}, on an arcsinh scale"
+        (low, span), given = _scene_range(truth), f"{given}, on an arcsinh scale"
     panels = [
         (given, displayable(truth, low, span), "gray"),
         (f"Reconstruction\n{quality}", displayable(estimate, low, span), "gray"),
@@ -112,6 +117,7 @@ def draw_restored(
     results: dict[str, tuple[np.ndarray, dict[str, Any]]],
     truth: np.ndarray | None,
     signal: ImageSignal,
+    units: Units,
     figure: "Figure",
     stages: list[Stage],
 ) -> None:
@@ -126,7 +132,10 @@ def draw_restored(
     low, span = signal.low, signal.span
     if truth is not None:
         pictures["Truth"] = truth
-    if (low, span) != (0, 1):  # noise would take up the range
+    if any(units.bend):  # on a linear scale, only the brightest part would show
+        pictures = {title: units.to_outputs(values) for title, values in pictures.items()}
+        given, (low, span) = next(iter(pictures.values())), _scene_range(units.to_outputs(ours))
+    elif (low, span) != (0, 1):  # noise would take up the range
         low, span = float(ours.min()), float(np.ptp(ours)) or 1
     crop, wide = plots.busiest(np.abs(ours - other).sum(2)), 12.6 / len(pictures)
     tall = wide * min(max(ours.shape[0] / ours.shape[1], 0.4), 1.4)

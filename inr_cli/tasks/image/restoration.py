@@ -94,7 +94,7 @@ class RestorationJob(ImageJob):
         result.extra = result.extra | {"restoration": facts}
         ours = self._method() or self.settings.model.name
         shown = {name: (other, baseline), ours: (repair, scores)}
-        result.draw = partial(draw_restored, self.data, shown, self.truth, self.signal)
+        result.draw = partial(draw_restored, self.data, shown, self.truth, self.signal, self.units)
         return result
 
     def _pixels(self, estimate: np.ndarray) -> np.ndarray:
