@@ -31,8 +31,8 @@ from inr_cli.apps.split import split
 from inr_cli.formats.datasets import read_idx, read_pictures
 from inr_cli.formats.images import write_image
 from inr_cli.formats.picture import from_floats
+from inr_cli.loop import Limits, run
 from inr_cli.solvers.adamw import AdamWLearner, AdamWSetup
-from inr_cli.solvers.loop import Limits, run
 
 SAMPLES = 2000
 

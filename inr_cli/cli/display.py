@@ -16,8 +16,8 @@ from inr_cli.runs import scores
 from inr_cli.runs.listener import Listener
 
 if TYPE_CHECKING:
+    from inr_cli.loop import Stage
     from inr_cli.runs.setup import Run
-    from inr_cli.solvers.loop import Stage
 
 _FIRST_LINE = 3.0  # seconds
 _LOG_SECONDS = 15  # between two lines of progress, where there is no terminal for a bar

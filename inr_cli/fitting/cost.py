@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from inr_cli.errors import InputError
+from inr_cli.loop import Outcome
 from inr_cli.process import memory_limit
-from inr_cli.solvers.loop import Outcome
 from inr_cli.solvers.tiles import TileLearner
 
 # Measured on a 12-megapixel photograph. At the peak a weight is there five times: being trained,

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from inr_cli import loop
 from inr_cli.errors import InputError
 from inr_cli.fields.field import Bank, Field
 from inr_cli.fitting import warm
@@ -16,11 +17,10 @@ from inr_cli.fitting.init import from_samples, init_tiles
 from inr_cli.fitting.plan import EXACT, Plan
 from inr_cli.fitting.settings import FieldSettings
 from inr_cli.kernels.compute import Compute
-from inr_cli.solvers import loop
+from inr_cli.loop import Learner, Limits, LossDisplay, Outcome, Trainer
 from inr_cli.solvers.allocation import expected_errors
 from inr_cli.solvers.dense import DenseLearner, Stacked
 from inr_cli.solvers.descent import DescentLearner, Mean
-from inr_cli.solvers.loop import Learner, Limits, LossDisplay, Outcome, Trainer
 from inr_cli.solvers.scheduler import Goal, Ladder, TileScheduler
 from inr_cli.solvers.tiles import TileLearner
 from inr_cli.terms.base import Standardized, Term

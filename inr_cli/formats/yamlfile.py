@@ -5,7 +5,7 @@ look like. Only `null`, `~` and nothing at all are None. Tags construct nothing.
 """
 
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
@@ -111,3 +111,8 @@ class _Builder:
 
 def dump(mapping: dict[str, Any]) -> str:
     return yaml.dump(mapping, Dumper=_DUMPER, sort_keys=False, allow_unicode=True)
+
+
+def beside(document: Path, name: str) -> Path:
+    """A path in a document is relative to it, and may have either kind of slash."""
+    return document.parent / PureWindowsPath(name).as_posix()

@@ -9,11 +9,11 @@ from torch import Tensor
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import Units
 from inr_cli.kernels.compute import Compute
+from inr_cli.loop import Limits, Trainer
 from inr_cli.restoring.bounds import bounds
 from inr_cli.restoring.noise import PatchGroups, unclipped
 from inr_cli.restoring.noise_level import noise_levels
 from inr_cli.restoring.variation import Variation, to_opponent
-from inr_cli.solvers.loop import Limits, Trainer
 
 _OUTLIERS = 0.001  # at each end, which should not decide what counts as an edge
 _SAMPLED = 1 << 20  # values, at most, for the quantiles

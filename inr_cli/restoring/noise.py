@@ -5,7 +5,7 @@ import torch
 from scipy.stats import norm
 from torch import Tensor
 
-from inr_cli.solvers.loop import Progress, State
+from inr_cli.loop import Progress, State
 
 # Tuned on photographs: a patch's side, the step between groups, the side of the search window,
 # and a group's size.

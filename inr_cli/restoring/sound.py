@@ -9,8 +9,8 @@ import torch
 from scipy.linalg import hankel, solve_toeplitz, solveh_banded
 from scipy.signal import fftconvolve
 
+from inr_cli.loop import Limits, Progress, State, Trainer
 from inr_cli.restoring.bounds import bounds
-from inr_cli.solvers.loop import Limits, Progress, State, Trainer
 
 _BLOCK, _CONTEXT = 1024, 2048  # samples that are filled at once, and those seen on each side
 _GAPS, _ORDERS = (8, 32, 85, 256), (64, 256, 256, 768)  # the model's order, by the longest gap

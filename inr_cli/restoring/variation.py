@@ -14,8 +14,8 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from inr_cli.fields.field import opponent_matrix
 from inr_cli.kernels.compute import Compute
+from inr_cli.loop import Limits, Trainer
 from inr_cli.solvers.grid import GridLearner
-from inr_cli.solvers.loop import Limits, Trainer
 from inr_cli.terms.priors import TotalVariation
 
 # Tuned on photographs. Second differences suit exact data best, and first ones noisy data.

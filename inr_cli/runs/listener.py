@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from inr_cli.solvers.loop import Stage
+    from inr_cli.loop import Stage
 
 
 class Listener:

@@ -21,10 +21,10 @@ from inr_cli.formats.models import write_model
 from inr_cli.formats.ownership import CONFIG, FIGURES, HISTORY, MODEL, REPORT
 from inr_cli.formats.sheets import write_csv
 from inr_cli.kernels.compute import Compute
+from inr_cli.loop import Reason, Stage
 from inr_cli.runs import pages, scores
 from inr_cli.runs.scores import Report, strict
 from inr_cli.runs.setup import Setup
-from inr_cli.solvers.loop import Reason, Stage
 from inr_cli.tasks.base import Result
 from inr_cli.version import __version__
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
+from inr_cli import loop
 from inr_cli.errors import InputError
 from inr_cli.formats.models import StoredModel, read_model, write_model
 from inr_cli.formats.ownership import CHECKPOINT
 from inr_cli.kernels.compute import Compute
+from inr_cli.loop import Learner, Limits, LossDisplay, Outcome, Stage, State
 from inr_cli.runs.folder import RunFolder
 from inr_cli.runs.listener import Listener
 from inr_cli.runs.stop import Stop
-from inr_cli.solvers import loop
-from inr_cli.solvers.loop import Learner, Limits, LossDisplay, Outcome, Stage, State
 
 CHECKPOINT_SECONDS = 20.0
 _CHECKPOINT_COST = 30  # a slow disk gets this many times a write's duration between writes

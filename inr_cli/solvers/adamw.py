@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from inr_cli.solvers.loop import Progress, State
+from inr_cli.loop import Progress, State
 
 WARM_UP, DECAY = 0.03, 0.6  # shares of the run, at its start and at its end
 SNAPSHOT_STEPS = 100

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from inr_cli.fields.field import Bank
 from inr_cli.kernels.compute import Compute, even_slices
-from inr_cli.solvers.loop import Progress, State
+from inr_cli.loop import Progress, State
 from inr_cli.solvers.marquardt import scale_vector
 from inr_cli.solvers.settings import SolverSettings
 

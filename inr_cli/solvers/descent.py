@@ -9,7 +9,7 @@ from torch import Tensor
 
 from inr_cli.fields.field import Bank
 from inr_cli.kernels.compute import Compute
-from inr_cli.solvers.loop import Progress, State
+from inr_cli.loop import Progress, State
 from inr_cli.solvers.optimizers import Optimizer, scheduled_rate
 from inr_cli.solvers.settings import SolverSettings
 

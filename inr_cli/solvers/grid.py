@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from inr_cli.solvers.loop import Progress, State
+from inr_cli.loop import Progress, State
 
 _BETAS, _EPSILON = (0.9, 0.99), 1e-8
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from inr_cli.fields.network import Block, Network
 from inr_cli.kernels.backend import Backend
 from inr_cli.kernels.compute import Compute
-from inr_cli.solvers.loop import State
+from inr_cli.loop import State
 from inr_cli.solvers.settings import SolverSettings
 
 _LONGEST_AXIS = 1024  # a longer axis is not rotated: its basis would cost more than the network

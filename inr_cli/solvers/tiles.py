@@ -16,7 +16,7 @@ from torch import Tensor
 from inr_cli.fields.field import Bank
 from inr_cli.fields.network import Network
 from inr_cli.kernels.compute import Compute, even_slices
-from inr_cli.solvers.loop import Progress, Reason, State
+from inr_cli.loop import Progress, Reason, State
 from inr_cli.solvers.marquardt import TileSamples, marquardt_step, tile_loss
 from inr_cli.solvers.scheduler import TileScheduler
 from inr_cli.solvers.settings import SolverSettings

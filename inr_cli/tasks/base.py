@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from inr_cli.formats.models import StoredModel
     from inr_cli.kernels.compute import Compute
-    from inr_cli.solvers.loop import Stage, Trainer
+    from inr_cli.loop import Stage, Trainer
 
 
 @dataclass

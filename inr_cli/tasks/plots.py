@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inr_cli.solvers.loop import Stage
+from inr_cli.loop import Stage
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

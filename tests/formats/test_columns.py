@@ -9,10 +9,10 @@ import pytest
 
 import inr_cli
 from inr_cli import InputError
+from inr_cli.equations.measurements import read_data
+from inr_cli.equations.spec import read_spec
 from inr_cli.formats.tables import read_table
 from inr_cli.runs.resolve import resolve
-from inr_cli.tasks.pde.measurements import read_data
-from inr_cli.tasks.pde.spec import read_spec
 from inr_cli.tasks.points.reading import read_scattered
 
 X, Y = np.random.default_rng(0).random((2, 40)).round(4)

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from inr_cli.loop import Limits, run
 from inr_cli.solvers.adamw import AdamWLearner, AdamWSetup, EarlyStopping
-from inr_cli.solvers.loop import Limits, run
 
 
 def learner(poison_from=None):

@@ -18,8 +18,8 @@ from inr_cli.errors import FitError
 from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.kernels.compute import Compute
+from inr_cli.loop import Limits, Outcome, Stage, Trainer
 from inr_cli.solvers.adamw import EarlyStopping
-from inr_cli.solvers.loop import Limits, Outcome, Stage, Trainer
 from inr_cli.tasks import plots
 from inr_cli.tasks.base import Result
 

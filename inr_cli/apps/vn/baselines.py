@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from inr_cli.apps.vn.model import Array
+from inr_cli.loop import Limits, run
 from inr_cli.solvers.adamw import AdamWLearner, AdamWSetup
-from inr_cli.solvers.loop import Limits, run
 
 LARGEST_RANK = 256
 MOST_ROWS = 8000

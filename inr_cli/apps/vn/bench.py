@@ -13,7 +13,7 @@ from inr_cli.apps.vn.model import Array, TableModel
 from inr_cli.apps.vn.problems import BenchProblem
 from inr_cli.apps.vn.settings import TrainingSettings
 from inr_cli.apps.vn.sparsity import calibrate, choose_sparsity
-from inr_cli.solvers.loop import Limits, run
+from inr_cli.loop import Limits, run
 
 MLP_STEPS_PER_STEP = 10  # its steps are that much cheaper
 

@@ -9,7 +9,7 @@ from inr_cli.apps.grids import grid
 from inr_cli.apps.vn.fitted import FittedNetwork
 from inr_cli.apps.vn.model import Array
 from inr_cli.apps.vn.units import header_axis
-from inr_cli.solvers.loop import Stage
+from inr_cli.loop import Stage
 from inr_cli.tasks import plots
 
 if TYPE_CHECKING:

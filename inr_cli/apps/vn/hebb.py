@@ -9,7 +9,7 @@ from torch import Tensor
 from inr_cli.apps.vn.inference import Coder
 from inr_cli.apps.vn.network import VectorNetwork
 from inr_cli.apps.vn.settings import TrainingSettings
-from inr_cli.solvers.loop import Progress, State
+from inr_cli.loop import Progress, State
 
 RIDGE = 1e-3
 REVIVE_EVERY = 20  # steps

@@ -19,7 +19,7 @@ from inr_cli.formats.models import StoredModel
 from inr_cli.formats.tables import Table, read_table, write_table
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.kernels.compute import Compute
-from inr_cli.solvers.loop import Limits, LossDisplay, Trainer
+from inr_cli.loop import Limits, LossDisplay, Trainer
 from inr_cli.tasks.base import Result
 
 DEFAULT_STEPS = 300  # without --steps or --time

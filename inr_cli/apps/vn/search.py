@@ -10,7 +10,7 @@ from inr_cli.apps.vn import sparsity, units
 from inr_cli.apps.vn.inference import Sparsity
 from inr_cli.apps.vn.model import Array, TableModel
 from inr_cli.apps.vn.settings import NetworkSettings, TrainingSettings, VnSettings
-from inr_cli.solvers.loop import Limits, Progress, State, run
+from inr_cli.loop import Limits, Progress, State, run
 
 PILOT_STEPS = 100
 KS = (4, 2, 8)  # the search starts with the first

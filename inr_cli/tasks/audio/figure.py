@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 
 from inr_cli.formats.audio import Recording, read_audio
-from inr_cli.solvers.loop import Stage
+from inr_cli.loop import Stage
 from inr_cli.tasks import plots
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from inr_cli import metrics
 from inr_cli.errors import InputError
 from inr_cli.formats import masks
 from inr_cli.formats.audio import Recording
-from inr_cli.solvers.loop import Trainer
+from inr_cli.loop import Trainer
 from inr_cli.tasks.audio.task import AudioSettings
 from inr_cli.tasks.holdout import Holdout
 

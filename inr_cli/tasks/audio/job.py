@@ -18,7 +18,7 @@ from inr_cli.fitting.plan import plan
 from inr_cli.formats.audio import read_audio, write_audio
 from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
-from inr_cli.solvers.loop import LossDisplay, Trainer
+from inr_cli.loop import LossDisplay, Trainer
 from inr_cli.solvers.scheduler import Goal
 from inr_cli.tasks.audio.figure import draw, excerpts
 from inr_cli.tasks.audio.gaps import Gaps

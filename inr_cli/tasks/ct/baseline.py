@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from inr_cli.solvers.loop import Progress, State
+from inr_cli.loop import Progress, State
 from inr_cli.tasks.ct.misfit import Misfit
 
 _DUAL_STEPS = 4

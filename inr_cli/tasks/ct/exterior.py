@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from inr_cli.kernels.compute import Compute
-from inr_cli.solvers.loop import Limits, Trainer
+from inr_cli.loop import Limits, Trainer
 from inr_cli.tasks.ct.baseline import PixelVariation
 from inr_cli.tasks.ct.geometry import Geometry
 from inr_cli.tasks.ct.misfit import Misfit

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inr_cli.solvers.loop import Stage
+from inr_cli.loop import Stage
 from inr_cli.tasks import plots
 from inr_cli.tasks.ct.measurements import Measurements
 from inr_cli.tasks.image.figure import crops

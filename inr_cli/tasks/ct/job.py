@@ -17,7 +17,7 @@ from inr_cli.formats.images import write_image
 from inr_cli.formats.models import StoredModel
 from inr_cli.formats.picture import from_floats
 from inr_cli.kernels.compute import Compute
-from inr_cli.solvers.loop import State, Trainer
+from inr_cli.loop import State, Trainer
 from inr_cli.tasks.base import Result
 from inr_cli.tasks.ct import exterior, figure, slabs, tuning
 from inr_cli.tasks.ct.measurements import Measurements

@@ -10,7 +10,7 @@ from inr_cli.fields import render
 from inr_cli.fields.field import Field
 from inr_cli.fitting.fit import Fitted, Solver, fit
 from inr_cli.fitting.init import from_estimate
-from inr_cli.solvers.loop import State, Trainer
+from inr_cli.loop import State, Trainer
 from inr_cli.tasks.ct import tuning
 from inr_cli.tasks.ct.scaled import ScaledScan, Views
 from inr_cli.tasks.ct.slabs import Slab

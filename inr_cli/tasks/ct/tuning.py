@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from inr_cli.solvers.loop import Limits, State, Trainer
+from inr_cli.loop import Limits, State, Trainer
 from inr_cli.tasks.ct.baseline import PixelVariation, weight_for
 from inr_cli.tasks.ct.misfit import Misfit
 from inr_cli.tasks.ct.scaled import ScaledScan

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from inr_cli.fields.units import Units
-from inr_cli.solvers.loop import Stage
+from inr_cli.loop import Stage
 from inr_cli.tasks import plots
 from inr_cli.tasks.image.model import ImageSignal
 from inr_cli.tasks.image.reading import read_picture

@@ -21,7 +21,7 @@ from inr_cli.formats.images import fits_png, needs_tiff, read_image, write_pictu
 from inr_cli.formats.models import StoredModel
 from inr_cli.formats.picture import Picture, from_floats, full_scale, value_range
 from inr_cli.kernels.compute import Compute
-from inr_cli.solvers.loop import LossDisplay, Trainer
+from inr_cli.loop import LossDisplay, Trainer
 from inr_cli.tasks.base import Result
 from inr_cli.tasks.holdout import Holdout, fingerprint, unseen_values
 from inr_cli.tasks.image.figure import draw

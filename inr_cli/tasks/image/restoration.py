@@ -12,8 +12,8 @@ from inr_cli.formats import limits
 from inr_cli.formats.images import read_image
 from inr_cli.formats.picture import Picture, full_scale, value_range
 from inr_cli.kernels.compute import Compute
+from inr_cli.loop import Trainer
 from inr_cli.restoring.grids import Degraded
-from inr_cli.solvers.loop import Trainer
 from inr_cli.tasks.base import Result
 from inr_cli.tasks.image.classical import classical
 from inr_cli.tasks.image.figure import draw_restored

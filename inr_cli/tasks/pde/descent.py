@@ -5,14 +5,14 @@ import math
 import torch
 from torch import Tensor
 
+from inr_cli.equations.collocation import Collocation
+from inr_cli.equations.problem import Equation
+from inr_cli.equations.sampling import Validation, counts, draw, weighted
+from inr_cli.equations.window import Solved, Window
 from inr_cli.fields.field import Bank
+from inr_cli.loop import Progress
 from inr_cli.solvers.descent import DescentLearner
-from inr_cli.solvers.loop import Progress
-from inr_cli.tasks.pde.collocation import Collocation
 from inr_cli.tasks.pde.plan import PdePlan
-from inr_cli.tasks.pde.problem import Equation
-from inr_cli.tasks.pde.sampling import Validation, counts, draw, weighted
-from inr_cli.tasks.pde.window import Solved, Window
 
 _CHECKED = 4  # points that judge the weights, for each one that is trained on
 

@@ -11,15 +11,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from inr_cli.equations.collocation import Collocation
+from inr_cli.equations.sampling import Validation
+from inr_cli.equations.scaling import estimate
+from inr_cli.equations.window import Solved, Window, size_of
 from inr_cli.fields.field import Bank
+from inr_cli.loop import State
 from inr_cli.solvers.dense import damped_solver, linearize
-from inr_cli.solvers.loop import State
-from inr_cli.tasks.pde.collocation import Collocation
 from inr_cli.tasks.pde.learner import CollocationLearner
 from inr_cli.tasks.pde.plan import PdePlan
-from inr_cli.tasks.pde.sampling import Validation
-from inr_cli.tasks.pde.scaling import estimate
-from inr_cli.tasks.pde.window import Solved, Window, size_of
 
 _FIRST_WEIGHT, _LEAST_WEIGHT = 3.0, 1e-3  # of the data, against the equations
 _DROP = 3.0  # of the weight, in one round

@@ -8,25 +8,26 @@ from typing import Any
 import numpy as np
 import torch
 
+from inr_cli.equations import checks
+from inr_cli.equations.peaks import narrow_peaks
+from inr_cli.equations.sampling import Validation, counts
+from inr_cli.equations.scaling import estimate
+from inr_cli.equations.spec import read_spec
+from inr_cli.equations.units import rms
+from inr_cli.equations.window import Solved, Window
 from inr_cli.fields.field import Bank
 from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
-from inr_cli.solvers.loop import Trainer
+from inr_cli.loop import Trainer
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.pde import checks, growth, uncertainty, warm
+from inr_cli.tasks.pde import growth, uncertainty, warm
 from inr_cli.tasks.pde.figure import Summary
 from inr_cli.tasks.pde.model import PdeModel
-from inr_cli.tasks.pde.peaks import narrow_peaks
 from inr_cli.tasks.pde.plan import plan
-from inr_cli.tasks.pde.sampling import Validation, counts
-from inr_cli.tasks.pde.scaling import estimate
 from inr_cli.tasks.pde.settings import PdeSettings
 from inr_cli.tasks.pde.solve import FAILED, Solver
-from inr_cli.tasks.pde.spec import read_spec
 from inr_cli.tasks.pde.truth import find_truth
-from inr_cli.tasks.pde.units import rms
 from inr_cli.tasks.pde.verdict import CONSTANT, Evidence, Verdict, rms_residuals
-from inr_cli.tasks.pde.window import Solved, Window
 
 _FRESH_POINTS = 1 << 14  # inside, for the report
 _FRESH_SEED = 2**52  # training never draws with it

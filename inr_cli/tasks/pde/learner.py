@@ -8,15 +8,15 @@ import math
 
 import torch
 
+from inr_cli.equations.collocation import Collocation
+from inr_cli.equations.problem import Equation
+from inr_cli.equations.sampling import Validation, counts, weighted
+from inr_cli.equations.window import Solved, Window
 from inr_cli.fields.field import Bank
+from inr_cli.loop import Progress, Reason, State
 from inr_cli.solvers.dense import DenseLearner
-from inr_cli.solvers.loop import Progress, Reason, State
 from inr_cli.tasks.pde import growth
-from inr_cli.tasks.pde.collocation import Collocation
 from inr_cli.tasks.pde.plan import PdePlan
-from inr_cli.tasks.pde.problem import Equation
-from inr_cli.tasks.pde.sampling import Validation, counts, weighted
-from inr_cli.tasks.pde.window import Solved, Window
 
 _POOL = 6  # fresh points validated on, for each one that is trained on
 _CAUSAL, _CAUSAL_RESIDUAL = 0.125, 2e-2  # the reach grows by the first once the second is met

@@ -10,17 +10,17 @@ from pydantic import Field as Bounded
 from pydantic import model_validator
 from torch import Tensor
 
+from inr_cli.equations.interfaces import MOST_INTERFACES
+from inr_cli.equations.names import PART_SUFFIXES, TIME
+from inr_cli.equations.places import Domain, mesh_points, side_code
+from inr_cli.equations.problem import Problem
+from inr_cli.equations.regions import MOST_INEQUALITIES
+from inr_cli.equations.tree import Node, Step, from_steps, to_steps
 from inr_cli.fields.field import Bank, Coordinate, Field
 from inr_cli.fields.layout import Axis, Layout
 from inr_cli.kernels.compute import Compute
 from inr_cli.settings import Settings
 from inr_cli.tasks.box import CELLS, BoxModel
-from inr_cli.tasks.pde.interfaces import MOST_INTERFACES
-from inr_cli.tasks.pde.names import PART_SUFFIXES, TIME
-from inr_cli.tasks.pde.places import Domain, mesh_points, side_code
-from inr_cli.tasks.pde.problem import Problem
-from inr_cli.tasks.pde.regions import MOST_INEQUALITIES
-from inr_cli.tasks.pde.tree import Node, Step, from_steps, to_steps
 
 _SIDE = Coordinate("side", -1, 0.0, 1.0)
 

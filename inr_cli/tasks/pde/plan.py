@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 import torch
 
+from inr_cli.equations.places import is_convex
+from inr_cli.equations.problem import Problem
+from inr_cli.equations.scaling import FASTEST, SLOWEST
+from inr_cli.equations.stability import rates
+from inr_cli.equations.units import Units
 from inr_cli.errors import InputError
 from inr_cli.fields import budget
 from inr_cli.fields.field import Bank
 from inr_cli.fields.network import Network
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.fitting.settings import over_budget
-from inr_cli.solvers.loop import Limits, Outcome
+from inr_cli.loop import Limits, Outcome
 from inr_cli.tasks.pde import growth
-from inr_cli.tasks.pde.places import is_convex
-from inr_cli.tasks.pde.problem import Problem
-from inr_cli.tasks.pde.scaling import FASTEST, SLOWEST
 from inr_cli.tasks.pde.settings import PdeSettings
-from inr_cli.tasks.pde.stability import rates
-from inr_cli.tasks.pde.units import Units
 
 FIRST_SIZE, LAST_SIZE = 450, 2000  # parameters of one network, for Levenberg-Marquardt
 _ODE_SIZES = (200, 800)  # the same for a window of an ODE, which can be shortened instead

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import torch
 
+from inr_cli.equations import checks
+from inr_cli.equations.peaks import narrow_peaks
+from inr_cli.equations.places import Place, mesh_points
+from inr_cli.equations.problem import Constraint, Problem
+from inr_cli.equations.scaling import estimate
+from inr_cli.equations.spec import read_spec
 from inr_cli.tasks import plots
-from inr_cli.tasks.pde import checks
-from inr_cli.tasks.pde.peaks import narrow_peaks
-from inr_cli.tasks.pde.places import Place, mesh_points
-from inr_cli.tasks.pde.problem import Constraint, Problem
-from inr_cli.tasks.pde.scaling import estimate
-from inr_cli.tasks.pde.spec import read_spec
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+from inr_cli.equations import stability
+from inr_cli.equations.problem import Equation, Problem
+from inr_cli.equations.scaling import estimate
+from inr_cli.equations.units import Units
+from inr_cli.equations.window import Solved, Window
 from inr_cli.fields.field import Bank
 from inr_cli.kernels.compute import Compute
-from inr_cli.solvers.loop import LossDisplay, Outcome, Trainer
-from inr_cli.tasks.pde import stability
+from inr_cli.loop import LossDisplay, Outcome, Trainer
 from inr_cli.tasks.pde.descent import GradientLearner
 from inr_cli.tasks.pde.inverse import InverseLearner, better_units
 from inr_cli.tasks.pde.learner import CollocationLearner
 from inr_cli.tasks.pde.plan import PdePlan, most_windows, plan, window_frequency
-from inr_cli.tasks.pde.problem import Equation, Problem
-from inr_cli.tasks.pde.scaling import estimate
-from inr_cli.tasks.pde.units import Units
-from inr_cli.tasks.pde.window import Solved, Window
 
 FAILED = 1e-2  # the relative residual above which a solve fails
 _DISPLAY = LossDisplay("residual", "relative residual")

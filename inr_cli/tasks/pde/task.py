@@ -1,8 +1,8 @@
 """What `inrfit pde` takes and writes."""
 
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
-from inr_cli.formats.yamlfile import read_mapping
+from inr_cli.formats.yamlfile import beside, read_mapping
 from inr_cli.tasks.base import CompareRules, Task
 from inr_cli.tasks.pde.settings import PdeSettings
 
@@ -14,11 +14,6 @@ def linked_files(path: Path) -> list[Path]:
     names = [spec.get("reference"), *(data if isinstance(data, list) else [data])]
     files = (beside(path, name) for name in names if isinstance(name, str))
     return [file for file in files if file.is_file()]
-
-
-def beside(spec: Path, name: str) -> Path:
-    """A path in a spec is relative to it, and may have either kind of slash."""
-    return spec.parent / PureWindowsPath(name).as_posix()
 
 
 TASK = Task(

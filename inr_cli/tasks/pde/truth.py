@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from inr_cli import metrics
+from inr_cli.equations.measurements import from_arrays, read_arrays
+from inr_cli.equations.places import Place
+from inr_cli.equations.problem import Problem
+from inr_cli.equations.tree import at_points
 from inr_cli.errors import InputError
-from inr_cli.tasks.pde.measurements import from_arrays, read_arrays
-from inr_cli.tasks.pde.places import Place
-from inr_cli.tasks.pde.problem import Problem
-from inr_cli.tasks.pde.tree import at_points
 
 _EXACT_POINTS = 1 << 15
 

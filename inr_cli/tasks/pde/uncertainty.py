@@ -8,14 +8,14 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from inr_cli.equations.collocation import Collocation
+from inr_cli.equations.places import Place
+from inr_cli.equations.sampling import Validation, counts, weighted
+from inr_cli.equations.tree import Symbol
+from inr_cli.equations.units import rms
+from inr_cli.equations.window import Solved, size_of
 from inr_cli.fields.derivatives import Linearization
 from inr_cli.solvers.dense import lower_gram
-from inr_cli.tasks.pde.collocation import Collocation
-from inr_cli.tasks.pde.places import Place
-from inr_cli.tasks.pde.sampling import Validation, counts, weighted
-from inr_cli.tasks.pde.tree import Symbol
-from inr_cli.tasks.pde.units import rms
-from inr_cli.tasks.pde.window import Solved, size_of
 
 _POOL, _PROBES = 4, 128  # points to choose from for each one used; points at which to judge a field
 _UNDETERMINED = 0.25  # of an unknown's size: its standard error in half of the domain

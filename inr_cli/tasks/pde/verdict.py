@@ -7,16 +7,16 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from inr_cli.solvers.loop import Outcome
-from inr_cli.tasks.pde import stability
-from inr_cli.tasks.pde.checks import undefined_message
-from inr_cli.tasks.pde.peaks import Peak
+from inr_cli.equations import stability
+from inr_cli.equations.checks import undefined_message
+from inr_cli.equations.peaks import Peak
+from inr_cli.equations.problem import Equation, Problem
+from inr_cli.equations.sampling import Validation
+from inr_cli.equations.scaling import FASTEST
+from inr_cli.equations.tree import Symbol
+from inr_cli.loop import Outcome
 from inr_cli.tasks.pde.plan import DEFAULT_SECONDS
-from inr_cli.tasks.pde.problem import Equation, Problem
-from inr_cli.tasks.pde.sampling import Validation
-from inr_cli.tasks.pde.scaling import FASTEST
 from inr_cli.tasks.pde.solve import FAILED, Solution
-from inr_cli.tasks.pde.tree import Symbol
 
 ROUGH = 1e-3  # the relative residual, or error, above which a solve gets a warning
 _NEAR = 0.2  # in local coordinates: the neighbourhood of a point

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import torch
 
+from inr_cli.equations.problem import Problem
+from inr_cli.equations.units import Units
 from inr_cli.errors import InputError
 from inr_cli.fields.field import Bank
 from inr_cli.fitting.warm import check_architecture
 from inr_cli.tasks.model import FieldModel
 from inr_cli.tasks.pde.model import PdeSignal
 from inr_cli.tasks.pde.plan import PdePlan, plan
-from inr_cli.tasks.pde.problem import Problem
 from inr_cli.tasks.pde.settings import PdeSettings
-from inr_cli.tasks.pde.units import Units
 
 
 def continued(problem: Problem, earlier: PdeSignal) -> Problem:

@@ -17,8 +17,8 @@ from inr_cli.formats.delimited import Column, Table
 from inr_cli.formats.models import StoredModel
 from inr_cli.formats.tables import write_table
 from inr_cli.kernels.compute import Compute
+from inr_cli.loop import Limits, LossDisplay, Trainer
 from inr_cli.metrics import decibels
-from inr_cli.solvers.loop import Limits, LossDisplay, Trainer
 from inr_cli.tasks.base import Result
 from inr_cli.tasks.points.baseline import thin_plate
 from inr_cli.tasks.points.figure import draw

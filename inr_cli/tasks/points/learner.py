@@ -14,7 +14,7 @@ from inr_cli.fields.layout import Axis, Layout
 from inr_cli.fields.network import Network
 from inr_cli.fitting.settings import FieldSettings
 from inr_cli.kernels.compute import Compute
-from inr_cli.solvers.loop import Progress, State
+from inr_cli.loop import Progress, State
 from inr_cli.tasks import box
 from inr_cli.tasks.points import search
 from inr_cli.tasks.points.level import Level, Piece, Smoothness, blank_network, pieces

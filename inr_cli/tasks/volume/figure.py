@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from inr_cli.formats.grid import Geometry
-from inr_cli.solvers.loop import Stage
+from inr_cli.loop import Stage
 from inr_cli.tasks import plots
 from inr_cli.tasks.image.figure import crops
 from inr_cli.tasks.volume.model import VolumeModel

@@ -21,9 +21,9 @@ from inr_cli.formats.grid import slabs
 from inr_cli.formats.models import StoredModel
 from inr_cli.formats.volumes import read_back
 from inr_cli.kernels.compute import Compute
+from inr_cli.loop import LossDisplay, Trainer
 from inr_cli.restoring.bounds import bounds
 from inr_cli.restoring.grids import Degraded
-from inr_cli.solvers.loop import LossDisplay, Trainer
 from inr_cli.tasks import plots
 from inr_cli.tasks.base import Result
 from inr_cli.tasks.holdout import fingerprint, held_out, interpolated, nearest

@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist, pdist
 from inr_cli.apps.linearizer import recipes, scores
 from inr_cli.apps.linearizer.carriers import LARGEST_GAIN, place_carriers
 from inr_cli.apps.linearizer.settings import TrainingSettings
+from inr_cli.loop import Limits, run
 from inr_cli.solvers.adamw import AdamWLearner
-from inr_cli.solvers.loop import Limits, run
 
 TRAINING = TrainingSettings(batch=4)
 

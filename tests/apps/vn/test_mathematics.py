@@ -17,7 +17,7 @@ from inr_cli.apps.vn.model import TableModel
 from inr_cli.apps.vn.network import INTERFACES, VectorNetwork
 from inr_cli.apps.vn.settings import NetworkSettings, TrainingSettings
 from inr_cli.apps.vn.sparsity import choose_sparsity
-from inr_cli.solvers.loop import Limits, run
+from inr_cli.loop import Limits, run
 
 WIDTH = 12
 MASKS = ("none", "shared", "each")

@@ -14,7 +14,7 @@ from inr_cli.apps.vn.inference import Sparsity
 from inr_cli.apps.vn.search import Search
 from inr_cli.apps.vn.settings import VnSettings
 from inr_cli.formats.tables import Table, read_table, write_table
-from inr_cli.solvers.loop import Limits, run
+from inr_cli.loop import Limits, run
 
 AXIS = np.arange(24)
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.transform import iradon, radon
 
+from inr_cli import loop
 from inr_cli.kernels.compute import select
-from inr_cli.solvers import loop
 from inr_cli.tasks.ct.baseline import PixelVariation
 from inr_cli.tasks.ct.geometry import Geometry
 from inr_cli.tasks.ct.misfit import Misfit

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import inr_cli
+from inr_cli.equations.spec import read_spec
 from inr_cli.kernels.compute import select
-from inr_cli.tasks.pde.spec import read_spec
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.linalg import expm
 
 import inr_cli
-from inr_cli.tasks.pde.peaks import narrow_peaks
-from inr_cli.tasks.pde.scaling import estimate
+from inr_cli.equations.peaks import narrow_peaks
+from inr_cli.equations.scaling import estimate
 
 SMALL = {"params": 150, "tolerance": 1e-5}
 SQUARE = "variables: {x: [-1, 1], y: [-1, 1]}\nunknowns: u\n"

@@ -5,11 +5,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from inr_cli.equations import complex_numbers, tree
+from inr_cli.equations.names import Scope
+from inr_cli.equations.parser import parse
+from inr_cli.equations.tree import Symbol
 from inr_cli.errors import InputError
-from inr_cli.tasks.pde import complex_numbers, tree
-from inr_cli.tasks.pde.names import Scope
-from inr_cli.tasks.pde.parser import parse
-from inr_cli.tasks.pde.tree import Symbol
 
 POINTS = torch.tensor([[0.3, 0.7, 0.45], [0.6, 0.2, 0.9], [0.1, 0.5, 0.8]], dtype=torch.float64)
 

@@ -5,8 +5,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from matplotlib.path import Path as Outline
 
-from inr_cli.tasks.pde import checks
-from inr_cli.tasks.pde.places import Place
+from inr_cli.equations import checks
+from inr_cli.equations.places import Place
 
 PLANE = "variables: {x: [-1, 1], y: [-1, 1]}\nunknowns: u\nequations: laplacian(u) = 1\n"
 POINTS = torch.rand(2, 2000, generator=torch.Generator().manual_seed(0)).double() * 2 - 1

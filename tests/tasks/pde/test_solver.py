@@ -3,18 +3,18 @@ from dataclasses import replace
 import pytest
 import torch
 
+from inr_cli.equations.collocation import Collocation
+from inr_cli.equations.sampling import Validation, counts, draw
+from inr_cli.equations.scaling import estimate
+from inr_cli.equations.window import Solved, Window
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.runs.resolve import resolve
 from inr_cli.solvers import dense
 from inr_cli.tasks.pde import growth
-from inr_cli.tasks.pde.collocation import Collocation
 from inr_cli.tasks.pde.descent import GradientLearner
 from inr_cli.tasks.pde.inverse import InverseLearner
 from inr_cli.tasks.pde.learner import CollocationLearner
 from inr_cli.tasks.pde.plan import plan
-from inr_cli.tasks.pde.sampling import Validation, counts, draw
-from inr_cli.tasks.pde.scaling import estimate
-from inr_cli.tasks.pde.window import Solved, Window
 
 SYSTEM = """\
 variables: {x: [0, 3], t: [1, 2]}

@@ -8,11 +8,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from inr_cli.equations import checks
+from inr_cli.equations.places import Place
+from inr_cli.equations.scaling import estimate
+from inr_cli.equations.spec import read_spec
 from inr_cli.errors import InputError
-from inr_cli.tasks.pde import checks
-from inr_cli.tasks.pde.places import Place
-from inr_cli.tasks.pde.scaling import estimate
-from inr_cli.tasks.pde.spec import read_spec
 from inr_cli.tasks.pde.truth import find_truth
 
 BURGERS = """\

@@ -3,8 +3,8 @@
 import math
 from functools import partial, reduce
 
+from inr_cli.equations.tree import ONE, ZERO, Node, apply
 from inr_cli.errors import InputError
-from inr_cli.tasks.pde.tree import ONE, ZERO, Node, apply
 
 MOST_CORNERS = 100
 Corner = tuple[float, float]

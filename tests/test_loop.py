@@ -3,7 +3,7 @@ import math
 
 import pytest
 
-from inr_cli.solvers.loop import Limits, Progress, run
+from inr_cli.loop import Limits, Progress, run
 
 
 class Scripted:

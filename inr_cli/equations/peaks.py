@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from inr_cli.tasks.pde.places import Domain, Place, Points
-from inr_cli.tasks.pde.problem import Equation, Problem
-from inr_cli.tasks.pde.tree import Node, at_points, evaluate, walk
-from inr_cli.tasks.pde.units import rms
-from inr_cli.tasks.pde.window import Solved
+from inr_cli.equations.places import Domain, Place, Points
+from inr_cli.equations.problem import Equation, Problem
+from inr_cli.equations.tree import Node, at_points, evaluate, walk
+from inr_cli.equations.units import rms
+from inr_cli.equations.window import Solved
 
 _PROBES = 1024
 _BUMPS = ("exp", "sech", "tanh", "erf", "erfc", "step", "sign", "max", "min", "div")

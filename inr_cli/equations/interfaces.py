@@ -8,10 +8,9 @@ k·u_x must be the same on both sides. That flux holds u_x, so by the same argum
 from collections.abc import Mapping
 from dataclasses import replace
 
-from inr_cli.errors import InputError
-from inr_cli.tasks.pde.places import Domain, Place
-from inr_cli.tasks.pde.problem import Constraint, Equation, Problem
-from inr_cli.tasks.pde.tree import (
+from inr_cli.equations.places import Domain, Place
+from inr_cli.equations.problem import Constraint, Equation, Problem
+from inr_cli.equations.tree import (
     JUMPS,
     ONE,
     ZERO,
@@ -26,6 +25,7 @@ from inr_cli.tasks.pde.tree import (
     walk,
     with_symbols,
 )
+from inr_cli.errors import InputError
 
 MOST_INTERFACES = 64
 _GAP = 1e-9  # in local coordinates: the two sides are compared this far from an interface

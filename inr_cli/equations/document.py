@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from inr_cli.errors import InputError, unknown
-from inr_cli.formats.yamlfile import read_mapping
-from inr_cli.tasks.pde.task import beside
+from inr_cli.formats.yamlfile import beside, read_mapping
 
 EXAMPLES = {
     "variables": "{x: [-1, 1], t: [0, 1]}",

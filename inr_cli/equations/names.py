@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import product
 
-from inr_cli.errors import InputError, unknown
-from inr_cli.fields.jets import Stream
-from inr_cli.tasks.pde.complex_numbers import IMAGINARY_UNIT, PART_FUNCTIONS, combine, pair, parts
-from inr_cli.tasks.pde.parser import NAME, checked
-from inr_cli.tasks.pde.polygons import polygon_level
-from inr_cli.tasks.pde.tree import (
+from inr_cli.equations.complex_numbers import IMAGINARY_UNIT, PART_FUNCTIONS, combine, pair, parts
+from inr_cli.equations.parser import NAME, checked
+from inr_cli.equations.polygons import polygon_level
+from inr_cli.equations.tree import (
     FUNCTIONS,
     JUMPS,
     ZERO,
@@ -24,6 +22,8 @@ from inr_cli.tasks.pde.tree import (
     walk,
     with_symbols,
 )
+from inr_cli.errors import InputError, unknown
+from inr_cli.fields.jets import Stream
 
 TIME = "t"
 HIGHEST_ORDER = 4

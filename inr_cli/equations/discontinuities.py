@@ -6,11 +6,11 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from inr_cli.tasks.pde.interfaces import jump_levels
-from inr_cli.tasks.pde.places import Place, Points
-from inr_cli.tasks.pde.problem import Discontinuity, Equation, Problem
-from inr_cli.tasks.pde.tree import JUMPS, Node, at_points, evaluate, walk
-from inr_cli.tasks.pde.units import constant_values, guessed_values, point_values, rms
+from inr_cli.equations.interfaces import jump_levels
+from inr_cli.equations.places import Place, Points
+from inr_cli.equations.problem import Discontinuity, Equation, Problem
+from inr_cli.equations.tree import JUMPS, Node, at_points, evaluate, walk
+from inr_cli.equations.units import constant_values, guessed_values, point_values, rms
 
 _PROBES = 256
 _MOST_COMPARED = 64  # conditions, of which each two are checked where they meet

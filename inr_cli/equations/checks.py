@@ -1,13 +1,13 @@
 """What can be told about a problem before it is solved."""
 
+from inr_cli.equations.names import stream_name
+from inr_cli.equations.places import Place
+from inr_cli.equations.problem import Equation, Problem
+from inr_cli.equations.sampling import Validation, counts
+from inr_cli.equations.tree import Symbol, along, at_points, evaluate
+from inr_cli.equations.units import Units, point_values
+from inr_cli.equations.window import Solved
 from inr_cli.errors import InputError
-from inr_cli.tasks.pde.names import stream_name
-from inr_cli.tasks.pde.places import Place
-from inr_cli.tasks.pde.problem import Equation, Problem
-from inr_cli.tasks.pde.sampling import Validation, counts
-from inr_cli.tasks.pde.tree import Symbol, along, at_points, evaluate
-from inr_cli.tasks.pde.units import Units, point_values
-from inr_cli.tasks.pde.window import Solved
 
 _MISFIT = 1e-6  # an exact solution's relative residual; rounding stays far below this
 _POINTS = 1024

@@ -6,19 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from inr_cli.equations import regions
+from inr_cli.equations.complex_numbers import parts
+from inr_cli.equations.discontinuities import discontinuities
+from inr_cli.equations.document import MOST, Document, all_text, one_line
+from inr_cli.equations.interfaces import with_interfaces
+from inr_cli.equations.measurements import data_constraints, read_data
+from inr_cli.equations.names import TIME, Scope
+from inr_cli.equations.parser import parse, parse_region
+from inr_cli.equations.places import Domain, Place
+from inr_cli.equations.problem import Constraint, Equation, Problem
+from inr_cli.equations.regions import only
+from inr_cli.equations.tree import Node, Symbol, leaf
 from inr_cli.errors import InputError, unknown
-from inr_cli.tasks.pde import regions
-from inr_cli.tasks.pde.complex_numbers import parts
-from inr_cli.tasks.pde.discontinuities import discontinuities
-from inr_cli.tasks.pde.document import MOST, Document, all_text, one_line
-from inr_cli.tasks.pde.interfaces import with_interfaces
-from inr_cli.tasks.pde.measurements import data_constraints, read_data
-from inr_cli.tasks.pde.names import TIME, Scope
-from inr_cli.tasks.pde.parser import parse, parse_region
-from inr_cli.tasks.pde.places import Domain, Place
-from inr_cli.tasks.pde.problem import Constraint, Equation, Problem
-from inr_cli.tasks.pde.regions import only
-from inr_cli.tasks.pde.tree import Node, Symbol, leaf
 
 _DECLARATION = re.compile(r"\s*([^,()]+?)\s*(?:\(([^()]+)\)\s*)?(?:,|$)")  # u, or k(x, y)
 _CARTESIAN = re.compile(r"[xyzXYZ]_?\d*")

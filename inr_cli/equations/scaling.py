@@ -11,11 +11,11 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from inr_cli.tasks.pde.places import Points
-from inr_cli.tasks.pde.problem import Equation, Problem
-from inr_cli.tasks.pde.stability import rates
-from inr_cli.tasks.pde.tree import Node, Symbol, evaluate, partial
-from inr_cli.tasks.pde.units import Units, constant_values, guessed_values, point_values, rms
+from inr_cli.equations.places import Points
+from inr_cli.equations.problem import Equation, Problem
+from inr_cli.equations.stability import rates
+from inr_cli.equations.tree import Node, Symbol, evaluate, partial
+from inr_cli.equations.units import Units, constant_values, guessed_values, point_values, rms
 
 SLOWEST, FASTEST = math.pi / 2, 40.0  # in a network's coordinates; the first is half a wave
 _POINTS = 1024

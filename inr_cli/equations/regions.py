@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import product
 
+from inr_cli.equations.names import Scope
+from inr_cli.equations.parser import Comparison, Logic, Region, parse_region
+from inr_cli.equations.places import Domain, Place
+from inr_cli.equations.tree import Node, apply
 from inr_cli.errors import InputError, unknown
-from inr_cli.tasks.pde.names import Scope
-from inr_cli.tasks.pde.parser import Comparison, Logic, Region, parse_region
-from inr_cli.tasks.pde.places import Domain, Place
-from inr_cli.tasks.pde.tree import Node, apply
 
 MOST_INEQUALITIES = 1000
 _MOST_ALTERNATIVES = 256  # places that one line may stand for

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inr_cli.tasks.pde.tree import Node, along, at_points
+from inr_cli.equations.tree import Node, along, at_points
 
 _TOLERANCE = 1e-6  # of the box: points this close to the domain's edge count as inside
 _CHORD = 0.15  # of the box: the longest chord that looks for a surface

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from inr_cli.equations.tree import ONE, ZERO, Node, apply, number
 from inr_cli.errors import InputError
-from inr_cli.tasks.pde.tree import ONE, ZERO, Node, apply, number
 
 _MOST_MULTIPLIED = 16  # a higher power goes through the logarithm
 

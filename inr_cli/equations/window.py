@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from inr_cli.equations.places import Points
+from inr_cli.equations.problem import Equation, Problem
+from inr_cli.equations.tree import Symbol
+from inr_cli.equations.units import Units, point_values
 from inr_cli.fields.derivatives import carry
 from inr_cli.fields.field import Bank
 from inr_cli.fields.jets import Jet
 from inr_cli.kernels.compute import Compute
-from inr_cli.tasks.pde.places import Points
-from inr_cli.tasks.pde.problem import Equation, Problem
-from inr_cli.tasks.pde.tree import Symbol
-from inr_cli.tasks.pde.units import Units, point_values
 
 
 @dataclass(frozen=True)

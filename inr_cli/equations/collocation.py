@@ -7,14 +7,14 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from inr_cli.equations.places import Points
+from inr_cli.equations.problem import Equation
+from inr_cli.equations.tree import Node, evaluate, walk
+from inr_cli.equations.window import Window, size_of
 from inr_cli.fields.derivatives import Linearization, carry
 from inr_cli.fields.jets import Jet, closure
 from inr_cli.fields.network import Network
 from inr_cli.kernels.compute import even_slices
-from inr_cli.tasks.pde.places import Points
-from inr_cli.tasks.pde.problem import Equation
-from inr_cli.tasks.pde.tree import Node, evaluate, walk
-from inr_cli.tasks.pde.window import Window, size_of
 
 # Points times neurons in a lane, on a CPU. With fewer, threads only wait for Python's lock; more
 # would leave the cache.

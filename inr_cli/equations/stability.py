@@ -11,11 +11,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from inr_cli.tasks.pde.places import Place, Points
-from inr_cli.tasks.pde.problem import Equation, Problem
-from inr_cli.tasks.pde.tree import Symbol, evaluate
-from inr_cli.tasks.pde.units import Units, constant_values, guessed_values, point_values
-from inr_cli.tasks.pde.window import Solved
+from inr_cli.equations.places import Place, Points
+from inr_cli.equations.problem import Equation, Problem
+from inr_cli.equations.tree import Symbol, evaluate
+from inr_cli.equations.units import Units, constant_values, guessed_values, point_values
+from inr_cli.equations.window import Solved
 
 _PROBES = 64
 _QUANTILE = 0.9  # not the largest, as a coefficient such as 1/t has none

@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from inr_cli.equations.names import PART_SUFFIXES
+from inr_cli.equations.places import Observed, Points, mesh_points
+from inr_cli.equations.problem import Constraint, Equation, Problem
+from inr_cli.equations.tree import Symbol, leaf
 from inr_cli.errors import InputError
 from inr_cli.formats.arrays import read_npz
 from inr_cli.formats.delimited import Column
 from inr_cli.formats.kinds import identify
 from inr_cli.formats.tables import read_table
-from inr_cli.tasks.pde.names import PART_SUFFIXES
-from inr_cli.tasks.pde.places import Observed, Points, mesh_points
-from inr_cli.tasks.pde.problem import Constraint, Equation, Problem
-from inr_cli.tasks.pde.tree import Symbol, leaf
 
 MOST_VALUES = 20_000  # that are trained on; each is a row of the Jacobian
 _OVERHANG = 1e-4  # of the box: coordinates with four digits may lie this far outside the domain

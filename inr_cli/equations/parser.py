@@ -19,9 +19,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol, TypeVar
 
+from inr_cli.equations.complex_numbers import combine
+from inr_cli.equations.tree import ZERO, Node, number, walk
 from inr_cli.errors import InputError
-from inr_cli.tasks.pde.complex_numbers import combine
-from inr_cli.tasks.pde.tree import ZERO, Node, number, walk
 
 MOST_CHARACTERS = 10_000
 MOST_NESTING = 40

@@ -7,10 +7,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from inr_cli.tasks.pde.collocation import Collocation, Sample
-from inr_cli.tasks.pde.places import Domain, Points
-from inr_cli.tasks.pde.problem import Constraint, Equation, Problem
-from inr_cli.tasks.pde.window import Solved, Window
+from inr_cli.equations.collocation import Collocation, Sample
+from inr_cli.equations.places import Domain, Points
+from inr_cli.equations.problem import Constraint, Equation, Problem
+from inr_cli.equations.window import Solved, Window
 
 _FACE_DENSITY = 2  # times the points that a grid of the inner ones would have on a face
 _ALL = 1 << 24  # separate points, such as data, are never thinned

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor
 
-from inr_cli.tasks.pde.names import stream_name
-from inr_cli.tasks.pde.places import Domain, Place, Points
-from inr_cli.tasks.pde.tree import Node, Symbol, at_points, leaf, partial
+from inr_cli.equations.names import stream_name
+from inr_cli.equations.places import Domain, Place, Points
+from inr_cli.equations.tree import Node, Symbol, at_points, leaf, partial
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from inr_cli.tasks.pde.places import Points
-from inr_cli.tasks.pde.problem import Equation, Problem
-from inr_cli.tasks.pde.tree import Symbol, variables
+from inr_cli.equations.places import Points
+from inr_cli.equations.problem import Equation, Problem
+from inr_cli.equations.tree import Symbol, variables
 
 
 @dataclass(frozen=True)

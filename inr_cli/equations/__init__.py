@@ -1,0 +1,1 @@
+"""Differential equations: their language, domains and units, and their residuals as terms."""
