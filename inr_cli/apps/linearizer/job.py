@@ -15,12 +15,12 @@ from inr_cli.apps.linearizer.fitted import Description, FittedLinearizer, to_ten
 from inr_cli.apps.linearizer.models import Generator
 from inr_cli.apps.linearizer.settings import LinearizerSettings
 from inr_cli.errors import FitError
+from inr_cli.figures import plots
 from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.kernels.compute import Compute
 from inr_cli.loop import Limits, Outcome, Stage, Trainer
 from inr_cli.solvers.adamw import EarlyStopping
-from inr_cli.tasks import plots
 from inr_cli.tasks.base import Result
 
 if TYPE_CHECKING:
@@ -204,4 +204,4 @@ def _draw_loss(axes: "Axes", stage: Stage) -> None:
     axes.plot(means[:, 1], means[:, 2], color=plots.BLUE, marker="." if len(means) < 40 else None)
     axes.set(title=f"Loss: {stage.name}", xlabel="seconds")
     axes.grid(alpha=0.3)
-    axes.spines[["top", "right"]].set_visible(False)
+    plots.despine(axes)

@@ -9,8 +9,8 @@ from inr_cli.apps.grids import grid
 from inr_cli.apps.vn.fitted import FittedNetwork
 from inr_cli.apps.vn.model import Array
 from inr_cli.apps.vn.units import header_axis
+from inr_cli.figures import plots
 from inr_cli.loop import Stage
-from inr_cli.tasks import plots
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +43,7 @@ def draw(
     use.set(title="Use of the atoms", xlabel="atom, by use", ylabel="% of rows")
     for axes in (inference, use):
         axes.grid(alpha=0.3)
-        axes.spines[["top", "right"]].set_visible(False)
+        plots.despine(axes)
 
 
 def _draw_pictures(axes: "Axes", atoms: Array, shape: tuple[int, ...]) -> None:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import soundfile
 
+from inr_cli.figures import plots
 from inr_cli.formats.audio import Recording, read_audio
 from inr_cli.loop import Stage
-from inr_cli.tasks import plots
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,7 +31,7 @@ def _waveform(axes: "Axes", samples: np.ndarray, rate: int, title: str, colour: 
         low, high = np.minimum.reduceat(samples, starts), np.maximum.reduceat(samples, starts)
         axes.fill_between(starts / rate, low.min(1), high.max(1), color=colour, linewidth=0.4)
     axes.set(title=title, xlim=(0, len(samples) / rate), xlabel="seconds")
-    axes.spines[["top", "right"]].set_visible(False)
+    plots.despine(axes)
 
 
 def spectrogram(samples: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ def draw(
     panels = figure.subplot_mosaic("abcz;defz", width_ratios=[1, 1, 1, 0.85])
     truth, rate = recording.samples, recording.rate
     signals = (truth, estimate, estimate - truth)
-    quality = f", SNR {plots.level(scores['snr'])}" if "snr" in scores else ""
+    quality = f", SNR {plots.decibels(scores['snr'])}" if "snr" in scores else ""
     titles = ("Input", f"Reconstruction{quality}", "Error" if recording.missing is None else "Fill")
     for key, samples, title in zip("abc", signals, titles, strict=True):
         _waveform(panels[key], samples, rate, title, plots.ORANGE if key == "c" else plots.BLUE)

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from inr_cli.figures import plots
+from inr_cli.figures.pictures import busiest, crops, window
 from inr_cli.loop import Stage
-from inr_cli.tasks import plots
 from inr_cli.tasks.ct.measurements import Measurements
-from inr_cli.tasks.image.figure import crops
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -16,15 +16,9 @@ if TYPE_CHECKING:
 _TITLES = {"fbp": "Filtered back-projection", "tv": "Pixel total variation"}
 
 
-def window(image: np.ndarray) -> tuple[float, float]:
-    low, high = (float(value) for value in np.quantile(image, [0.001, 0.999]))
-    high = high if high > low else float(image.max())
-    return min(low, 0.0), high if high > min(low, 0.0) else 1.0
-
-
 def _caption(scores: dict[str, float]) -> str:
     if "psnr" in scores:
-        return f"{plots.level(scores['psnr'])}, SSIM {scores['ssim']:.3f}"
+        return f"{plots.decibels(scores['psnr'])}, SSIM {scores['ssim']:.3f}"
     if "held_out_error" in scores:
         return f"error on held-out views {scores['held_out_error']:.2%}"
     return f"sinogram error {scores['sinogram_error']:.2%}"
@@ -64,7 +58,7 @@ def draw(
 
 
 def _details(image: np.ndarray) -> dict[str, Any]:
-    return {"": ..., "Detail": plots.busiest(np.hypot(*np.gradient(image)))}
+    return {"": ..., "Detail": busiest(np.hypot(*np.gradient(image)))}
 
 
 def _planes(volume: np.ndarray, first_row: int) -> tuple[int, dict[str, Any]]:

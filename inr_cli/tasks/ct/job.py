@@ -11,6 +11,7 @@ import torch
 from inr_cli import metrics
 from inr_cli.fields.field import Bank, Field
 from inr_cli.fields.units import Units
+from inr_cli.figures.pictures import window
 from inr_cli.formats import limits, tiff
 from inr_cli.formats.arrays import read_npy, write_npy
 from inr_cli.formats.images import write_image
@@ -176,7 +177,7 @@ class CtJob:
         write_npy(folder / "reconstruction.npy", image)
         write_tiff = tiff.write_stack if self.settings.volume else write_image
         write_tiff(folder / "reconstruction.tif", image)
-        low, high = figure.window(image)
+        low, high = window(image)
         middle = image[len(image) // 2] if self.settings.volume else image
         grey = from_floats((middle - low) / (high - low), np.dtype(np.uint8))
         write_image(folder / "reconstruction.png", grey)

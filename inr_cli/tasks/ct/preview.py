@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from inr_cli.figures import plots
+from inr_cli.figures.pictures import busiest, window
 from inr_cli.kernels.compute import Compute
-from inr_cli.tasks import plots
-from inr_cli.tasks.ct.figure import window
 from inr_cli.tasks.ct.job import read
 from inr_cli.tasks.ct.measurements import Measurements
 from inr_cli.tasks.ct.projector import back_projection
@@ -32,7 +32,7 @@ class Preview:
     def draw(self, figure: "Figure") -> None:
         """Each slice, and below it the same detail."""
         chosen = self.images[self.scan.geometry.center]
-        (low, high), crop = window(chosen), plots.busiest(np.hypot(*np.gradient(chosen)))
+        (low, high), crop = window(chosen), busiest(np.hypot(*np.gradient(chosen)))
         figure.set_size_inches(2.8 * len(self.images), 6.2)
         columns = figure.subplots(2, len(self.images), squeeze=False).T
         for (center, image), (whole, detail) in zip(self.images.items(), columns, strict=True):

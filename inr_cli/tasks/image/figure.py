@@ -1,15 +1,15 @@
 """The summary figure of a picture's fit."""
 
 import math
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from inr_cli.fields.units import Units
+from inr_cli.figures import plots
+from inr_cli.figures.pictures import busiest, crops, displayable, scene_range, shrink, shrink_factor
 from inr_cli.loop import Stage
-from inr_cli.tasks import plots
 from inr_cli.tasks.image.model import ImageSignal
 from inr_cli.tasks.image.reading import read_picture
 
@@ -20,20 +20,6 @@ if TYPE_CHECKING:
 
 _MISSING = (0.75, 0.25, 0.6)  # the colour of a missing pixel
 _SIDE, _PITCH, _BOTTOM = 2.7, 2.85, 0.72  # inches: a panel's width, their spacing, the margin below
-
-
-def displayable(values: np.ndarray, low: float, span: float) -> np.ndarray:
-    """Grey, RGB or RGBA in 0..1, at a size that suits a figure. Many bands show their mean."""
-    shown = ((plots.shrink(values, plots.shrink_factor(values)) - low) / span).clip(0, 1)
-    if shown.shape[2] == 2:
-        return shown[..., [0, 0, 0, 1]]
-    return shown if shown.shape[2] in (3, 4) else shown.mean(2)
-
-
-def _scene_range(values: np.ndarray) -> tuple[float, float]:
-    """The black level and the span, with the highlights left to saturate."""
-    low, high = np.quantile(plots.shrink(values, plots.shrink_factor(values)), [0, 0.98])
-    return low, (high - low) or np.ptp(values)
 
 
 def draw(
@@ -52,14 +38,14 @@ def draw(
     figure.set_layout_engine(None)
     figure.set_size_inches(13, tall + 1.5)
     error = sum(np.abs(truth[..., c] - estimate[..., c]) for c in range(truth.shape[2]))
-    error = plots.shrink(np.asarray(error), plots.shrink_factor(truth)) / truth.shape[2]
+    error = shrink(np.asarray(error), shrink_factor(truth)) / truth.shape[2]
     top = float(np.quantile(error, 0.999)) or 1e-12
-    quality = plots.level(scores["psnr"])
+    quality = plots.decibels(scores["psnr"])
     quality += "" if math.isnan(scores["ssim"]) else f", SSIM {scores['ssim']:.4f}"
     low, span, given = signal.low, signal.span, f"Input, {width}×{height}"
     if any(units.bend):  # on a linear scale, only the brightest part would show
         truth, estimate = units.to_outputs(truth), units.to_outputs(estimate)
-        (low, span), given = _scene_range(truth), f"{given}, on an arcsinh scale"
+        (low, span), given = scene_range(truth), f"{given}, on an arcsinh scale"
     panels = [
         (given, displayable(truth, low, span), "gray"),
         (f"Reconstruction\n{quality}", displayable(estimate, low, span), "gray"),
@@ -127,17 +113,17 @@ def draw_restored(
     given, missing = (a.repeat(factor, 0).repeat(factor, 1) for a in (data.values, data.missing))
     pictures = {f"Input, {data.values.shape[1]}×{len(data.values)}": given}
     for name, (values, scores) in results.items():
-        quality = f"\n{plots.level(scores['psnr'])}" if truth is not None else ""
+        quality = f"\n{plots.decibels(scores['psnr'])}" if truth is not None else ""
         pictures[name.replace("nl_", "non-local ").replace("_", " ") + quality] = values
     low, span = signal.low, signal.span
     if truth is not None:
         pictures["Truth"] = truth
     if any(units.bend):  # on a linear scale, only the brightest part would show
         pictures = {title: units.to_outputs(values) for title, values in pictures.items()}
-        given, (low, span) = next(iter(pictures.values())), _scene_range(units.to_outputs(ours))
+        given, (low, span) = next(iter(pictures.values())), scene_range(units.to_outputs(ours))
     elif (low, span) != (0, 1):  # noise would take up the range
         low, span = float(ours.min()), float(np.ptp(ours)) or 1
-    crop, wide = plots.busiest(np.abs(ours - other).sum(2)), 12.6 / len(pictures)
+    crop, wide = busiest(np.abs(ours - other).sum(2)), 12.6 / len(pictures)
     tall = wide * min(max(ours.shape[0] / ours.shape[1], 0.4), 1.4)
     figure.set_size_inches(13, tall + wide + 1.3)
     panels = figure.subplots(2, len(pictures), height_ratios=[tall, wide])
@@ -149,18 +135,6 @@ def draw_restored(
             if values is given and missing.any():
                 share = displayable(missing[part].max(2, keepdims=True), 0, 1)
                 axes.imshow(np.dstack([*np.multiply.outer(_MISSING, share**0), share]), **style)
-
-
-def crops(pictures: dict[str, np.ndarray]) -> list[plots.Drawing]:
-    """The same crop of each picture, where the others differ most from the first."""
-    first, *others = map(np.atleast_3d, pictures.values())
-    crop = plots.busiest(np.sum([np.abs(other - first).sum(2) for other in others], axis=0))
-    low, span = float(first[crop].min()), float(np.ptp(first[crop])) or 1
-    show = partial(plots.show, vmin=0, vmax=1, interpolation="nearest")
-    return [
-        partial(show, image=displayable(np.atleast_3d(values)[crop], low, span), title=title)
-        for title, values in pictures.items()
-    ]
 
 
 def compared(

@@ -8,6 +8,7 @@ import numpy as np
 
 from inr_cli import metrics
 from inr_cli.errors import InputError
+from inr_cli.figures.pictures import shrink
 from inr_cli.formats import limits
 from inr_cli.formats.images import read_image
 from inr_cli.formats.picture import Picture, full_scale, value_range
@@ -19,7 +20,6 @@ from inr_cli.tasks.image.classical import classical
 from inr_cli.tasks.image.figure import draw_restored
 from inr_cli.tasks.image.job import ImageJob
 from inr_cli.tasks.image.task import ImageSettings
-from inr_cli.tasks.plots import shrink
 
 
 class RestorationJob(ImageJob):

@@ -10,8 +10,8 @@ import numpy as np
 
 from inr_cli.equations.places import mesh_points
 from inr_cli.equations.problem import Problem
+from inr_cli.figures import plots
 from inr_cli.loop import Stage
-from inr_cli.tasks import plots
 from inr_cli.tasks.pde.model import PdeModel
 from inr_cli.tasks.pde.panels import constants, residual_bars
 from inr_cli.tasks.pde.truth import Truth, exact_at

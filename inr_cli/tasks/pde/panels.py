@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from inr_cli.tasks import plots
+from inr_cli.figures import plots
 from inr_cli.tasks.pde.model import FittedConstant
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def residual_bars(panel: "Axes", residuals: dict[str, float], failed: bool) -> N
     panel.set_yticks(range(len(shown)), labels, parse_math=False)
     panel.set(title="Relative residual on fresh points", ylim=(len(shown) - 0.4, -0.6))
     panel.set_xlim(values.min() / 30, max(1, values.max() * 30))
-    panel.spines[["top", "right"]].set_visible(False)
+    plots.despine(panel)
 
 
 def constants(
@@ -56,4 +56,4 @@ def constants(
             )
         panel.set(title=f"{name} = {final.text()}", xlabel="round of steps")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-        panel.spines[["top", "right"]].set_visible(False)
+        plots.despine(panel)

@@ -12,7 +12,7 @@ from inr_cli.equations.places import Place, mesh_points
 from inr_cli.equations.problem import Constraint, Problem
 from inr_cli.equations.scaling import estimate
 from inr_cli.equations.spec import read_spec
-from inr_cli.tasks import plots
+from inr_cli.figures import plots
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from inr_cli.figures import plots
 from inr_cli.loop import Stage
-from inr_cli.tasks import plots
 from inr_cli.tasks.points.model import PointsModel
 from inr_cli.tasks.points.reading import read_scattered
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from inr_cli.figures import plots
+from inr_cli.figures.pictures import crops
 from inr_cli.formats.grid import Geometry
 from inr_cli.loop import Stage
-from inr_cli.tasks import plots
-from inr_cli.tasks.image.figure import crops
 from inr_cli.tasks.volume.model import VolumeModel
 from inr_cli.tasks.volume.reading import Source, read_source
 

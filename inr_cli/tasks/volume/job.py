@@ -12,6 +12,7 @@ import torch
 from inr_cli import metrics
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import Units
+from inr_cli.figures import plots
 from inr_cli.fitting import warm
 from inr_cli.fitting.fit import Solver, fit
 from inr_cli.fitting.plan import plan
@@ -24,7 +25,6 @@ from inr_cli.kernels.compute import Compute
 from inr_cli.loop import LossDisplay, Trainer
 from inr_cli.restoring.bounds import bounds
 from inr_cli.restoring.grids import Degraded
-from inr_cli.tasks import plots
 from inr_cli.tasks.base import Result
 from inr_cli.tasks.holdout import fingerprint, held_out, interpolated, nearest
 from inr_cli.tasks.signals import asks_for_all, goal_for, recheck_target, verdict
@@ -208,7 +208,7 @@ class VolumeJob:
             metrics=scores,
             baselines=self._baselines(),
             write=self._write,
-            draw=partial(draw, self.source, self.truth, model, plots.level(scores["psnr"])),
+            draw=partial(draw, self.source, self.truth, model, plots.decibels(scores["psnr"])),
             warnings=[*self.source.volume.notes, *warnings],
             failure=failure,
             extra=extra | self.fitted.extra,

@@ -1,4 +1,4 @@
-"""Panels that the tasks' summary figures share."""
+"""Colours, a picture's panel and the convergence curve."""
 
 import math
 from collections.abc import Callable
@@ -14,31 +14,6 @@ if TYPE_CHECKING:
 Drawing = Callable[["Axes"], Any]  # fills one panel
 
 BLUE, ORANGE, GREY = "#2166ac", "#d6604d", "#777777"
-_LARGEST_SIDE = 1024  # pixels that are worth handing to matplotlib
-
-
-def shrink_factor(image: np.ndarray) -> int:
-    return math.ceil(max(image.shape[:2]) / _LARGEST_SIDE)
-
-
-def shrink(image: np.ndarray, factor: int) -> np.ndarray:
-    """Block means of (H, W, ...), for display."""
-    down, across = (min(factor, side) for side in image.shape[:2])
-    rows, columns = image.shape[0] // down, image.shape[1] // across
-    blocks = image[: rows * down, : columns * across]
-    return blocks.reshape(rows, down, columns, across, *image.shape[2:]).mean((1, 3))
-
-
-def busiest(interest: np.ndarray) -> tuple[slice, slice]:
-    """The square, a quarter of the shorter side but at most 160 pixels, with the largest sum."""
-    from scipy.ndimage import uniform_filter
-
-    side = min(max(16, min(interest.shape) // 4), 160, *interest.shape)
-    centre = np.unravel_index(
-        uniform_filter(interest, side, mode="constant").argmax(), interest.shape
-    )
-    top, left = np.clip(np.array(centre) - side // 2, 0, np.array(interest.shape) - side)
-    return slice(top, top + side), slice(left, left + side)
 
 
 def show(axes: "Axes", image: np.ndarray, title: str, bar: bool = False, **style: Any) -> None:
@@ -53,6 +28,10 @@ def show(axes: "Axes", image: np.ndarray, title: str, bar: bool = False, **style
 def colour_bar(axes: "Axes", drawn: Any) -> None:
     bar = axes.figure.colorbar(drawn, cax=axes.inset_axes((1.03, 0, 0.045, 1)), format="%g")
     bar.ax.tick_params(labelsize=8)
+
+
+def despine(axes: "Axes") -> None:
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def convergence(axes: "Axes", stages: list[Stage]) -> None:
@@ -72,9 +51,11 @@ def convergence(axes: "Axes", stages: list[Stage]) -> None:
     axes.set(xlabel="seconds", ylabel=display.label + unit)
     axes.set_xlim(left=0)
     axes.grid(alpha=0.3)
-    axes.spines[["top", "right"]].set_visible(False)
+    despine(axes)
 
 
-def level(value: float) -> str:
-    """Decibels, for a title."""
-    return "exact" if value == math.inf else "undefined" if math.isnan(value) else f"{value:.1f} dB"
+def decibels(value: float) -> str:
+    """For a title."""
+    if math.isnan(value):
+        return "undefined"
+    return "exact" if value == math.inf else f"{value:.1f} dB"

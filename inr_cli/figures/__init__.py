@@ -1,0 +1,1 @@
+"""Panels that the summary figures share."""
