@@ -41,12 +41,13 @@ def marquardt_step(
     samples: TileSamples,
     scales: Scales,
     kernels: Backend,
+    solves: int = _SOLVES,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The new θ, damping and loss. A network keeps its step only if that lowers its loss."""
     if is_fused(network, theta, kernels):
-        theta, losses = fused_step(network, theta, damping, samples, scales, _SOLVES, kernels.ops)
+        theta, losses = fused_step(network, theta, damping, samples, scales, solves, kernels.ops)
     else:
-        theta, losses = plain_step(network, theta, damping, samples, scales, _SOLVES, kernels)
+        theta, losses = plain_step(network, theta, damping, samples, scales, solves, kernels)
     before, after = losses.unbind(1)
     factor = torch.where(after < before, _RELAX, _STIFFEN)
     factor = factor.masked_fill(after < _LINEAR * before, _RELAX_FAST)
@@ -124,7 +125,7 @@ def _disagreement(ops: Any, name: str, kind: Wave | None, device: torch.device) 
     network, pairs = Network(ModelSettings(width=3), 2, 1), []
     generator = torch.Generator().manual_seed(0)
     for count in (37, 70):
-        shapes = ((2, network.size), (1, 2, count), (2, 1, count), (2, 1, count))
+        shapes = ((2, network.size), (2, 2, count), (2, 1, count), (2, 1, count))
         theta, *samples = (torch.randn(shape, generator=generator).to(device) for shape in shapes)
         problem = (
             network,

@@ -19,21 +19,20 @@ MODELS += [{"affine": True, "wave": "spder"}, {"shared": True}, {"units": 2}, {"
 @pytest.mark.parametrize("kernels", ["reference", "numba"])
 @pytest.mark.parametrize("samples", [13, 200], ids=["sample space", "parameter space"])
 @pytest.mark.parametrize("settings", MODELS, ids=str)
-def test_the_step_is_the_one_from_autograds_jacobian(settings, samples, kernels, monkeypatch):
-    monkeypatch.setattr(marquardt, "_SOLVES", 1)
+def test_the_step_is_the_one_from_autograds_jacobian(settings, samples, kernels):
     torch.manual_seed(0)
     network = Network(ModelSettings(width=3, octaves=2, readout_scale=1, **settings), 2, 1)
     theta = initialize(network, Draws(0, torch.arange(2)), torch.tensor([[4.0]]))
     theta += 0.05 * torch.randn_like(theta)
-    x, weight = torch.rand(1, 2, samples) * 2 - 1, torch.rand(2, 1, samples)
+    x, weight = torch.rand(2, 2, samples) * 2 - 1, torch.rand(2, 1, samples)
     y = network(theta, x, REFERENCE) + 0.01 * torch.randn(2, 1, samples)
     scales, damping = Scales(first=2, activation=0.3), torch.tensor([0.05, 1.0])
     problem = TileSamples(x, y, weight)
-    new, less, loss = marquardt_step(network, theta, damping, problem, scales, backend(kernels))
+    new, less, loss = marquardt_step(network, theta, damping, problem, scales, backend(kernels), 1)
     for k in range(2):
 
         def residual(t, k=k):
-            return ((y[k] - network(t[None], x.double(), REFERENCE)[0]) * weight[k])[0]
+            return ((y[k] - network(t[None], x[k, None].double(), REFERENCE)[0]) * weight[k])[0]
 
         before, size = theta[k].double(), scale_vector(network, scales, theta).double()
         jacobian = -torch.func.jacrev(residual)(before) * size
@@ -69,8 +68,9 @@ def test_a_step_that_does_harm_is_not_taken():
     width=st.integers(3, 7),
     inputs=st.integers(1, 3),
     samples=st.integers(5, 150),
+    point_sets=st.sampled_from([1, 3]),  # one for all the tiles, or one each
 )
-def test_the_fused_step_is_its_twin(model, depth, width, inputs, samples):
+def test_the_fused_step_is_its_twin(model, depth, width, inputs, samples, point_sets):
     torch.manual_seed(0)
     network = linear_network(inputs)
     if model is not None:
@@ -78,7 +78,7 @@ def test_the_fused_step_is_its_twin(model, depth, width, inputs, samples):
             ModelSettings(depth=depth, width=width, readout_scale=1, **model), inputs, 1
         )
     theta = initialize(network, Draws(0, torch.arange(3)), torch.tensor([[3.0]]))
-    x, kernels = torch.rand(1, inputs, samples) * 2 - 1, backend("numba")
+    x, kernels = torch.rand(point_sets, inputs, samples) * 2 - 1, backend("numba")
     y = network(theta + 0.02 * torch.randn_like(theta), x, REFERENCE)
     data, damping = TileSamples(x, y, torch.rand(3, 1, samples)), torch.tensor([0.3, 1, 5])
     problem = (network, theta, damping, data, Scales(first=2, activation=0.3), 3)

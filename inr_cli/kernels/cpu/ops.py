@@ -159,12 +159,13 @@ def marquardt_step(
 ) -> tuple[Tensor, Tensor]:
     """See `tiles.marquardt_step`. A block is the rows of its H and of its D, and its scale."""
     theta, x, y, root_weight, damping = (tensor.contiguous() for tensor in tensors)
+    x = x.expand(len(theta), -1, -1).contiguous()  # tiles may share their points
     theta, losses = theta.clone(), theta.new_empty(len(theta), 2)
     scales = np.array([scale for _, _, scale in blocks], np.float32)
     pairs = _pairs(*(rows for block in blocks for rows in block[:2]))
     columns = scales.repeat([h * d for h, d, _ in blocks])
-    options = (x[0].numpy(), shape, pairs, scales, columns, solves, np.float32(worthwhile))
-    _launch(tiles.marquardt_step, (theta, y, root_weight, damping, losses), *options)
+    options = (shape, pairs, scales, columns, solves, np.float32(worthwhile))
+    _launch(tiles.marquardt_step, (theta, x, y, root_weight, damping, losses), *options)
     return theta, losses
 
 

@@ -56,14 +56,14 @@ def _normalize(tape: Array, at: int, width: int) -> None:
 @inline
 def _normalize_backward(tape: Array, output: int, gradient: int, width: int) -> None:
     """With y the output:  dh = (grad - mean(grad) - y·mean(grad·y))/σ."""
-    level = tilt = splat(0.0)
+    mean = tilt = splat(0.0)
     share = np.float32(1) / np.float32(width)
     for i in range(0, width * LANES, LANES):
-        level += load(tape, gradient + i) * share
+        mean += load(tape, gradient + i) * share
         tilt += load(tape, gradient + i) * load(tape, output + i) * share
     inverse = load(tape, output + width * LANES)
     for i in range(0, width * LANES, LANES):
-        centred = load(tape, gradient + i) - level - load(tape, output + i) * tilt
+        centred = load(tape, gradient + i) - mean - load(tape, output + i) * tilt
         store(tape, gradient + i, centred * inverse)
 
 
@@ -173,11 +173,11 @@ def _to_residuals(output: Array, y: Array, root_weight: Array, n: int) -> float:
 @kernel
 def marquardt_step(
     theta: Array,
+    points: Array,
     y: Array,
     root_weight: Array,
     damping: Array,
     losses: Array,
-    points: Array,
     shape: Shape,
     pairs: Array,
     scales: Array,
@@ -186,9 +186,9 @@ def marquardt_step(
     worthwhile: float,
 ) -> None:
     """Replaces θ [tiles, parameters] by the best of the trials, and fills losses [tiles, 2] with
-    the loss before and after. y and root_weight are [tiles, 1, n], and points [inputs, n]."""
+    the loss before and after. points are [tiles, inputs, n], y and root_weight [tiles, 1, n]."""
     inputs, depth, width, factors = shape[:4]
-    n, parameters = points.shape[1], theta.shape[1]
+    n, parameters = points.shape[2], theta.shape[1]
     size, rows = min(n, parameters), max(inputs, width * max(factors, 1)) + 1
     tape = scratch(1, 4 * (depth + 1) * rows * LANES)[0, :-16].reshape(depth + 1, 4, rows * LANES)
     coordinates, wanted, weight, error = (
@@ -203,8 +203,8 @@ def marquardt_step(
         scratch(BAND if size < n else 0, size),
     )
     trial, step = np.empty(parameters, np.float32), np.empty(parameters, np.float32)
-    copy_rows(points, coordinates)
     for tile in range(len(theta)):
+        copy_rows(points[tile], coordinates)
         copy_rows(y[tile], wanted)
         copy_rows(root_weight[tile], weight)
         for k in range(parameters):
