@@ -85,7 +85,7 @@ def test_a_single_networks_step(on, task, model):
     )
     samples = GridSamples(torch.rand(1, *SHAPES[task], device=on.device))
     init = from_samples(plan(SHAPES[task], 1, False, settings), samples, 0)
-    learner = fit.descent_learner(init, [samples], fit.Solver(settings, on))
+    learner = fit.descent_learner(init, [samples], fit.FitOptions(settings, on))
     check_steps(on, lambda: learner.step(0.5))
 
 
@@ -98,7 +98,7 @@ def test_a_ct_step(on, cpu, samples, single):
     work = SlabFit(scaled, slabs.cut(job.plan)[0], 0.01, 0.01, 1, "", None)
     estimate = torch.rand(32, 32, device=on.device)
     terms = work.terms(scaled.used, estimate)
-    learner = fit.descent_learner(work.init(estimate), terms, fit.Solver(settings, on))
+    learner = fit.descent_learner(work.init(estimate), terms, fit.FitOptions(settings, on))
     check_steps(on, lambda: learner.step(0.5))
 
 

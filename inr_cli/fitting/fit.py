@@ -37,7 +37,7 @@ _FEWEST_TO_JUDGE = 30  # steps
 
 
 @dataclass
-class Solver:
+class FitOptions:
     """How to fit, and for how long. The loss that it sees is the terms' sum, per value."""
 
     settings: FieldSettings
@@ -48,7 +48,7 @@ class Solver:
     passes: float = 0  # descent: over the data, without `steps` or `time`
     name: str = "fit"  # of the stage
     warm: bool = False  # the weights are trained already, so the loss need not fall far
-    guided: int = 0  # descent: so many first steps follow a `Guide`, so their loss says little
+    burn_in: int = 0  # descent: first steps under a `ProximalTerm`, whose loss says little
     earlier: Field | None = None  # whose weights to start from; see `warm.in_units`
 
     def run(
@@ -69,23 +69,23 @@ class Fitted:
 
 
 def fit(
-    plan: Plan, terms: Sequence[Term], solver: Solver, init: Standardized | None = None
+    plan: Plan, terms: Sequence[Term], options: FitOptions, init: Standardized | None = None
 ) -> Fitted:
     """Terms are in the banks' channels: see `Plan.planes`. Without `init`, the first must be
     samples, which then give the initial weights."""
-    first, marquardt = terms[0], solver.settings.solver.name == "lm"
+    first, marquardt = terms[0], options.settings.solver.name == "lm"
     if init is None:
         assert isinstance(first, Samples)
         if marquardt and len(terms) == 1 and first.separable and plan.networks[0].outputs == 1:
-            return _by_tiles(plan, first, solver)
-        init = from_samples(plan, first, solver.settings.seed)
-    if solver.earlier:
-        init, solver = warm.for_descent(solver.earlier, init), replace(solver, warm=True)
+            return _by_tiles(plan, first, options)
+        init = from_samples(plan, first, options.settings.seed)
+    if options.earlier:
+        init, options = warm.for_descent(options.earlier, init), replace(options, warm=True)
     if not marquardt:
-        return _by_descent(init, terms, solver)
+        return _by_descent(init, terms, options)
     if plan.layout.networks * len(plan.networks) > 1 or not all(term.dense for term in terms):
         raise InputError("This fit couples its tiles, so it needs solver.name=soap or adam.")
-    return _by_dense_marquardt(init, terms, solver)
+    return _by_dense_marquardt(init, terms, options)
 
 
 def _values(init: Standardized, terms: Sequence[Term]) -> int:
@@ -95,22 +95,22 @@ def _values(init: Standardized, terms: Sequence[Term]) -> int:
     return math.prod(init.field.layout.shape) * init.field.channels
 
 
-def tile_learner(plan: Plan, samples: Samples, solver: Solver) -> TileLearner:
-    patches, settings = samples.patches(plan.layout), solver.settings
+def tile_learner(plan: Plan, samples: Samples, options: FitOptions) -> TileLearner:
+    patches, settings = samples.patches(plan.layout), options.settings
     moments = torch.stack([patches.mean, patches.spread.square(), patches.mass])
     mean, variance, mass = moments.flatten(1).cpu().numpy()
-    goal = solver.goal.for_tiles(mean, variance)
-    ladder = _ladder(plan, patches, solver.compute)
+    goal = options.goal.for_tiles(mean, variance)
+    ladder = _ladder(plan, patches, options.compute)
     scheduler = TileScheduler(variance * mass, mass.astype(float), ladder, goal)
     require_memory(samples.values.numel(), scheduler.parameters)
     init, steps = partial(init_tiles, patches, settings.seed), settings.solver
-    if solver.earlier:
+    if options.earlier:
         units = (moment.reshape(-1, 1) for moment in (patches.mean, patches.spread))
-        earlier = warm.WarmTiles(solver.earlier, *units)
+        earlier = warm.WarmTiles(options.earlier, *units)
         scheduler.keep(earlier.sizes())
         init = partial(earlier.init, init)
         steps = steps.model_copy(update={"guide_steps": 0, "damping": _WARM * steps.damping})
-    return TileLearner(plan.ladder, patches, init, scheduler, steps, solver.compute)
+    return TileLearner(plan.ladder, patches, init, scheduler, steps, options.compute)
 
 
 def _ladder(plan: Plan, patches: Patches, compute: Compute) -> Ladder:
@@ -126,52 +126,54 @@ def _ladder(plan: Plan, patches: Patches, compute: Compute) -> Ladder:
     return Ladder(np.array(sizes), np.array(sizes) >= exact, every, plan.budget)
 
 
-def _by_tiles(plan: Plan, samples: Samples, solver: Solver) -> Fitted:
-    learner = tile_learner(plan, samples, solver)
-    trainer, values = solver.trainer, samples.values.numel()
+def _by_tiles(plan: Plan, samples: Samples, options: FitOptions) -> Fitted:
+    learner = tile_learner(plan, samples, options)
+    trainer, values = options.trainer, samples.values.numel()
     forecast = Forecast(learner, values, trainer.say) if trainer else None
-    outcome = solver.run(learner, _MOST_MARQUARDT_STEPS, forecast)
+    outcome = options.run(learner, _MOST_MARQUARDT_STEPS, forecast)
     return Fitted(Field(plan.layout, learner.banks(), plan.opponent), outcome, {})
 
 
-def descent_learner(init: Standardized, terms: Sequence[Term], solver: Solver) -> DescentLearner:
-    settings, compute = solver.settings, solver.compute
+def descent_learner(
+    init: Standardized, terms: Sequence[Term], options: FitOptions
+) -> DescentLearner:
+    settings, compute = options.settings, options.compute
     own = [term.objective(init, settings.solver.batch, settings.seed, compute) for term in terms]
     objectives = [objective for objective in own if objective]
     if on_grid := [term for term, objective in zip(terms, own, strict=True) if not objective]:
         objectives.append(Rendered(on_grid, init, compute))
     total = Mean(objectives, _values(init, terms))
-    return DescentLearner(init.field.banks, total, settings.solver, compute, solver.goal.overall)
+    return DescentLearner(init.field.banks, total, settings.solver, compute, options.goal.overall)
 
 
-def _by_descent(init: Standardized, terms: Sequence[Term], solver: Solver) -> Fitted:
-    learner = descent_learner(init, terms, solver)
-    learner.warm, learner.guided = solver.warm, solver.guided
-    steps = math.ceil(solver.passes * learner.objective.batches)
-    outcome = solver.run(learner, max(_FEWEST_DESCENT_STEPS, steps))
+def _by_descent(init: Standardized, terms: Sequence[Term], options: FitOptions) -> Fitted:
+    learner = descent_learner(init, terms, options)
+    learner.warm, learner.burn_in = options.warm, options.burn_in
+    steps = math.ceil(options.passes * learner.objective.batches)
+    outcome = options.run(learner, max(_FEWEST_DESCENT_STEPS, steps))
     field, best_step = init.folded(learner.finish()), int(learner.best_step)
-    if outcome.reason in ("steps", "time") and _diverged(outcome, best_step, solver):
+    if outcome.reason in ("steps", "time") and _diverged(outcome, best_step, options):
         outcome.reason = "diverged"
     return Fitted(field, outcome, {"best_step": best_step})
 
 
-def _diverged(outcome: Outcome, best_step: int, solver: Solver) -> bool:
+def _diverged(outcome: Outcome, best_step: int, options: FitOptions) -> bool:
     """The loss ends near its start or above it, having blown up or been lowest early on. The
-    second is how a network of bounded activations diverges, but also how a guided fit of noisy
-    data converges."""
+    second is how a network of bounded activations diverges, but also how a fit of noisy data
+    converges after a burn-in."""
     losses = [loss for _, _, loss in outcome.history]
-    if solver.warm or losses[-1] <= _RECOVERED * losses[0]:
+    if options.warm or losses[-1] <= _RECOVERED * losses[0]:
         return False
     early = outcome.steps >= _FEWEST_TO_JUDGE and best_step < outcome.steps / 4
-    return (early and not solver.guided) or max(losses) > _BLOW_UP * losses[0]
+    return (early and not options.burn_in) or max(losses) > _BLOW_UP * losses[0]
 
 
-def _by_dense_marquardt(init: Standardized, terms: Sequence[Term], solver: Solver) -> Fitted:
+def _by_dense_marquardt(init: Standardized, terms: Sequence[Term], options: FitOptions) -> Fitted:
     init = replace(init, offset=init.offset.double(), scale=init.scale.double())
-    (bank,), compute = init.field.banks, solver.compute
+    (bank,), compute = init.field.banks, options.compute
     problem = Stacked([term.least_squares(init, compute) for term in terms], _values(init, terms))
     learner = DenseLearner(
-        Bank(bank.network, bank.theta.to(torch.float64)), solver.settings.solver, compute, problem
+        Bank(bank.network, bank.theta.to(torch.float64)), options.settings.solver, compute, problem
     )
-    outcome = solver.run(learner, _MOST_MARQUARDT_STEPS)
+    outcome = options.run(learner, _MOST_MARQUARDT_STEPS)
     return Fitted(init.folded([learner.bank]), outcome, {})

@@ -13,7 +13,7 @@ from torch import Tensor
 from inr_cli.fields import render
 from inr_cli.fields.budget import largest
 from inr_cli.fields.field import Field
-from inr_cli.fitting.fit import Fitted, Solver, fit
+from inr_cli.fitting.fit import FitOptions, Fitted, fit
 from inr_cli.fitting.plan import EXACT, Plan, with_budget
 from inr_cli.solvers.scheduler import Goal
 from inr_cli.terms.samples import GridSamples
@@ -31,31 +31,33 @@ def is_smooth(planes: Tensor) -> bool:
     return bool(fourth < _SMOOTH**2 * first)
 
 
-def fit_picture(plan: Plan, samples: GridSamples, solver: Solver) -> Fitted:
+def fit_picture(plan: Plan, samples: GridSamples, options: FitOptions) -> Fitted:
     """`fit`, under a coarse level if the picture is smooth and there is room for an exact fit."""
-    coarse, settings = solver.earlier and solver.earlier.coarse, solver.settings
-    unlimited = not (settings.steps or settings.time or settings.model.width or solver.earlier)
+    coarse, settings = options.earlier and options.earlier.coarse, options.settings
+    unlimited = not (settings.steps or settings.time or settings.model.width or options.earlier)
     ample = plan.networks[0].size * (1 - _SHARE) > EXACT * plan.layout.tile_samples
     if unlimited and ample and len(plan.ladder) > 1 and is_smooth(samples.values):
-        coarse = _coarse_level(plan, samples, solver)
+        coarse = _coarse_level(plan, samples, options)
     if not coarse:
-        return fit(plan, [samples], solver)
+        return fit(plan, [samples], options)
     centres = [torch.arange(length).double() + 0.5 for length in plan.layout.shape]
-    rendered = render.on_grid(replace(coarse, opponent=False), centres, solver.compute)
-    rest = samples.values - solver.compute.upload(rendered.movedim(-1, 0))
+    rendered = render.on_grid(replace(coarse, opponent=False), centres, options.compute)
+    rest = samples.values - options.compute.upload(rendered.movedim(-1, 0))
     if plan.ladder and not settings.model.width:
         plan = with_budget(plan, plan.budget - coarse.parameters)
-    fitted = fit(plan, [GridSamples(rest, samples.weights)], solver)
+    fitted = fit(plan, [GridSamples(rest, samples.weights)], options)
     fitted.field.coarse = coarse
     return fitted
 
 
-def _coarse_level(plan: Plan, samples: GridSamples, solver: Solver) -> Field:
-    model = solver.settings.model
+def _coarse_level(plan: Plan, samples: GridSamples, options: FitOptions) -> Field:
+    model = options.settings.model
     # One layer: the LayerNorm of a narrow, deep network can make spikes between the pixels.
     model = model.model_copy(update={"bandwidth": _BANDWIDTH * model.bandwidth, "depth": 1})
     network = largest(model, len(plan.layout.axes), 1, int(_SHARE * plan.networks[0].size))
-    steps = solver.settings.solver.model_copy(update={"guide_steps": 0})
-    settings = solver.settings.model_copy(update={"steps": _STEPS, "solver": steps})
-    level = replace(solver, settings=settings, name="coarse level", goal=Goal(solver.goal.overall))
+    steps = options.settings.solver.model_copy(update={"guide_steps": 0})
+    settings = options.settings.model_copy(update={"steps": _STEPS, "solver": steps})
+    level = replace(
+        options, settings=settings, name="coarse level", goal=Goal(options.goal.overall)
+    )
     return fit(replace(plan, ladder=[network]), [samples], level).field

@@ -29,7 +29,7 @@ def unpacked(
     if as_text(said.get("_Unsigned", "")).lower() == "true" and declared.kind == "i":
         stored = stored.view(declared.str.replace("i", "u"))
 
-    def levels(numbers: Any) -> np.ndarray:
+    def codes(numbers: Any) -> np.ndarray:
         """Rounded and wrapped as the data's were."""
         numbers = np.ravel([] if numbers is None else numbers)
         if declared.kind == "f" or (numbers.dtype.kind == "i" and declared != stored.dtype):
@@ -41,13 +41,13 @@ def unpacked(
     values = scaled(stored, scale, offset)
     missing = np.zeros((), bool)
     for marker in (
-        *levels(found.get("_FillValue", default_fill)),
-        *levels(found.get("missing_value")),
+        *codes(found.get("_FillValue", default_fill)),
+        *codes(found.get("missing_value")),
     ):
         missing = missing | (stored == marker)
-    lower, upper = levels(found.get("valid_min")), levels(found.get("valid_max"))
+    lower, upper = codes(found.get("valid_min")), codes(found.get("valid_max"))
     if "valid_range" in found:
-        lower, upper = np.split(levels(found["valid_range"]), 2)
+        lower, upper = np.split(codes(found["valid_range"]), 2)
     if lower.size and upper.size and lower > upper:
         tag = "valid_range" if "valid_range" in found else "valid_min and valid_max"
         notes.append(ignored(tag, f"{lower[0]} to {upper[0]}"))

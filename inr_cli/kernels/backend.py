@@ -130,20 +130,20 @@ class Backend:
         kernels = self.ops if self.usable("damped_step", None, damping) else reference
         return kernels.damped_step(factors, damping)
 
-    def ray_sums(self, planes: Tensor, rays: Tensor) -> Tensor:
-        return self._function("ray_sums", planes)(planes, rays)
+    def project(self, planes: Tensor, rays: Tensor) -> Tensor:
+        return self._function("project", planes)(planes, rays)
 
-    def ray_spread(self, values: Tensor, rays: Tensor, size: int) -> Tensor:
-        return self._function("ray_spread", values)(values, rays, size)
+    def project_adjoint(self, values: Tensor, rays: Tensor, size: int) -> Tensor:
+        return self._function("project_adjoint", values)(values, rays, size)
 
-    def shear_sums(self, planes: Tensor, views: Tensor) -> Tensor:
-        return self._function("shear_sums", planes)(planes, views)
+    def project_parallel(self, planes: Tensor, views: Tensor) -> Tensor:
+        return self._function("project_parallel", planes)(planes, views)
 
-    def shear_spread(self, values: Tensor, views: Tensor, size: int) -> Tensor:
-        return self._function("shear_spread", values)(values, views, size)
+    def project_parallel_adjoint(self, values: Tensor, views: Tensor, size: int) -> Tensor:
+        return self._function("project_parallel_adjoint", values)(values, views, size)
 
-    def smear(self, data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
-        return self._function("smear", data)(data, views, size, origin)
+    def backproject(self, data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
+        return self._function("backproject", data)(data, views, size, origin)
 
     def variation(self, grid: Tensor, stretch: float, edge: float, curvature: float) -> Tensor:
         function = self._function("variation", grid) if grid.ndim in (2, 3) else reference.variation

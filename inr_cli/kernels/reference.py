@@ -137,14 +137,14 @@ def _crossings(rays: Tensor, size: int) -> Iterator[tuple[slice, Tensor, Tensor]
         yield slice(first, first + step), index, column - left
 
 
-def ray_sums(planes: Tensor, rays: Tensor) -> Tensor:
+def project(planes: Tensor, rays: Tensor) -> Tensor:
     """For each ray, the sum of the values interpolated at its crossings."""
     flat, parts = planes.flatten(), _crossings(rays, planes.shape[1])
     return torch.cat([flat[at].lerp(flat[at + 1], share).sum(1) for _, at, share in parts])
 
 
-def ray_spread(values: Tensor, rays: Tensor, size: int) -> Tensor:
-    """The adjoint of `ray_sums`, but for the padding columns, which are left out."""
+def project_adjoint(values: Tensor, rays: Tensor, size: int) -> Tensor:
+    """The adjoint of `project`, but for the padding columns, which are left out."""
     flat = values.new_zeros(2 * size * (size + 2))
     for part, at, share in _crossings(rays, size):
         right = values[part, None] * share
@@ -161,19 +161,19 @@ def _sheared_rays(views: Tensor, size: int) -> Tensor:
     return rays.flatten(0, 1)
 
 
-def shear_sums(planes: Tensor, views: Tensor) -> Tensor:
-    """`ray_sums` of planes [slices, 2, size, size + 2], as [views, slices, rays]."""
+def project_parallel(planes: Tensor, views: Tensor) -> Tensor:
+    """`project` of planes [slices, 2, size, size + 2], as [views, slices, rays]."""
     rays = _sheared_rays(views, planes.shape[2])
-    return torch.stack([ray_sums(pair, rays).view(len(views), -1) for pair in planes], 1)
+    return torch.stack([project(pair, rays).view(len(views), -1) for pair in planes], 1)
 
 
-def shear_spread(values: Tensor, views: Tensor, size: int) -> Tensor:
-    """The adjoint of `shear_sums`, without the padding columns."""
+def project_parallel_adjoint(values: Tensor, views: Tensor, size: int) -> Tensor:
+    """The adjoint of `project_parallel`, without the padding columns."""
     rays = _sheared_rays(views, size)
-    return torch.stack([ray_spread(part.flatten(), rays, size) for part in values.unbind(1)])
+    return torch.stack([project_adjoint(part.flatten(), rays, size) for part in values.unbind(1)])
 
 
-def smear(data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
+def backproject(data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
     """Back-project data [views, slices, bins] pixel by pixel, to [slices, size, size].
 
     A view (a, b, c, d, e) is read at (a·x + b·y)·zoom + e and weighted by zoom², where

@@ -16,11 +16,11 @@ KERNELS: list[tuple[str, Wave | None]] = [
     ("normalize", None),
     ("matmul", None),
     ("damped_step", None),
-    ("ray_sums", None),
-    ("ray_spread", None),
-    ("shear_sums", None),
-    ("shear_spread", None),
-    ("smear", None),
+    ("project", None),
+    ("project_adjoint", None),
+    ("project_parallel", None),
+    ("project_parallel_adjoint", None),
+    ("backproject", None),
     ("variation", None),
 ]
 _SHAPES: dict[str, list[tuple[int, ...]]] = {
@@ -101,11 +101,11 @@ def _plain(ops: Any, name: str, draw: Any) -> Pairs:
             (draw(2, 300, 7).mT, draw(2, 300, 37), draw(2, 7)),
             (draw(1, 5, 9), draw(1, 37, 9).mT),
         ],
-        "ray_sums": [(torch.nn.functional.pad(draw(2, 9, 9), (1, 1)), rays)],
-        "ray_spread": [(draw(37), rays, 9)],
-        "shear_sums": [(torch.nn.functional.pad(draw(2, 2, 37, 37), (1, 1)), views)],
-        "shear_spread": [(draw(5, 2, 78), views, 37)],
+        "project": [(torch.nn.functional.pad(draw(2, 9, 9), (1, 1)), rays)],
+        "project_adjoint": [(draw(37), rays, 9)],
+        "project_parallel": [(torch.nn.functional.pad(draw(2, 2, 37, 37), (1, 1)), views)],
+        "project_parallel_adjoint": [(draw(5, 2, 78), views, 37)],
         "variation": [(draw(5, 37), 1, 0.5, 0.5), (draw(4, 5, 37), 1.5, 0.5, 0.5)],
-        "smear": [(draw(5, 2, 12), draw(5, 5) * fans, 37, 9.5)],
+        "backproject": [(draw(5, 2, 12), draw(5, 5) * fans, 37, 9.5)],
     }
     return [(getattr(ops, name)(*p), getattr(reference, name)(*p)) for p in problems[name]]

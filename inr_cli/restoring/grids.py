@@ -92,10 +92,10 @@ class Degraded:
     def _denoised(
         self, planes: Tensor, missing: Tensor, noise: np.ndarray, variation: Variation
     ) -> Tensor:
-        level = variation.compute.upload(torch.from_numpy(noise / self.span).float())
+        deviation = variation.compute.upload(torch.from_numpy(noise / self.span).float())
         planes = to_opponent(planes) if self.colour else planes
-        pilot = variation.denoise(planes, missing, level)
-        groups = PatchGroups(torch.where(missing, pilot, planes), pilot, level)
+        pilot = variation.denoise(planes, missing, deviation)
+        groups = PatchGroups(torch.where(missing, pilot, planes), pilot, deviation)
         variation.trainer.aside(groups, Limits(len(groups.rows)), "denoise")
         planes = to_opponent(groups.result(), back=True) if self.colour else groups.result()
         if not self.clipped:

@@ -50,11 +50,13 @@ class PatchGroups:
         inside = (side[:, None] * width + side).flatten()  # a patch's pixels, from its corner
         own = self.rows[self.steps] * width + self.columns
         candidates = (self.down[self.steps, :, None] * width + self.across[:, None]).flatten(1)
-        guide = self.pilot[0].flatten()
+        brightness = self.pilot[0].flatten()
         for corner, others in zip(
             *(t.split(_GROUPS_AT_ONCE) for t in (own, candidates)), strict=True
         ):
-            apart = guide[others[..., None] + inside] - guide[corner[:, None, None] + inside]
+            apart = (
+                brightness[others[..., None] + inside] - brightness[corner[:, None, None] + inside]
+            )
             distance = apart.square_().sum(2) - (others == corner[:, None]).float()  # itself first
             nearest = distance.topk(min(_GROUP, others.shape[1]), largest=False).indices
             self._add(others.gather(1, nearest)[..., None] + inside)

@@ -30,8 +30,8 @@ def _autocorrelation(x: np.ndarray, lags: int) -> np.ndarray:
 
 
 def _janssen(x: np.ndarray, missing: np.ndarray) -> np.ndarray:
-    level = x[~missing].mean() if not missing.all() else 0.0  # the model has no constant term
-    index, x = np.flatnonzero(missing), x - level
+    mean = x[~missing].mean() if not missing.all() else 0.0  # the model has no constant term
+    index, x = np.flatnonzero(missing), x - mean
     longest = np.diff(np.flatnonzero(np.r_[True, ~missing, True])).max()
     order = min(int(np.interp(longest, _GAPS, _ORDERS)), len(x) // 3)
     # The normal matrix is b[|i - j|] over the missing samples, which is banded.
@@ -49,7 +49,7 @@ def _janssen(x: np.ndarray, missing: np.ndarray) -> np.ndarray:
         _free_end(a, x * ~missing, index, band, pull)
         _free_end(a, (x * ~missing)[::-1], len(x) - 1 - index, band, pull)
         x[index] = solveh_banded(band, -pull, lower=True)
-    return x + level
+    return x + mean
 
 
 def _free_end(

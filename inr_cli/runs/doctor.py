@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from inr_cli.fields.network import linear_network
-from inr_cli.fitting.fit import Solver, fit
+from inr_cli.fitting.fit import FitOptions, fit
 from inr_cli.fitting.plan import plan
 from inr_cli.kernels.compute import Compute
 from inr_cli.kernels.selfcheck import KERNELS
@@ -59,8 +59,8 @@ def _speed(settings: Any, compute: Compute) -> dict[str, float]:
     noise = torch.randn(1, 128, 128, generator=torch.Generator().manual_seed(0)).cumsum(1).cumsum(2)
     picture = ((noise - noise.min()) / (noise.max() - noise.min())).to(compute.device)
     start, compiling = time.perf_counter(), compute.kernels.compile_seconds
-    solver = Solver(settings, compute, goal=Goal(1e-12))
-    outcome = fit(plan((128, 128), 1, False, settings), [GridSamples(picture)], solver).outcome
+    options = FitOptions(settings, compute, goal=Goal(1e-12))
+    outcome = fit(plan((128, 128), 1, False, settings), [GridSamples(picture)], options).outcome
     seconds = time.perf_counter() - start - (compute.kernels.compile_seconds - compiling)
     return {"values": picture.numel(), "psnr": decibels(1, outcome.loss), "seconds": seconds}
 

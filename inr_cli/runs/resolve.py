@@ -138,10 +138,10 @@ def _target(trees: list[Tree], layers: list[Override]) -> str:
     """Only a target that the user gave can be high: the preset's own is merely a place to stop."""
     given = (t for t, layer in zip(trees, layers, strict=True) if layer.given and not layer.when)
     try:
-        level = float(_merge_all([{}, *given]).get("target_psnr") or 0)
+        target = float(_merge_all([{}, *given]).get("target_psnr") or 0)
     except (TypeError, ValueError):  # the schema will say what is wrong
-        level = 0
-    return "high" if level > presets.HIGH_TARGET else "low"
+        target = 0
+    return "high" if target > presets.HIGH_TARGET else "low"
 
 
 def _has(tree: Any, location: tuple[Any, ...]) -> bool:

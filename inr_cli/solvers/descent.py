@@ -60,7 +60,7 @@ class DescentLearner:
         self.best_step = torch.zeros_like(self.best_loss, dtype=torch.int64)
         self.steps = 0
         self.warm = False  # the first weights are trained already, and may remain the best
-        self.guided = 0  # the weights of so many first steps are not kept
+        self.burn_in = 0  # the weights of so many first steps are not kept
 
     def advance(self, spent: float) -> Progress:
         loss, best = torch.stack([self.step(spent), self.best_loss]).tolist()  # the one wait
@@ -70,7 +70,7 @@ class DescentLearner:
         """Returns the loss of this step's batch, before the update."""
         every = self.objective.check_every
         loss, grads = self.objective.gradients(self.banks, self.steps)
-        settled = self.steps >= self.guided
+        settled = self.steps >= self.burn_in
         if every == 0 and settled:
             self._consider(loss)
         elif self.steps == 0 and self.warm:

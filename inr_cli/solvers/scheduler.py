@@ -11,13 +11,13 @@ _ATTEMPTS = 4
 # A tile is stuck if _PATIENCE steps leave more than this share of its error. One that could be
 # exact is then restarted, or on its last attempt retired; one on a tight budget is retired.
 _RESTART, _RETIRE_EXACT, _RETIRE_TIGHT = 0.25, 0.7, 0.97
-# But one that keeps _LOST times its expected error, and _LEAST_LOST of its variance, would show as
-# a flat block. It is restarted too.
-_LOST, _LEAST_LOST = 10.0, 0.1
+# But one that keeps _UNDERFIT times its expected error, and _UNDERFIT_SHARE of its variance, would
+# show as a flat block. It is restarted too.
+_UNDERFIT, _UNDERFIT_SHARE = 10.0, 0.1
 _PLANE_STEPS = 2  # a plane is a linear problem
 _ROUNDING = 2e-12  # the relative squared error below which float32 leaves nothing to gain
 _SAFETY = 0.97  # the saved model is scored again, with other rounding errors
-_SINKING, _DEEPEST = 0.85, 0.05  # the level's factor for each late step, and its least value
+_DECAY, _LEAST_DECAY = 0.85, 0.05  # the threshold's factor for each late step, and over all steps
 _NEGLIGIBLE = 0.05  # of the mean error: a tight tile below this cannot move the total
 # Networks are sized for this share of the target's error, so that a few steps reach the target.
 _HEADROOM = 0.3
@@ -124,13 +124,15 @@ class TileScheduler:
 
     def _review(self, tiles: np.ndarray) -> None:
         exact = self.ladder.exact[self.rung[tiles]]
-        hopeful = self.error[tiles] > _ROUNDING * self.variance[tiles]
-        again = exact & hopeful & (self.attempt[tiles] + 1 < _ATTEMPTS)
+        above_roundoff = self.error[tiles] > _ROUNDING * self.variance[tiles]
+        again = exact & above_roundoff & (self.attempt[tiles] + 1 < _ATTEMPTS)
         expected = np.where(again, _RESTART, np.where(exact, _RETIRE_EXACT, _RETIRE_TIGHT))
         stuck = ~(self.current[tiles] < self.earlier[tiles] * expected)
         curve = self.ladder.curves[tiles, self.rung[tiles]]
-        lost = self.error[tiles] > np.maximum(_LOST * curve, _LEAST_LOST * self.variance[tiles])
-        again |= lost & (self.attempt[tiles] + 1 < _ATTEMPTS)
+        underfit = self.error[tiles] > np.maximum(
+            _UNDERFIT * curve, _UNDERFIT_SHARE * self.variance[tiles]
+        )
+        again |= underfit & (self.attempt[tiles] + 1 < _ATTEMPTS)
         self.earlier[tiles] = self.current[tiles]
         self.retired[tiles[stuck & ~again]] = True
         self.attempt[tiles[stuck & again]] += 1
@@ -157,18 +159,20 @@ class TileScheduler:
 
     def active(self, steps: int) -> np.ndarray:
         """The tiles that need another step."""
-        # When hard tiles are slow to reach the level, it sinks, and easy ones make up for them.
-        sunk = max(_DEEPEST, _SINKING ** max(0, steps - _PATIENCE))
+        # When hard tiles are slow to reach the threshold, it falls, and easy ones make up for them.
+        threshold_decay = max(_LEAST_DECAY, _DECAY ** max(0, steps - _PATIENCE))
         # A tight tile's quota is its share of the target, by the error that it was sized for.
         expected = self.ladder.curves[np.arange(len(self.rung)), self.rung].astype(float) + 1e-300
         quota = (
             _SAFETY * self.goal.overall * self.mass.sum() * expected / expected.sum() / self.mass
         )
-        tight = np.maximum(sunk * quota, _NEGLIGIBLE * self.loss)
-        levels = np.where(self.ladder.exact[self.rung], sunk * self._level(), tight)
-        return (self.error > np.minimum(levels, self.goal.per_tile) * self.mass) & ~self.retired
+        tight = np.maximum(threshold_decay * quota, _NEGLIGIBLE * self.loss)
+        thresholds = np.where(
+            self.ladder.exact[self.rung], threshold_decay * self._threshold(), tight
+        )
+        return (self.error > np.minimum(thresholds, self.goal.per_tile) * self.mass) & ~self.retired
 
-    def _level(self) -> float:
+    def _threshold(self) -> float:
         """Reverse water-filling: the mean squared error τ with Σ min(error, τ·mass) on target."""
         allowed = _SAFETY**2 * self.goal.overall * self.mass.sum() - self.error[self.retired].sum()
         error, mass = self.error[~self.retired], self.mass[~self.retired]
@@ -176,12 +180,12 @@ class TileScheduler:
             return self.goal.overall
         order = np.argsort(error / mass)
         error, mass = error[order], mass[order]
-        # Capping tile k and all worse ones gives a level; the right k is where that is highest.
+        # Capping tile k and all worse ones gives a τ; the right k is where that is highest.
         return float(((allowed - (error.cumsum() - error)) / mass[::-1].cumsum()[::-1]).max())
 
     def fraction(self) -> float:
         """The share of the work done, taking a decibel on one tile as the unit."""
-        level = np.minimum(self._level(), self.goal.per_tile).clip(min=1e-30) * self.mass
-        needed = np.log(np.maximum(self.variance / level, 1))
-        left = np.log(np.maximum(self.error / level, 1)) * ~self.retired
+        threshold = np.minimum(self._threshold(), self.goal.per_tile).clip(min=1e-30) * self.mass
+        needed = np.log(np.maximum(self.variance / threshold, 1))
+        left = np.log(np.maximum(self.error / threshold, 1)) * ~self.retired
         return float(1 - left.sum() / needed.sum()) if needed.any() else 1.0

@@ -36,8 +36,8 @@ class TileData(Protocol):
     mass: Tensor  # the sum of a tile's weights
     size: int  # samples in a tile
 
-    def samples(self, tiles: Tensor, guide: int | None = None) -> TileSamples:
-        """The measured samples, or the `guide`-th set of interpolated ones between them."""
+    def samples(self, tiles: Tensor, shift: int | None = None) -> TileSamples:
+        """The measured samples, or the `shift`-th set of interpolated ones between them."""
 
 
 @dataclass
@@ -128,7 +128,7 @@ class TileLearner:
         count = chunks * compute.chunk_size(self._tile_bytes(scheduler.rung[self.queue[0]]))
         tiles, self.queue = self.queue[:count], self.queue[count:]
         age, plain = scheduler.age[tiles], max(1, self.settings.guide_steps)
-        # A second attempt takes no guides: near the Nyquist frequency they can be what misled it.
+        # A second attempt skips interpolated samples: near the Nyquist frequency they mislead.
         again = np.where(age == 0, _RESTART, plain)
         phases = np.where(scheduler.attempt[tiles] > 0, again, np.minimum(age, plain))
         rungs, jobs = scheduler.rung[tiles], []
@@ -164,12 +164,12 @@ class TileLearner:
         if phase in (0, _RESTART):
             damping = torch.full_like(damping, self.settings.damping)
             theta = self.init(network, tiles, attempt) if network.settings.depth else theta
-        guided = 0 <= phase < self.settings.guide_steps
-        samples = self.data.samples(tiles, phase if guided else None)
+        between = 0 <= phase < self.settings.guide_steps
+        samples = self.data.samples(tiles, phase if between else None)
         theta, damping, loss = marquardt_step(
             network, theta, damping, samples, self.settings.scales, kernels
         )
-        if guided:
+        if between:
             loss = tile_loss(network, theta, self.data.samples(tiles), kernels)
         mean, spread = self.mean[tiles, None], self.spread[tiles, None]
         error, earlier = loss * spread[:, 0].square(), self.error[tiles]

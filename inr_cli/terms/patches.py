@@ -9,11 +9,11 @@ from torch import Tensor
 from inr_cli.fields.layout import Axis, Layout, mesh, unravel
 from inr_cli.solvers.marquardt import TileSamples
 
-_LOBES = 3  # of the Lanczos kernel that makes the guides
+_LOBES = 3  # of the Lanczos kernel that interpolates between the samples
 _AUDIO_CONTEXT = 32  # samples on each side of a window that its first weights take into account
 _VOLUME_CONTEXT = 1  # more would multiply the samples that each step has to gather
-_GUIDE_SHIFT = 0.4  # samples
-_GUIDE_SIGNS = ((1, 1), (-1, -1), (1, -1), (-1, 1))  # along even and odd axes
+_SHIFT = 0.4  # samples
+_SHIFT_SIGNS = ((1, 1), (-1, -1), (1, -1), (-1, 1))  # along even and odd axes
 _RING_WEIGHT = 0.5  # the least along one axis
 _AT_ONCE = 1 << 19  # samples
 _KEPT = 1 << 22  # a signal of up to so many samples keeps them standardised
@@ -23,7 +23,7 @@ _FAINTEST = 1e-3  # the weight of a tile with no known sample, against one known
 class Patches:
     """Implements `TileData` for planes [channels, *shape], with weights [*shape] or all equal.
 
-    A value of weight 0 still needs a plausible stand-in, for the guides and the initial weights.
+    A value of weight 0 still needs a plausible stand-in, for interpolation and initial weights.
     """
 
     def __init__(self, planes: Tensor, layout: Layout, weights: Tensor | None = None) -> None:
@@ -60,7 +60,7 @@ class Patches:
         if signs not in self._grids:
             local, matrices = [], []
             for k, axis in enumerate(self.layout.axes):
-                position = axis.centres() + signs[k % 2] * _GUIDE_SHIFT
+                position = axis.centres() + signs[k % 2] * _SHIFT
                 local.append(axis.local(0, position)[None])
                 if any(signs):
                     offset = position - axis.centres(self.context)[:, None]
@@ -88,8 +88,8 @@ class Patches:
         """The mean, the standard deviation and the mass, as [3, tiles]."""
         y, weight = self._inner(self._patch(tiles)).flatten(1), self._weight(tiles)
         mass = weight.sum(1, keepdim=True)
-        level = y[:, self.size // 2, None]  # subtracted first, so a flat tile is exactly flat
-        mean = level + ((y - level) * weight).sum(1, keepdim=True) / mass
+        pivot = y[:, self.size // 2, None]  # subtracted first, so a flat tile is exactly flat
+        mean = pivot + ((y - pivot) * weight).sum(1, keepdim=True) / mass
         variance = ((y - mean).square() * weight).sum(1, keepdim=True) / mass
         return torch.cat([mean, variance.sqrt(), mass], 1).T
 
@@ -97,16 +97,16 @@ class Patches:
         centred = y.flatten(1) - self.mean.flatten()[tiles, None]
         return centred / self.spread.flatten()[tiles, None].clamp(min=1e-30)
 
-    def samples(self, tiles: Tensor, guide: int | None = None) -> TileSamples:
-        if guide is None and self._kept:
+    def samples(self, tiles: Tensor, shift: int | None = None) -> TileSamples:
+        if shift is None and self._kept:
             x, y, root_weight = self._kept
             return TileSamples(x, y.index_select(0, tiles), root_weight.index_select(0, tiles))
-        x, matrices = self._grid((0, 0) if guide is None else _GUIDE_SIGNS[guide % 4])
+        x, matrices = self._grid((0, 0) if shift is None else _SHIFT_SIGNS[shift % 4])
         y = self._patch(tiles)
         for matrix in matrices:
             y = y.movedim(1, -1) @ matrix
         y = self._standardised(y if matrices else self._inner(y), tiles)
-        return TileSamples(x, y[:, None], self._weight(tiles, guide is None).sqrt()[:, None])
+        return TileSamples(x, y[:, None], self._weight(tiles, shift is None).sqrt()[:, None])
 
     def surroundings(self, tiles: Tensor) -> Tensor:
         """The standardised samples with `context` more on each side, flattened."""

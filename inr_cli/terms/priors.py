@@ -20,7 +20,7 @@ class NonNegative(Term):
 
 
 @dataclass
-class Guide(Term):
+class ProximalTerm(Term):
     """A pull towards an estimate [channels, *shape] that fades out over the first steps.
 
     Where the data leave the signal open, the field then starts from the estimate, and not from the

@@ -59,10 +59,10 @@ def test_rays_also_where_they_miss_the_picture(size, seed):
     slope[:5], start[:3] = 0, torch.tensor([0, size + 1, -3])
     rays = torch.stack([start, slope, (draw(50, seed=seed + 2) > 0).float()], 1)
     planes, values = torch.nn.functional.pad(draw(2, size, size), (1, 1)), draw(50)
-    assert NUMBA.usable("ray_sums", None, planes) and NUMBA.usable("ray_spread", None, values)
-    assert torch.allclose(NUMBA.ray_sums(planes, rays), reference.ray_sums(planes, rays), atol=1e-3)
-    spread = reference.ray_spread(values, rays, size)
-    assert torch.allclose(NUMBA.ray_spread(values, rays, size), spread, atol=1e-3)
+    assert NUMBA.usable("project", None, planes) and NUMBA.usable("project_adjoint", None, values)
+    assert torch.allclose(NUMBA.project(planes, rays), reference.project(planes, rays), atol=1e-3)
+    spread = reference.project_adjoint(values, rays, size)
+    assert torch.allclose(NUMBA.project_adjoint(values, rays, size), spread, atol=1e-3)
 
 
 @given(

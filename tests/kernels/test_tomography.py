@@ -11,7 +11,9 @@ from inr_cli.kernels.backend import backend
 NUMBA = backend("numba")
 
 
-@pytest.mark.parametrize("name", ["shear_sums", "shear_spread", "smear", "variation"])
+@pytest.mark.parametrize(
+    "name", ["project_parallel", "project_parallel_adjoint", "backproject", "variation"]
+)
 def test_the_kernel_passes_its_self_check(name):
     assert NUMBA.usable(name, None, torch.ones(1)), NUMBA.failures
 
@@ -29,7 +31,9 @@ def test_sheared_rays_at_the_steepest_slopes(size, slices):
     torch.manual_seed(0)
     views = torch.tensor([[-1 - size, 1, 0], [-0.01, -1, 1], [-1, 0, 1], [-0.5 - size, 0.3, 0]])
     planes = torch.nn.functional.pad(torch.rand(slices, 2, size, size), (1, 1))
-    sums = reference.shear_sums(planes, views)
-    torch.testing.assert_close(NUMBA.shear_sums(planes, views), sums, atol=1e-3, rtol=0)
-    spread = reference.shear_spread(sums, views, size)
-    torch.testing.assert_close(NUMBA.shear_spread(sums, views, size), spread, atol=1e-3, rtol=1e-4)
+    sums = reference.project_parallel(planes, views)
+    torch.testing.assert_close(NUMBA.project_parallel(planes, views), sums, atol=1e-3, rtol=0)
+    spread = reference.project_parallel_adjoint(sums, views, size)
+    torch.testing.assert_close(
+        NUMBA.project_parallel_adjoint(sums, views, size), spread, atol=1e-3, rtol=1e-4
+    )

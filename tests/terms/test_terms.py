@@ -3,7 +3,7 @@ import torch
 
 from inr_cli.errors import InputError
 from inr_cli.fields import render
-from inr_cli.fitting.fit import Solver, descent_learner, fit
+from inr_cli.fitting.fit import FitOptions, descent_learner, fit
 from inr_cli.fitting.init import from_samples
 from inr_cli.fitting.plan import plan
 from inr_cli.fitting.settings import SampledSettings
@@ -26,7 +26,7 @@ def test_a_picture_with_the_total_variation_prior_loses_its_noise(cpu):
 
     def error(*prior):
         terms = [GridSamples(noisy), *prior]
-        field = fit(plan((24, 24), 1, False, settings), terms, Solver(settings, cpu)).field
+        field = fit(plan((24, 24), 1, False, settings), terms, FitOptions(settings, cpu)).field
         return (render.on_grid(field, centres(24, 24), cpu)[..., 0] - clean).square().mean()
 
     assert error(TotalVariation(0.15)) < 0.25 * min(error(), 0.1**2)
@@ -39,7 +39,7 @@ def test_scattered_samples_with_dense_levenberg_marquardt(cpu):
     known, fresh = torch.rand(2, 2, 300, generator=torch.Generator().manual_seed(0)).double()
     settings = SampledSettings(single=True, params=200, steps=40, model={"name": "siren"})
     unit_square = plan((1, 1), 2, False, settings)
-    field = fit(unit_square, [PointSamples(known, heights(known))], Solver(settings, cpu)).field
+    field = fit(unit_square, [PointSamples(known, heights(known))], FitOptions(settings, cpu)).field
     assert (field(fresh.T).T - heights(fresh)).square().mean().sqrt() < 1e-4
 
 
@@ -51,7 +51,9 @@ def test_the_terms_gradient_is_that_of_their_sum(cpu, layout):
     terms = [GridSamples(values, weights), NonNegative()]
     init = from_samples(plan((7, 10), 2, False, settings), terms[0], 0)
     banks = init.field.banks
-    loss, grads = descent_learner(init, terms, Solver(settings, cpu)).objective.gradients(banks, 0)
+    loss, grads = descent_learner(init, terms, FitOptions(settings, cpu)).objective.gradients(
+        banks, 0
+    )
     thetas = [bank.theta.requires_grad_() for bank in banks]
     grid = init.folded(banks)(torch.cartesian_prod(*centres(7, 10))).T.view(2, 7, 10)
     total = (weights * (grid - values).square()).sum() + grid.clamp(max=0).square().sum() / 2
@@ -63,7 +65,7 @@ def test_the_terms_gradient_is_that_of_their_sum(cpu, layout):
 def test_a_prior_rules_out_levenberg_marquardt_on_tiles(cpu):
     settings, samples = resolve("image", None), GridSamples(torch.rand(1, 32, 32))
     with pytest.raises(InputError, match="soap or adam"):
-        fit(plan((32, 32), 1, False, settings), [samples, NonNegative()], Solver(settings, cpu))
+        fit(plan((32, 32), 1, False, settings), [samples, NonNegative()], FitOptions(settings, cpu))
 
 
 @pytest.mark.parametrize("shape", [(40,), (40, 40), (5, 8, 40)])

@@ -66,8 +66,10 @@ def damage(pictures: Tensor, random: Generator) -> Tensor:
 def clutter(like: Tensor, random: Generator) -> Tensor:
     """Pictures that are nothing like any data: random blotches under random noise."""
     count, channels, height, width = like.shape
-    level, contrast, noise = uniform_like(like, random, 3, count, 1, 1, 1)
+    brightness, contrast, noise = uniform_like(like, random, 3, count, 1, 1, 1)
     blotches = F.interpolate(
         normal_like(like, random, count, channels, 6, 6), (height, width), mode="bilinear"
     )
-    return (level + 0.7 * contrast * blotches + 0.5 * noise * normal_like(like, random)).clamp(0, 1)
+    return (brightness + 0.7 * contrast * blotches + 0.5 * noise * normal_like(like, random)).clamp(
+        0, 1
+    )

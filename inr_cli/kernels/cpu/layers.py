@@ -163,11 +163,11 @@ def normalize_backward(h: Array, grad: Array, dh: Array) -> None:
         for s in range(0, n, LANES):
             first, last = network * width * n + s, (network + 1) * width * n
             mean, scale = _moments(h, first, last, n, n - s)
-            level = tilt = splat(0.0)
+            grad_mean = tilt = splat(0.0)
             for at in range(first, last, n):
-                level += read(grad, at, n - s)
+                grad_mean += read(grad, at, n - s)
                 tilt += read(grad, at, n - s) * (read(h, at, n - s) - mean)
-            level, tilt = level / width, tilt * scale * scale / width
+            grad_mean, tilt = grad_mean / width, tilt * scale * scale / width
             for at in range(first, last, n):
                 centred = read(h, at, n - s) - mean
-                write(dh, at, n - s, (read(grad, at, n - s) - level - centred * tilt) * scale)
+                write(dh, at, n - s, (read(grad, at, n - s) - grad_mean - centred * tilt) * scale)

@@ -173,33 +173,37 @@ def _lanes(rays: Tensor, size: int) -> int:
     return torch.get_num_threads() if len(rays) * size >= _WORTH_SHARING else 1
 
 
-def ray_sums(planes: Tensor, rays: Tensor) -> Tensor:
+def project(planes: Tensor, rays: Tensor) -> Tensor:
     out, flat, size = rays.new_empty(len(rays)), planes.flatten().numpy(), planes.shape[1]
     lanes = _lanes(rays, size)
     parts = zip(rays.tensor_split(lanes), out.tensor_split(lanes), strict=True)
     workers.share(
-        lambda p: ray_kernels.ray_sums(p[0].numpy(), p[1].numpy(), flat, size), parts, lanes
+        lambda p: ray_kernels.project(p[0].numpy(), p[1].numpy(), flat, size), parts, lanes
     )
     return out
 
 
-def ray_spread(values: Tensor, rays: Tensor, size: int) -> Tensor:
+def project_adjoint(values: Tensor, rays: Tensor, size: int) -> Tensor:
     """Each worker adds into planes of its own."""
     lanes = _lanes(rays, size)
     planes = values.new_zeros(lanes, 2 * size * (size + 2))
     parts = zip(
         rays.tensor_split(lanes), values.contiguous().tensor_split(lanes), planes, strict=True
     )
-    workers.share(lambda p: ray_kernels.ray_spread(*(t.numpy() for t in p), size), parts, lanes)
+    workers.share(
+        lambda p: ray_kernels.project_adjoint(*(t.numpy() for t in p), size), parts, lanes
+    )
     return planes.sum(0).view(2, size, size + 2)[..., 1:-1]
 
 
-def shear_sums(planes: Tensor, views: Tensor) -> Tensor:
+def project_parallel(planes: Tensor, views: Tensor) -> Tensor:
     slices, _, size, _ = planes.shape
     out, source = planes.new_zeros(len(views), slices, 2 * size + 4), planes.contiguous().numpy()
     lanes = _lanes(views, slices * size * size // 16)
     parts = zip(views.contiguous().tensor_split(lanes), out.tensor_split(lanes), strict=True)
-    workers.share(lambda p: shears.shear_sums(p[0].numpy(), p[1].numpy(), source), parts, lanes)
+    workers.share(
+        lambda p: shears.project_parallel(p[0].numpy(), p[1].numpy(), source), parts, lanes
+    )
     return out
 
 
@@ -212,14 +216,14 @@ def _by_rows(kernel: Callable[..., None], tensors: tuple[Tensor, ...], *options:
     return out
 
 
-def shear_spread(values: Tensor, views: Tensor, size: int) -> Tensor:
+def project_parallel_adjoint(values: Tensor, views: Tensor, size: int) -> Tensor:
     planes = values.new_zeros(values.shape[1], 2, size, size)
-    return _by_rows(shears.shear_spread, (views, values, planes))
+    return _by_rows(shears.project_parallel_adjoint, (views, values, planes))
 
 
-def smear(data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
+def backproject(data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
     out = data.new_zeros(data.shape[1], size, size)
-    return _by_rows(ray_kernels.smear, (views, data, out), np.float32(origin))
+    return _by_rows(ray_kernels.backproject, (views, data, out), np.float32(origin))
 
 
 def variation(grid: Tensor, stretch: float, edge: float, curvature: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""Line integrals through a picture, and their adjoint. See `reference.ray_sums`."""
+"""Line integrals through a picture, and their adjoint. See `reference.project`."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ def _split(position: int) -> Any:
 
 
 @kernel
-def ray_sums(rays: Array, out: Array, flat: Array, size: int) -> None:
+def project(rays: Array, out: Array, flat: Array, size: int) -> None:
     for ray in range(len(rays)):
         position, step, count = _walk(rays[ray], size)
         total = np.float32(0)
@@ -46,7 +46,7 @@ def ray_sums(rays: Array, out: Array, flat: Array, size: int) -> None:
 
 
 @kernel
-def ray_spread(rays: Array, values: Array, flat: Array, size: int) -> None:
+def project_adjoint(rays: Array, values: Array, flat: Array, size: int) -> None:
     for ray in range(len(rays)):
         position, step, count = _walk(rays[ray], size)
         value = values[ray]
@@ -58,8 +58,8 @@ def ray_spread(rays: Array, values: Array, flat: Array, size: int) -> None:
 
 
 @kernel
-def smear(views: Array, data: Array, out: Array, origin: Any, top: int, bottom: int) -> None:
-    """Adds to the rows top:bottom of out [slices, size, size]. See `reference.smear`."""
+def backproject(views: Array, data: Array, out: Array, origin: Any, top: int, bottom: int) -> None:
+    """Adds to the rows top:bottom of out [slices, size, size]. See `reference.backproject`."""
     slices, size, _ = out.shape
     last, one = np.float32(data.shape[2] - 2), np.float32(1)
     index, share = np.empty(size, np.uint32), np.empty(size, np.float32)

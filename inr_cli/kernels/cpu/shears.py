@@ -1,7 +1,7 @@
 """Line integrals along parallel rays one pixel apart, and their adjoint.
 
 All such rays cross a row at the same fraction of a pixel, so a row is added with plain vector
-loads. See `reference.shear_sums`.
+loads. See `reference.project_parallel`.
 """
 
 from typing import Any
@@ -33,7 +33,7 @@ def _add_blend(target: Array, to: int, source: Array, at: int, share: Any, count
 
 
 @kernel
-def shear_sums(views: Array, out: Array, planes: Array) -> None:
+def project_parallel(views: Array, out: Array, planes: Array) -> None:
     """Adds planes [slices, 2, size, size + 2] into out [views, slices, rays]."""
     slices, _, size, width = planes.shape
     for z in range(slices):
@@ -47,7 +47,9 @@ def shear_sums(views: Array, out: Array, planes: Array) -> None:
 
 
 @kernel
-def shear_spread(views: Array, values: Array, planes: Array, top: int, bottom: int) -> None:
+def project_parallel_adjoint(
+    views: Array, values: Array, planes: Array, top: int, bottom: int
+) -> None:
     """Adds values [views, slices, rays] into the rows top:bottom of [slices, 2, size, size]."""
     slices, _, size, _ = planes.shape
     for z in range(slices):

@@ -13,7 +13,7 @@ from inr_cli import metrics
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import PLAIN, Units
 from inr_cli.fitting import warm
-from inr_cli.fitting.fit import Solver, fit
+from inr_cli.fitting.fit import FitOptions, fit
 from inr_cli.fitting.plan import plan
 from inr_cli.formats.audio import read_audio, write_audio
 from inr_cli.formats.models import StoredModel
@@ -96,7 +96,7 @@ class AudioJob:
     def _goal(self, loudness: float) -> Goal:
         settings, bits = self.settings, self.recording.bits
         targets = ((_PEAK**2, settings.target_psnr), (loudness, settings.target_snr))
-        mse = max((power * 10 ** (-level / 10) for power, level in targets if level), default=0.0)
+        mse = max((power * 10 ** (-db / 10) for power, db in targets if db), default=0.0)
         if self.exact:
             mse = min(mse, EXACT_SHARE * loudness)
         quantum = 2.0 ** (1 - bits) / self.unit if bits else None
@@ -107,10 +107,10 @@ class AudioJob:
         self.seen, weights = self._target(trainer)
         loudness = self.power if self.seen is self.recording.samples else metrics.power(self.seen)
         goal, display = self._goal(loudness), LossDisplay("snr", "SNR", loudness / self.unit**2)
-        solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
-        solver.earlier = self.earlier
+        options = FitOptions(settings, self.compute, trainer, goal, display, settings.passes)
+        options.earlier = self.earlier
         planes = self.plan.planes(self.units.to_outputs(self.seen), self.compute.device)
-        self.fitted = fit(self.plan, [GridSamples(planes, weights)], solver)
+        self.fitted = fit(self.plan, [GridSamples(planes, weights)], options)
         if bits and not -1 <= self.seen.min() <= self.seen.max() <= 1 - 2.0 ** (1 - bits):
             self.compute.notice("The filled peaks pass full scale, so the result is in floats.")
             bits = None

@@ -1,4 +1,4 @@
-"""What the two ends of the detector see, and the level that air reads in each view."""
+"""What the two ends of the detector see, and the offset that air reads in each view."""
 
 import math
 from typing import Literal
@@ -8,13 +8,13 @@ from scipy.ndimage import uniform_filter1d
 
 from inr_cli.tasks.ct.cleaning import edge_columns, noise_level
 
-# "air": level, at any height. "touched": near zero, but rising. "cut": the object goes on.
+# "air": flat, at any height. "touched": near zero, but rising. "cut": the object goes on.
 End = Literal["air", "touched", "cut"]
 
 _VIEW_GROUPS = 8  # each is averaged, so that an object which leaves in only some views is seen
 _STEEPEST_AIR = 0.15  # of the scan's range, over half the detector
 _NEAR_ZERO = 0.05  # of the scan's range
-_UNEQUAL_ENDS = 0.3  # of the higher end's level: air does not differ more across a detector
+_UNEQUAL_ENDS = 0.3  # of the higher end's reading: air does not differ more across a detector
 _RIM_BINS = 3
 _SMOOTHING = 5  # bins
 _REFITS = 6
@@ -25,7 +25,7 @@ def _margin(bins: int) -> int:
     return max(4, bins // 16)
 
 
-def _is_level(profiles: np.ndarray, width: int, scale: float) -> bool:
+def _is_flat(profiles: np.ndarray, width: int, scale: float) -> bool:
     """Whether none of the profiles [groups, bins] rises over its first `width` bins."""
     along = np.arange(width) - (width - 1) / 2
     weights = along / (along @ along) * profiles.shape[1] / 2
@@ -40,8 +40,8 @@ def _is_rim(profiles: np.ndarray) -> np.ndarray:
     return first <= (third - first) / 2 * max(_RIM_BINS, profiles.shape[1] / 100)
 
 
-def ends(sinogram: np.ndarray, scale: float, any_level: bool) -> tuple[End, End]:
-    """`scale` is the range of the whole scan. Without `any_level`, air must read about zero."""
+def ends(sinogram: np.ndarray, scale: float, any_offset: bool) -> tuple[End, End]:
+    """`scale` is the range of the whole scan. Without `any_offset`, air must read about zero."""
     bins, groups = sinogram.shape[1], np.array_split(sinogram, min(_VIEW_GROUPS, len(sinogram)))
     profiles = np.stack([group.mean(0) for group in groups])
     if bins < 4 * _margin(bins):
@@ -54,15 +54,15 @@ def ends(sinogram: np.ndarray, scale: float, any_level: bool) -> tuple[End, End]
             mean = profiles.mean(0, keepdims=True)
             rising = mean[0, 2] - mean[0, 0] > 4 * noise_level(mean, everywhere=True)
             widths = (_margin(bins), max(3, edge_columns(bins)))
-            level = any(_is_level(profiles, width, scale) for width in widths)
-            return "air" if level and not (rising and _is_rim(mean)[0]) else "touched"
+            flat = any(_is_flat(profiles, width, scale) for width in widths)
+            return "air" if flat and not (rising and _is_rim(mean)[0]) else "touched"
         alike = (own - other).mean() < max(_NEAR_ZERO * scale, _UNEQUAL_ENDS * own.mean())
-        return "air" if any_level and alike and _is_level(profiles, _margin(bins), scale) else "cut"
+        return "air" if any_offset and alike and _is_flat(profiles, _margin(bins), scale) else "cut"
 
     return first_end(profiles), first_end(profiles[:, ::-1])
 
 
-def level(sinogram: np.ndarray, seen: tuple[End, End], scale: float) -> np.ndarray:
+def air_offset(sinogram: np.ndarray, seen: tuple[End, End], scale: float) -> np.ndarray:
     """What air reads, to be subtracted from the sinogram; zero if that is within the noise."""
     bins, noise = sinogram.shape[1], noise_level(sinogram, everywhere=True)
     width = max(3, edge_columns(bins))

@@ -53,7 +53,7 @@ class Geometry:
         return np.hypot(*self.coordinates()) <= self.radius
 
     def rays(self, per_bin: int) -> tuple[np.ndarray, np.ndarray]:
-        """The table for `kernels.ray_sums` [views, bins·per_bin, 3], and each ray's step length."""
+        """The table for `kernels.project` [views, bins·per_bin, 3], and each ray's step length."""
         s = (np.arange(self.bins * per_bin) + 0.5) / per_bin - 0.5 - self.center
         cos, sin = np.cos(self.angles)[:, None], np.sin(self.angles)[:, None]
         # A point on the ray and its direction, both as (row, column).

@@ -27,15 +27,17 @@ class _SingleRays:
     def __init__(self, table: np.ndarray, size: int, compute: Compute) -> None:
         self.rays, self.size, self.kernels = _upload(table, compute), size, compute.kernels
 
-    def sums(self, planes: Tensor, views: slice) -> Tensor:
+    def forward(self, planes: Tensor, views: slice) -> Tensor:
         """[slices, 2, size, size + 2] to [views, slices, rays]."""
         rays = self.rays[views].reshape(-1, 3).contiguous()
-        sums = [self.kernels.ray_sums(pair, rays).view(-1, self.rays.shape[1]) for pair in planes]
+        sums = [self.kernels.project(pair, rays).view(-1, self.rays.shape[1]) for pair in planes]
         return torch.stack(sums, 1)
 
-    def spread(self, values: Tensor, views: slice) -> Tensor:
+    def adjoint(self, values: Tensor, views: slice) -> Tensor:
         rays = self.rays[views].reshape(-1, 3).contiguous()
-        parts = [self.kernels.ray_spread(v.flatten(), rays, self.size) for v in values.unbind(1)]
+        parts = [
+            self.kernels.project_adjoint(v.flatten(), rays, self.size) for v in values.unbind(1)
+        ]
         return torch.stack(parts)
 
 
@@ -62,18 +64,20 @@ class _ParallelRays:
     def _taps(self, views: slice, slices: int) -> Tensor:
         return self.taps[views, None].expand(-1, slices, -1)
 
-    def sums(self, planes: Tensor, views: slice) -> Tensor:
-        sheared = self.kernels.shear_sums(planes, self.combs[views].flatten(0, 1))
+    def forward(self, planes: Tensor, views: slice) -> Tensor:
+        sheared = self.kernels.project_parallel(planes, self.combs[views].flatten(0, 1))
         sheared = sheared.unflatten(0, (-1, self.phases)).movedim(1, 3).flatten(2)
         near = sheared.gather(2, self._taps(views, len(planes))).unflatten(2, (4, -1))
         return near.mul_(self.weights[views]).sum(2)
 
-    def spread(self, values: Tensor, views: slice) -> Tensor:
+    def adjoint(self, values: Tensor, views: slice) -> Tensor:
         shares = (values[:, :, None] * self.weights[views]).flatten(2)
         sheared = values.new_zeros(*values.shape[:2], self.count)
         sheared.scatter_add_(2, self._taps(views, values.shape[1]), shares)
         sheared = sheared.unflatten(2, (-1, self.phases)).movedim(3, 1).flatten(0, 1)
-        return self.kernels.shear_spread(sheared, self.combs[views].flatten(0, 1), self.size)
+        return self.kernels.project_parallel_adjoint(
+            sheared, self.combs[views].flatten(0, 1), self.size
+        )
 
 
 def _cubic_weights(t: np.ndarray) -> np.ndarray:
@@ -99,14 +103,14 @@ class Projector:
 
     def forward(self, image: Tensor, views: slice = _ALL) -> Tensor:
         slices, step = image.reshape(-1, *image.shape[-2:]), self.step[views]
-        sums = self.rays.sums(pad(torch.stack([slices, slices.mT], 1), (1, 1)), views)
+        sums = self.rays.forward(pad(torch.stack([slices, slices.mT], 1), (1, 1)), views)
         sums = sums.unflatten(2, (-1, self.per_bin)) * step
         bins = sums.sum(3) if self.per_bin > 1 else sums
         return bins.view(len(step), *image.shape[:-2], -1)
 
     def adjoint(self, sinogram: Tensor, views: slice = _ALL) -> Tensor:
         values = sinogram.reshape(len(sinogram), -1, sinogram.shape[-1], 1) * self.step[views]
-        planes = self.rays.spread(values.flatten(2), views)
+        planes = self.rays.adjoint(values.flatten(2), views)
         return (planes[:, 0] + planes[:, 1].mT).view(*sinogram.shape[1:-1], *planes.shape[2:])
 
 
@@ -138,6 +142,6 @@ def back_projection(sinogram: Tensor, geometry: Geometry, compute: Compute) -> T
     turn = geometry.pixel * np.stack([np.cos(geometry.angles), np.sin(geometry.angles)], 1)
     center = np.full((len(turn), 1), geometry.center + before + 1)
     views = _upload(np.hstack([turn, turn / geometry.source, center]), compute)
-    image = compute.kernels.smear(lines, views, geometry.size, geometry.axis)
+    image = compute.kernels.backproject(lines, views, geometry.size, geometry.axis)
     image *= _upload(geometry.support(), compute)
     return image.view(*sinogram.shape[1:-1], *image.shape[1:])

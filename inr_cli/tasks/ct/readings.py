@@ -10,7 +10,7 @@ from inr_cli.tasks.ct import air, cleaning, guess
 from inr_cli.tasks.ct.measurements import Findings, origin
 from inr_cli.tasks.ct.settings import CtSettings
 
-_DOUBTFUL_AIR = 0.1  # of the scan's range: so high a level could also be a very wide object
+_DOUBTFUL_AIR = 0.1  # of the scan's range: so high an offset could also be a very wide object
 _LISTED_BINS = 12
 
 
@@ -18,7 +18,7 @@ _LISTED_BINS = 12
 class Readings:
     sinogram: np.ndarray
     cut: np.ndarray  # (2,): whether the object goes on beyond the first bin, and beyond the last
-    levelled: bool  # air did not read zero
+    air_subtracted: bool  # air did not read zero
 
 
 def oriented(
@@ -66,7 +66,7 @@ def line_integrals(data: np.ndarray, scan: Scan, settings: CtSettings, found: Fi
     if bins := np.flatnonzero(dead.any(0)).tolist():
         text = ", ".join(map(str, bins[:_LISTED_BINS]))
         found.add("dead_bins", bins, text, "filled from their neighbours")
-    return _level_air(sinogram, counts and flat is None, settings, found)
+    return _subtract_air(sinogram, counts and flat is None, settings, found)
 
 
 def _are_counts(
@@ -92,20 +92,20 @@ def _are_counts(
     return counts
 
 
-def _level_air(
+def _subtract_air(
     sinogram: np.ndarray, no_flat: bool, settings: CtSettings, found: Findings
 ) -> Readings:
-    """Subtract what air reads, in place. An object that may be negative hides that level."""
-    scale, seen, levels = float(np.ptp(sinogram)), [], []
+    """Subtract what air reads, in place. An object that may be negative hides that offset."""
+    scale, seen, offsets = float(np.ptp(sinogram)), [], []
     for row in sinogram.swapaxes(0, 1):
         seen.append(air.ends(row, scale, settings.air))
         if settings.air and settings.prior.non_negative:
-            level = air.level(row, seen[-1], scale)
-            row -= level
-            levels.append(level.mean(1) * np.ones(len(row)))
-    levelled = bool(np.any(levels))
-    if levelled:
-        by_view = np.mean(levels, 0)
+            offset = air.air_offset(row, seen[-1], scale)
+            row -= offset
+            offsets.append(offset.mean(1) * np.ones(len(row)))
+    subtracted = bool(np.any(offsets))
+    if subtracted:
+        by_view = np.mean(offsets, 0)
         low, high = float(by_view.min()), float(by_view.max())
         text = f"{low:.3g} to {high:.3g} over the views, subtracted"
         found.add("air", [low, high], text, "from the data; --set air=false overrides")
@@ -119,4 +119,4 @@ def _level_air(
             "Neither end of the detector shows a level open beam, so the object may be wider than "
             "the detector, and its values too low. Give --flat."
         )
-    return Readings(sinogram, (np.array(seen) == "cut").any(0), levelled)
+    return Readings(sinogram, (np.array(seen) == "cut").any(0), subtracted)

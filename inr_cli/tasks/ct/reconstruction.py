@@ -8,14 +8,14 @@ from torch import Tensor
 
 from inr_cli.fields import render
 from inr_cli.fields.field import Field
-from inr_cli.fitting.fit import Fitted, Solver, fit
+from inr_cli.fitting.fit import FitOptions, Fitted, fit
 from inr_cli.fitting.init import from_estimate
 from inr_cli.loop import State, Trainer
 from inr_cli.tasks.ct import tuning
 from inr_cli.tasks.ct.scaled import ScaledScan, Views
 from inr_cli.tasks.ct.slabs import Slab
 from inr_cli.terms.base import Standardized, Term
-from inr_cli.terms.priors import Guide, NonNegative, TotalVariation
+from inr_cli.terms.priors import NonNegative, ProximalTerm, TotalVariation
 
 _FIRST_SHARE = 0.4  # of the steps, or of the time, for the stage without the held-out views
 _SECOND_RATE = 0.8  # of the first stage's
@@ -23,7 +23,7 @@ _SECOND_RATE = 0.8  # of the first stage's
 # limit, thin and faint features would fade. Tuned on a clinical slice and a phantom.
 _EDGE_IN_NOISE, _EDGES = 1.3, (0.01, 0.022)
 _STRETCH = 1.5  # no ray crosses from slice to slice, so the prior does more there
-_GUIDED_STEPS = 50
+_BURN_IN = 50
 _ALL_STEPS_SIZE = 256  # a larger picture gets fewer steps in proportion, down to `fewest_steps`
 _SLICES_AS_ONE = 4  # in that rule, a volume counts as a picture with a pixel for so many voxels
 
@@ -139,13 +139,13 @@ class SlabFit:
             "solver": settings.solver.model_copy(update={"rate": rate}),
         }
         name = ("fit" if views is self.scaled.used else "validation") + self.label
-        solver = Solver(settings.model_copy(update=stage), self.scaled.compute, self.trainer)
-        solver.name, solver.warm = name, warm
+        options = FitOptions(settings.model_copy(update=stage), self.scaled.compute, self.trainer)
+        options.name, options.warm = name, warm
         terms = self.terms(views, estimate)
         if self.weight and not warm:
-            terms.append(Guide(self._core(estimate)[None], _GUIDED_STEPS))
-            solver.guided = _GUIDED_STEPS
-        return fit(self.slab.plan, terms, solver, init)
+            terms.append(ProximalTerm(self._core(estimate)[None], _BURN_IN))
+            options.burn_in = _BURN_IN
+        return fit(self.slab.plan, terms, options, init)
 
     def _field(self, field: Field, views: Views) -> dict[str, tuple[Tensor, Tensor]]:
         compute, misfit = self.scaled.compute, self.scaled.misfit(views, self.slab.rows)

@@ -61,7 +61,7 @@ class ScaledScan:
         self.noise = math.sqrt(max(0, noise_level(sample) ** 2 - self.stripes**2))
         self.prior_noise = min(self.noise, noise_without_texture(sample))
         peak = float(np.abs(sample).max()) or 1.0  # first, so that float32 is never stretched
-        self.scale = peak * _bright_level(self.used.back_project(self._upload(sample / peak)))
+        self.scale = peak * _bright_value(self.used.back_project(self._upload(sample / peak)))
         self.unit = self.scale / scan.bin_length
 
     def _upload(self, array: np.ndarray) -> Tensor:
@@ -111,7 +111,7 @@ def _held_out(used: np.ndarray, angles: np.ndarray, share: float) -> np.ndarray:
     return np.sort(used[np.argsort(angles[used], kind="stable")[ranks]])
 
 
-def _bright_level(image: Tensor) -> float:
+def _bright_value(image: Tensor) -> float:
     """A value that only the brightest hundredth of the object exceeds."""
     values = image.abs().flatten().cpu().numpy()
     return float(np.quantile(values[values >= _OBJECT * values.max()], _BRIGHT)) or 1.0

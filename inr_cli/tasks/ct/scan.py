@@ -197,10 +197,10 @@ def _center(
 def _find_center(
     clean: Readings, angles: np.ndarray, source: float, found: Findings
 ) -> float | None:
-    """By mass, which uses every view, unless lost mass, the air level or stripes pull that."""
+    """By mass, which uses every view, unless lost mass, the air's offset or stripes pull that."""
     sinogram = clean.sinogram.mean(1, dtype=float)
     by_mass = guess.center_by_mass(sinogram, angles, math.isinf(source))
-    pulled = clean.cut.any() or clean.levelled or stripes.scatter(sinogram)
+    pulled = clean.cut.any() or clean.air_subtracted or stripes.scatter(sinogram)
     if by_mass is not None and not pulled:
         return by_mass
     mirrored = opposites.Opposites(sinogram, angles, source).center()

@@ -34,10 +34,10 @@ def classical(data: Degraded, noise: np.ndarray | None, upscale: int) -> tuple[s
         values = np.where(data.missing, _biharmonic(values, data.missing.max(2)), values)
     if noise is not None:
         names.append("nl_means")
-        level = max(float(np.mean((noise / data.span) ** 2) ** 0.5), 1e-6)
+        sigma = max(float(np.mean((noise / data.span) ** 2) ** 0.5), 1e-6)
         bands, axis = (values, 2) if values.shape[2] > 1 else (values[..., 0], None)
         smooth = denoise_nl_means(
-            bands, _PATCH, _REACH, _STRENGTH * level, sigma=level, channel_axis=axis
+            bands, _PATCH, _REACH, _STRENGTH * sigma, sigma=sigma, channel_axis=axis
         )
         values = smooth.reshape(values.shape)
     if upscale > 1:

@@ -14,7 +14,7 @@ from inr_cli import metrics
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import PLAIN
 from inr_cli.fitting import warm
-from inr_cli.fitting.fit import Solver
+from inr_cli.fitting.fit import FitOptions
 from inr_cli.fitting.plan import plan
 from inr_cli.fitting.smooth import fit_picture
 from inr_cli.formats.images import fits_png, needs_tiff, read_image, write_picture
@@ -83,12 +83,12 @@ class ImageJob:
             10 ** (-target / 10) if target else 0, quantum, self.plan.layout, self.exact
         )
         display = LossDisplay("psnr", "PSNR", 1.0)
-        solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
-        solver.earlier = self.earlier
+        options = FitOptions(settings, self.compute, trainer, goal, display, settings.passes)
+        options.earlier = self.earlier
         values, weights = self._target(trainer)
         planes = self.plan.planes(self.units.to_outputs(values), self.compute.device)
         del values
-        self.fitted = fit_picture(self.plan, GridSamples(planes, weights), solver)
+        self.fitted = fit_picture(self.plan, GridSamples(planes, weights), options)
         field = replace(self.fitted.field, units=self.units)
         self.model = ImageModel(field, self.signal, self.compute)
         self.model.held_out = self.held_out

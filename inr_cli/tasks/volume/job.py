@@ -14,7 +14,7 @@ from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import Units
 from inr_cli.figures import plots
 from inr_cli.fitting import warm
-from inr_cli.fitting.fit import Solver, fit
+from inr_cli.fitting.fit import FitOptions, fit
 from inr_cli.fitting.plan import plan
 from inr_cli.formats import video
 from inr_cli.formats.arrays import read_npy, write_npy_in_parts
@@ -133,9 +133,9 @@ class VolumeJob:
             10 ** (-target / 10) if target else 0, quantum, self.plan.layout, self.exact
         )
         display = LossDisplay("psnr", "PSNR", 1.0)
-        solver = Solver(settings, self.compute, trainer, goal, display, settings.passes)
-        solver.earlier = self.earlier
-        self.fitted = fit(self.plan, [self._samples(trainer)], solver)
+        options = FitOptions(settings, self.compute, trainer, goal, display, settings.passes)
+        options.earlier = self.earlier
+        self.fitted = fit(self.plan, [self._samples(trainer)], options)
         field = replace(self.fitted.field, units=self.units)
         self.model = VolumeModel(field, self.signal, self.compute)
         self.model.held_out = self.held_out

@@ -155,10 +155,10 @@ class VolumeModel(FieldModel):
             if axes != 3 or values.shape[3:] not in ((), (1,), (3,)):
                 raise InputError(f"{path.name} needs three axes, in grey or RGB. Use --slice.")
             if video.depth(geometry):
-                levels = as_type(values, np.dtype(self.signal.dtype))
+                codes = as_type(values, np.dtype(self.signal.dtype))
             else:
-                levels = self._visible(values, np.dtype(np.uint8))
-            notes = video.write(path, Volume(levels, geometry))
+                codes = self._visible(values, np.dtype(np.uint8))
+            notes = video.write(path, Volume(codes, geometry))
         elif suffix in (".png", ".jpg", ".jpeg"):
             if axes != 2:
                 raise InputError(f"{path.name} holds two axes, and this has {axes}. Use --slice.")

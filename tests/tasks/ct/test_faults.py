@@ -66,7 +66,7 @@ def test_a_drifting_air_level_is_found(level, tilt, sag):
     drift = level + 0.03 * np.sin(3 * turn) + tilt * u + sag * u * u
     sinogram = shadow + drift + np.random.default_rng(0).normal(0, 0.005, shadow.shape)
     ends = air.ends(sinogram, np.ptp(sinogram), any_level=True)
-    assert np.abs(air.level(sinogram, ends, np.ptp(sinogram)) - drift).mean() < 0.004
+    assert np.abs(air.air_offset(sinogram, ends, np.ptp(sinogram)) - drift).mean() < 0.004
 
 
 def test_an_object_that_just_fills_the_detector_is_left_as_it_is(saved, discs):
