@@ -24,10 +24,14 @@ class Progress:
     partial: float = 0.0  # the share of the next step that is done
 
 
-class Learner(Protocol):
+class Stepper(Protocol):
     def advance(self, spent: float) -> Progress:
         """Work for a moment: one step, or a part of one. `spent`, from 0 to 1, is the share of the
         step or time limit that is used up, for schedules."""
+
+
+class Learner(Stepper, Protocol):
+    """One that can be checkpointed."""
 
     def state_dict(self) -> State:
         """All that a resumed fit needs to continue exactly: weights, optimiser, random state."""
@@ -99,7 +103,7 @@ class Trainer(Protocol):
         its learner's last state. After Ctrl-C, each remaining stage takes a single step.
         """
 
-    def aside(self, learner: Learner, limits: Limits, name: str) -> None:
+    def aside(self, learner: Stepper, limits: Limits, name: str) -> None:
         """Run the loop with the progress bar and Ctrl-C, for work that is no stage of the fit, such
         as a baseline. It is not checkpointed, so call this within `keep`."""
 
@@ -112,7 +116,7 @@ class Trainer(Protocol):
 
 
 def run(
-    learner: Learner,
+    learner: Stepper,
     limits: Limits,
     outcome: Outcome | None = None,
     observe: Callable[[Outcome], None] = lambda _: None,

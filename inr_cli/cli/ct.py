@@ -67,7 +67,7 @@ def _refuse_radiographs(inputs: list[Path]) -> None:
     if len(inputs) == 1 and inputs[0].is_file():
         return
     from inr_cli.runs.inputs import expand
-    from inr_cli.tasks.ct.guess import are_radiographs
+    from inr_cli.tomography.guess import are_radiographs
 
     folders = [path for path in inputs if path.is_dir()]
     groups = [files_in(folder) for folder in folders] or [expand("ct", inputs, Path("runs"), [])]

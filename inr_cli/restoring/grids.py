@@ -13,7 +13,8 @@ from inr_cli.loop import Limits, Trainer
 from inr_cli.restoring.bounds import bounds
 from inr_cli.restoring.noise import PatchGroups, unclipped
 from inr_cli.restoring.noise_level import noise_levels
-from inr_cli.restoring.variation import Variation, to_opponent
+from inr_cli.restoring.variation import Variation
+from inr_cli.terms.priors import to_opponent
 
 _OUTLIERS = 0.001  # at each end, which should not decide what counts as an edge
 _SAMPLED = 1 << 20  # values, at most, for the quantiles

@@ -5,7 +5,7 @@ import torch
 from scipy.stats import norm
 from torch import Tensor
 
-from inr_cli.loop import Progress, State
+from inr_cli.loop import Progress
 
 # Tuned on photographs: a patch's side, the step between groups, the side of the search window,
 # and a group's size.
@@ -23,7 +23,7 @@ def unclipped(means: np.ndarray, noise: float) -> np.ndarray:
 
 
 class PatchGroups:
-    """Implements `Learner`: the second step of non-local Bayes (Lebrun, Buades and Morel), for one
+    """Implements `Stepper`: the second step of non-local Bayes (Lebrun, Buades and Morel), for one
     row of groups at a step.
 
     Patches that look alike in a pilot estimate are taken as Gaussian, with the pilot's covariance
@@ -77,11 +77,3 @@ class PatchGroups:
 
     def result(self) -> Tensor:
         return self.total / self.count
-
-    def state_dict(self) -> State:
-        return {"total": self.total, "count": self.count, "steps": torch.tensor(self.steps)}
-
-    def load_state_dict(self, state: State) -> None:
-        self.steps = int(state["steps"])
-        for name, tensor in self.state_dict().items():
-            tensor.copy_(state[name])

@@ -68,7 +68,7 @@ def _free_end(
 
 
 class _Blocks:
-    """Implements `Learner`: a step fills one block of one channel, which then counts as known."""
+    """Implements `Stepper`: a step fills one block of one channel, which then counts as known."""
 
     def __init__(self, samples: np.ndarray, missing: np.ndarray) -> None:
         self.samples, self.missing, self.steps = linear(samples, missing), missing.copy(), 0
@@ -85,14 +85,6 @@ class _Blocks:
         x[own], missing[own] = _janssen(x, missing)[own].clip(*self.bounds[:, channel]), False
         self.steps += 1
         return Progress(self.steps, float(np.square(x[own]).mean()))
-
-    def state_dict(self) -> State:
-        arrays = {"samples": self.samples, "missing": self.missing, "steps": np.array(self.steps)}
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
-
-    def load_state_dict(self, state: State) -> None:
-        self.samples, self.missing = state["samples"].numpy(), state["missing"].numpy()
-        self.steps = int(state["steps"])
 
 
 def filled(samples: np.ndarray, missing: np.ndarray, trainer: Trainer) -> np.ndarray:

@@ -6,32 +6,26 @@ which keeps the known values exactly, and lets the tile solver fit the result.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import interpolate
 
-from inr_cli.fields.field import opponent_matrix
+from inr_cli.fitting.pixels import Pixels, fit_pixels
 from inr_cli.kernels.compute import Compute
-from inr_cli.loop import Limits, Trainer
-from inr_cli.solvers.grid import GridLearner
+from inr_cli.loop import Trainer
+from inr_cli.operators.sampling import Downsampling, Mask
 from inr_cli.terms.priors import TotalVariation
+from inr_cli.terms.samples import GridSamples
 
 # Tuned on photographs. Second differences suit exact data best, and first ones noisy data.
 _EXACT_CURVATURE, _NOISY_CURVATURE, _EDGE = 2.5, 0.5, 0.02
-_STEPS, _RATE = 60, 0.02
+_STEPS = 60
 _COARSE_STEPS = 200  # for a level that is small enough to cost little
 _SMALL_LEVEL = 64 * 64
 _NOISY_RATE = 0.4  # of the noise
-_WEIGHT, _WEIGHT_POWER = 1.24, 1.3  # the prior's weight is this times noise^power
+_WEIGHT, _WEIGHT_POWER = 2.48, 1.3  # the prior's weight is this times noise^power
 _CONTEXT = 8  # samples around the missing ones, beyond the prior's reach
-
-
-def to_opponent(planes: Tensor, back: bool = False) -> Tensor:
-    """The first three planes from RGB to brightness and two colour differences, or back."""
-    matrix = opponent_matrix().to(planes)
-    return torch.cat([torch.tensordot(matrix.T if back else matrix, planes[:3], 1), planes[3:]])
 
 
 def _resized(planes: Tensor, shape: Sequence[int]) -> Tensor:
@@ -67,14 +61,11 @@ class Variation:
     compute: Compute
     colour: bool = False  # the first three channels are RGB
 
-    def _prior(self, grid: Tensor, curvature: float, edge: float = _EDGE) -> tuple[Tensor, Tensor]:
-        term = TotalVariation(1.0, curvature=curvature, edge=edge, kernels=self.compute.kernels)
-        loss, grad = term.on_grid(to_opponent(grid) if self.colour else grid, None)
-        return loss, to_opponent(grad, back=True) if self.colour else grad
-
-    def _run(self, learner: GridLearner, name: str, small: bool = False) -> Tensor:
-        self.trainer.aside(learner, Limits(_COARSE_STEPS if small else _STEPS), name)
-        return learner.grid
+    def _prior(self, edge: float) -> TotalVariation:
+        """For exact data."""
+        return TotalVariation(
+            1.0, True, _EXACT_CURVATURE, edge, opponent=self.colour, kernels=self.compute.kernels
+        )
 
     def fill(self, planes: Tensor, missing: Tensor, spacing: int = 1) -> Tensor:
         """Each channel needs a known value. A level of twice the `spacing` is filled first, for
@@ -85,41 +76,27 @@ class Variation:
         coarse = self.fill(_pair_sums(known) / counts.clamp(min=1), counts == 0, 2 * spacing)
         result = torch.where(missing, _resized(coarse, planes.shape[1:]), known)
         box = _around(missing)
-        prior = partial(self._prior, curvature=_EXACT_CURVATURE, edge=_EDGE * spacing)
-        learner = GridLearner(result[box], prior, missing[box].mul, _RATE)
-        small = spacing > 1 and learner.grid[0].numel() <= _SMALL_LEVEL
-        result[box] = self._run(learner, "fill", small)
+        pixels = Pixels(result[box], fixed=Mask(missing[box]))
+        small = spacing > 1 and pixels.start[0].numel() <= _SMALL_LEVEL
+        steps, prior = _COARSE_STEPS if small else _STEPS, self._prior(_EDGE * spacing)
+        result[box] = fit_pixels(pixels, [prior], steps, self.trainer, "fill")
         return result
 
     def denoise(self, planes: Tensor, missing: Tensor, noise: Tensor) -> Tensor:
-        """Minimises ½Σ_known (x - planes)² + weight·TV, where `noise` [channels] is a standard
+        """Minimises Σ_known (x - planes)² + weight·TV, where `noise` [channels] is a standard
         deviation. Colour must be opponent already, and missing values filled."""
-        known, shape = ~missing, (-1, *[1] * (planes.ndim - 1))
+        known, shape = (~missing).to(planes.dtype), (-1, *[1] * (planes.ndim - 1))
         # The noise in a mean over the data falls as the root of their number.
-        weight = (_WEIGHT * noise**_WEIGHT_POWER).view(shape) * known.float().mean().sqrt()
-        plain = Variation(self.trainer, self.compute)
-
-        def objective(grid: Tensor) -> tuple[Tensor, Tensor]:
-            (cost, grad), error = plain._prior(grid, _NOISY_CURVATURE), (grid - planes) * known
-            return error.square().sum() / 2 + weight.mean() * cost, error + weight * grad
-
-        learner = GridLearner(
-            planes, objective, lambda step: step, _NOISY_RATE * float(noise.max())
+        weight = (_WEIGHT * noise**_WEIGHT_POWER).view(shape) * known.mean().sqrt()
+        prior = TotalVariation(weight, True, _NOISY_CURVATURE, _EDGE, kernels=self.compute.kernels)
+        pixels = Pixels(planes, rate=_NOISY_RATE * float(noise.max()))
+        return fit_pixels(
+            pixels, [GridSamples(planes, known), prior], _STEPS, self.trainer, "denoise"
         )
-        return self._run(learner, "denoise")
 
     def enlarge(self, planes: Tensor, factor: int) -> Tensor:
         """A picture whose means over factor × factor pixels are `planes`."""
-
-        def spread(small: Tensor) -> Tensor:
-            return interpolate(small[None], scale_factor=factor)[0]
-
-        def detail(large: Tensor) -> Tensor:
-            return large - spread(avg_pool2d(large, factor))
-
+        means = Downsampling(factor, len(planes))
         cubic = interpolate(planes[None], scale_factor=factor, mode="bicubic")[0]
-        start, prior = (
-            spread(planes) + detail(cubic),
-            partial(self._prior, curvature=_EXACT_CURVATURE),
-        )
-        return self._run(GridLearner(start, prior, detail, _RATE), "upscale")
+        pixels = Pixels(means.pseudo_inverse(planes) + means.null_space(cubic), fixed=means)
+        return fit_pixels(pixels, [self._prior(_EDGE)], _STEPS, self.trainer, "upscale")

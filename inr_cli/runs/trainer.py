@@ -12,7 +12,7 @@ from inr_cli.errors import InputError
 from inr_cli.formats.models import StoredModel, read_model, write_model
 from inr_cli.formats.ownership import CHECKPOINT
 from inr_cli.kernels.compute import Compute
-from inr_cli.loop import Learner, Limits, LossDisplay, Outcome, Stage, State
+from inr_cli.loop import Learner, Limits, LossDisplay, Outcome, Stage, State, Stepper
 from inr_cli.runs.folder import RunFolder
 from inr_cli.runs.listener import Listener
 from inr_cli.runs.stop import Stop
@@ -75,7 +75,7 @@ class RunTrainer:
         self._finished |= {key: _snapshot(value) for key, value in state().items()}
         return stage.outcome
 
-    def aside(self, learner: Learner, limits: Limits, name: str) -> None:
+    def aside(self, learner: Stepper, limits: Limits, name: str) -> None:
         stage = Stage(name, _PLAIN_LOSS, Outcome())
 
         def observe(outcome: Outcome) -> None:

@@ -18,16 +18,22 @@ _EARLY_STEPS = 6  # the bases are refreshed at each of these, while they are far
 class Moments:
     """Adam for one block, seen as a tensor [networks, *axes]."""
 
-    def __init__(self, shape: tuple[int, ...], like: Tensor, settings: SolverSettings) -> None:
-        self.settings = settings
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        like: Tensor,
+        betas: tuple[float, float],
+        epsilon: float = 1e-15,
+    ) -> None:
+        self.betas, self.epsilon = betas, epsilon
         self.mean, self.square = like.new_zeros(shape), like.new_zeros(shape)
 
     def direction(self, grad: Tensor, step: int) -> Tensor:
         """The update for a rate of 1; `step` counts from 1."""
-        first, second = self.settings.betas
+        first, second = self.betas
         self.mean.lerp_(grad, 1 - first)
         self.square.mul_(second).addcmul_(grad, grad, value=1 - second)
-        size = self.square.sqrt().add_(1e-15)
+        size = self.square.sqrt().add_(self.epsilon)
         return (self.mean / size).mul_(math.sqrt(1 - second**step) / (1 - first**step))
 
     def state(self) -> State:
@@ -40,8 +46,8 @@ class RotatedMoments(Moments):
     def __init__(
         self, shape: tuple[int, ...], like: Tensor, settings: SolverSettings, kernels: Backend
     ) -> None:
-        super().__init__(shape, like, settings)
-        self.matmul = kernels.matmul
+        super().__init__(shape, like, settings.betas)
+        self.refresh, self.matmul = settings.refresh, kernels.matmul
         axes = [axis for axis in range(1, len(shape)) if 1 < shape[axis] <= _LONGEST_AXIS]
         eye = {axis: torch.eye(shape[axis], dtype=like.dtype, device=like.device) for axis in axes}
         self.bases = {axis: eye[axis].repeat(shape[0], 1, 1) for axis in axes}
@@ -51,8 +57,8 @@ class RotatedMoments(Moments):
         if step <= 5 * _EARLY_STEPS or step % 2 == 0:  # later, half the gradients are plenty
             for axis, covariance in self.covariances.items():
                 rows = grad.movedim(axis, 1).flatten(2)
-                covariance.mul_(self.settings.betas[1]).add_(self.matmul(rows, rows.mT))
-        if step <= _EARLY_STEPS or step % self.settings.refresh == 0:
+                covariance.mul_(self.betas[1]).add_(self.matmul(rows, rows.mT))
+        if step <= _EARLY_STEPS or step % self.refresh == 0:
             self._refresh()
         # After a refresh, a direction's second moment can be stale and tiny: hence the clip.
         rotated = super().direction(self._rotate(grad), step).clamp_(-1, 1)
@@ -101,7 +107,7 @@ class Optimizer:
             return RotatedMoments(
                 (len(self.theta), *block.axes), self.theta, self.settings, self.compute.kernels
             )
-        return Moments((len(self.theta), block.size), self.theta, self.settings)
+        return Moments((len(self.theta), block.size), self.theta, self.settings.betas)
 
     def _scale(self, block: Block) -> float:
         """SOAP's update of an n×n map has a norm of about √n; its rate is that for n = 256."""

@@ -1,5 +1,9 @@
-"""What a solver may ask of a term. Every loss here is a sum, in the squared units of the field."""
+"""What a solver may ask of a term.
 
+Every loss is a sum, Σ weight·|residual|² or Σ weight·cost, with no ½ and no mean.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -33,10 +37,11 @@ class Standardized:
 
 
 class Term:
-    """Descent applies to every term. The flags say which Levenberg-Marquardt solvers do."""
+    """Descent applies to every smooth term. The flags say which Levenberg-Marquardt solvers do."""
 
     separable: ClassVar[bool] = False  # by tile
     dense: ClassVar[bool] = False  # has `least_squares`
+    smooth: ClassVar[bool] = True  # or else it has `prox` and no gradient, and suits only pixels
 
     def objective(
         self, field: Standardized, batch: int | None, seed: int, compute: Compute
@@ -54,4 +59,12 @@ class Term:
         return 1
 
     def least_squares(self, field: Standardized, compute: Compute) -> LeastSquares:
+        raise NotImplementedError
+
+    def lipschitz(self, like: Tensor) -> float:
+        """A bound on the slope of `on_grid`'s gradient, for grids like this one."""
+        raise NotImplementedError
+
+    def prox(self, like: Tensor, rate: float) -> Callable[[Tensor], Tensor]:
+        """From a grid y to the x with the least rate·loss(x) + ½‖x - y‖²."""
         raise NotImplementedError

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -13,6 +14,12 @@ from inr_cli.solvers import backprop
 from inr_cli.terms.base import Standardized, Term
 
 _CHECK_EVERY = 20  # steps, where a step sees only a subset of the data
+
+
+def total(terms: Sequence[Term], grid: Tensor, step: int | None) -> tuple[Tensor, Tensor]:
+    """The terms' summed loss, and its gradient by the grid."""
+    losses, grads = zip(*(term.on_grid(grid, step) for term in terms), strict=True)
+    return reduce(torch.add, losses), reduce(torch.add, grads)
 
 
 class Rendered:
@@ -45,10 +52,9 @@ class Rendered:
         grid = values.new_zeros(values.shape[1], math.prod(self.shape))
         grid.index_add_(1, self.rows.flatten(), values.transpose(0, 1).flatten(1))
         grid = grid.unflatten(1, self.shape)
-        losses, grads = zip(*(term.on_grid(grid, step) for term in self.terms), strict=True)
-        by_grid = torch.stack(grads).sum(0).flatten(1)
-        by_value = by_grid[:, self.rows].transpose(0, 1) * self.share[:, None]
-        return torch.stack(losses).sum(), by_value * scale
+        loss, by_grid = total(self.terms, grid, step)
+        by_value = by_grid.flatten(1)[:, self.rows].transpose(0, 1) * self.share[:, None]
+        return loss, by_value * scale
 
     def _pull_back(self, bank: Bank, by_output: Tensor) -> Tensor:
         def inner(output: Tensor, tiles: slice, samples: slice) -> Tensor:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from inr_cli.errors import InputError
-from inr_cli.tasks.ct.angles import listed
+from inr_cli.tomography.angles import listed
 
 
 @pytest.fixture

@@ -1,13 +1,18 @@
 import pytest
 import torch
+from skimage.restoration import denoise_tv_chambolle
 
 from inr_cli.errors import InputError
 from inr_cli.fields import render
 from inr_cli.fitting.fit import FitOptions, descent_learner, fit
 from inr_cli.fitting.init import from_samples
+from inr_cli.fitting.pixels import Pixels, fit_pixels
 from inr_cli.fitting.plan import plan
 from inr_cli.fitting.settings import SampledSettings
+from inr_cli.operators.base import OneChannel
+from inr_cli.operators.sampling import Mask
 from inr_cli.runs.resolve import resolve
+from inr_cli.terms.isotropic import IsotropicVariation
 from inr_cli.terms.linear import Linear
 from inr_cli.terms.priors import NonNegative, TotalVariation
 from inr_cli.terms.samples import GridSamples, PointSamples
@@ -56,7 +61,7 @@ def test_the_terms_gradient_is_that_of_their_sum(cpu, layout):
     )
     thetas = [bank.theta.requires_grad_() for bank in banks]
     grid = init.folded(banks)(torch.cartesian_prod(*centres(7, 10))).T.view(2, 7, 10)
-    total = (weights * (grid - values).square()).sum() + grid.clamp(max=0).square().sum() / 2
+    total = (weights * (grid - values).square()).sum() + grid.clamp(max=0).square().sum()
     assert loss.item() == pytest.approx(total.item() / values.numel(), rel=1e-4)
     for grad, wanted in zip(grads, torch.autograd.grad(total, thetas), strict=True):
         assert torch.allclose(grad, wanted, atol=1e-4 * wanted.abs().max())
@@ -95,10 +100,65 @@ class Matrix:
 def test_a_round_of_subsets_averages_to_the_whole_linear_term(subsets):
     torch.manual_seed(0)
     matrix, data, x = torch.randn(60, 5).double(), torch.randn(60), torch.randn(5).double()
-    term, residual = Linear(Matrix(matrix), data, rows_per_step=60 // subsets), matrix @ x - data
+    term, residual = (
+        Linear(OneChannel(Matrix(matrix)), data, rows_per_step=60 // subsets),
+        matrix @ x - data,
+    )
     losses, grads = zip(*(term.on_grid(x[None], step) for step in range(subsets)), strict=True)
-    assert torch.allclose(sum(losses) / subsets, residual @ residual / 2)
-    assert torch.allclose(sum(grads)[0] / subsets, matrix.T @ residual)
+    assert torch.allclose(sum(losses) / subsets, residual @ residual)
+    assert torch.allclose(sum(grads)[0] / subsets, 2 * matrix.T @ residual)
+
+
+class Fourier:
+    """Each channel's 2-D spectrum, under a complex sensitivity."""
+
+    def __init__(self, sensitivity):
+        self.sensitivity = sensitivity
+
+    def forward(self, grid, rows):
+        return torch.fft.fft2(self.sensitivity * grid, norm="ortho")
+
+    def adjoint(self, data, rows):
+        return self.sensitivity.conj() * torch.fft.ifft2(data, norm="ortho")
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_a_linear_term_with_channels_and_complex_values_agrees_with_autograd(channels, is_complex):
+    torch.manual_seed(0)
+    sensitivity, data = torch.randn(2, channels, 5, 6, dtype=torch.complex128)
+    grid = torch.randn((1 + is_complex) * channels, 5, 6).double().requires_grad_()
+    weights = torch.rand(5, 6).double()
+    term = Linear(Fourier(sensitivity), data, weights.mul, complex=is_complex)
+    x = grid[:channels] + 1j * grid[channels:] if is_complex else grid
+    wanted = (weights * (torch.fft.fft2(sensitivity * x, norm="ortho") - data).abs() ** 2).sum()
+    loss, grad = term.on_grid(grid.detach(), None)
+    torch.testing.assert_close(loss, wanted)
+    torch.testing.assert_close(grad, torch.autograd.grad(wanted, grid)[0])
+
+
+def test_data_of_another_shape_than_the_operators_is_refused():
+    term = Linear(Mask(torch.zeros(3, 4, dtype=torch.bool)), torch.ones(1, 4))
+    with pytest.raises(ValueError, match=r"\(3, 4\) for data of \(1, 4\)"):
+        term.on_grid(torch.ones(3, 4), None)
+
+
+def test_a_weight_means_the_same_for_samples_and_for_a_linear_term():
+    torch.manual_seed(0)
+    (grid, values), missing = torch.randn(2, 2, 5, 6), torch.rand(5, 6) < 0.3
+    mask = Mask(missing.expand(2, 5, 6))
+    terms = GridSamples(values, (~missing).float()), Linear(mask, mask.forward(values))
+    torch.testing.assert_close(*(term.on_grid(grid, None) for term in terms))
+
+
+def test_isotropic_variation_on_pixels_agrees_with_scikit_image():
+    torch.manual_seed(0)
+    noisy = (torch.arange(16) > 6) + 0.2 * torch.randn(2, 12, 16)
+    data = Linear(Mask(torch.zeros_like(noisy, dtype=torch.bool)), noisy)
+    found = fit_pixels(Pixels(noisy), [data, IsotropicVariation(0.3, torch.ones(()))], 300)
+    # Its data term has a ½.
+    wanted = denoise_tv_chambolle(noisy.double().numpy(), 0.15, 0, 5000, channel_axis=0)
+    assert abs(found.numpy() - wanted).max() < 2e-3
 
 
 def test_each_pass_sees_every_sample_once_in_new_batches(cpu):

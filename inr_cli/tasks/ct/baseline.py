@@ -1,18 +1,37 @@
-"""The classical iterative baseline: isotropic total variation on pixels."""
+"""The classical baseline: total variation on pixels, with its weight from held-out views."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from inr_cli.loop import Progress, State
-from inr_cli.tasks.ct.misfit import Misfit
+from inr_cli.fitting.pixels import Pixels, fit_pixels
+from inr_cli.fitting.search import best_weight
+from inr_cli.loop import State, Trainer
+from inr_cli.tasks.ct.scaled import ScaledScan
+from inr_cli.terms.isotropic import IsotropicVariation
+from inr_cli.tomography.misfit import Misfit
 
-_DUAL_STEPS = 4
-_DUAL_RATE = 0.45  # over the number of axes; ½ is the limit of stability
+# Steps from a back-projection, which is a good start only if the views are many and all around.
+_STEPS_IF_COMPLETE, _STEPS_IF_SPARSE = 30, 100
+_PIXELS_PER_VIEW = 5  # across the picture; with fewer views than that, a scan is sparse
+_TRIAL_SLICES = 6
 
 
-def weight_for(noise: float) -> float:
+def solve(
+    scaled: ScaledScan, misfit: Misfit, start: Tensor, weight: float, trainer: Trainer, warm: bool
+) -> Tensor:
+    """A `warm` start is the solution of a nearby problem, and takes half the steps."""
+    geometry = scaled.used.geometry
+    complete = len(geometry.angles) * _PIXELS_PER_VIEW >= geometry.size and geometry.all_around
+    steps = _STEPS_IF_COMPLETE if complete else _STEPS_IF_SPARSE
+    floor = 0.0 if scaled.settings.prior.non_negative else -math.inf
+    terms = [misfit, IsotropicVariation(weight, scaled.support, floor)]
+    pixels, name = Pixels(start.clamp(min=floor)[None]), f"pixel TV, weight {weight:.2g}"
+    return fit_pixels(pixels, terms, steps // 2 if warm else steps, trainer, name)[0]
+
+
+def _weight_for(noise: float) -> float:
     """A first weight of total variation, from the noise in the loss's gradient, for values 0..1.
 
     The discrepancy principle would make it proportional to the noise, and a Laplace prior to its
@@ -21,51 +40,28 @@ def weight_for(noise: float) -> float:
     return max(2e-4, 0.006 * (noise / 0.015) ** 1.25)
 
 
-class PixelVariation:
-    """Implements `Learner`: minimises misfit + weight·TV over grids ≥ `floor`, by FISTA.
+def _fullest_rows(scaled: ScaledScan) -> slice:
+    """The run of slices that holds the most."""
+    mass = torch.from_numpy(scaled.scan.sinogram.mean(2)[scaled.used.index].mean(0))
+    count = min(_TRIAL_SLICES, len(mass))
+    first = int(mass.unfold(0, count, 1).sum(1).argmax())
+    return slice(first, first + count)
 
-    The proximal step is a few iterations on its dual (Beck and Teboulle), continued from the last.
-    """
 
-    def __init__(self, misfit: Misfit, start: Tensor, weight: float, floor: float = 0.0) -> None:
-        self.misfit, self.floor = misfit, floor
-        self.rate = 1 / misfit.lipschitz
-        self.radius = self.rate * weight
-        self.x = self.ahead = start.clamp(min=floor)
-        self.dual = start.new_zeros(start.ndim, *start.shape)  # a vector a pixel, within the radius
-        self.steps, self.momentum = 0, 1.0
+def choose_weight(scaled: ScaledScan, trainer: Trainer) -> State:
+    """From the weight that suits the noise, walk by factors to the least held-out error. That error
+    is weighted as the loss is, which makes it nearly the picture's own."""
+    rows = _fullest_rows(scaled)
+    misfit = scaled.misfit(scaled.training, rows)
+    first = _weight_for(scaled.pixel_noise)
+    if not len(scaled.held_out.index):
+        return {"weight": torch.tensor(first), "for_noise": torch.tensor(first)}
+    start = solve(scaled, misfit, scaled.training.back_project(misfit.data), first, trainer, False)
 
-    def _primal(self, target: Tensor) -> Tensor:
-        """target + div(dual), within the constraints."""
-        x = self.dual.sum(0).add_(target)
-        for axis, length in enumerate(x.shape):
-            x.narrow(axis, 1, length - 1).sub_(self.dual[axis].narrow(axis, 0, length - 1))
-        return x.clamp_(min=self.floor).mul_(self.misfit.support)
+    def error(weight: float) -> float:
+        image = solve(scaled, misfit, start, weight, trainer, warm=True)
+        residual = scaled.residual(scaled.held_out, rows, image, misfit.offsets(image))
+        return math.log(float((residual * misfit.weigh(residual)).sum()) + 1e-30)
 
-    def _raise_dual(self, x: Tensor) -> None:
-        square = torch.zeros_like(x)
-        for axis, part in enumerate(self.dual):
-            slope = x.diff(dim=axis)
-            part.narrow(axis, 0, slope.shape[axis]).add_(slope, alpha=_DUAL_RATE / x.ndim)
-            square.addcmul_(part, part)
-        self.dual *= square.clamp_(min=self.radius**2).rsqrt_().mul_(self.radius)
-
-    def advance(self, spent: float) -> Progress:
-        loss, grad = self.misfit(self.ahead)
-        target = self.ahead - self.rate * grad
-        for _ in range(_DUAL_STEPS if self.radius else 0):
-            self._raise_dual(self._primal(target))
-        new, earlier = self._primal(target), self.momentum
-        self.momentum = (1 + math.sqrt(1 + 4 * earlier**2)) / 2
-        self.ahead = new + (earlier - 1) / self.momentum * (new - self.x)
-        self.x = new
-        self.steps += 1
-        return Progress(self.steps, float(loss) / new.numel())
-
-    def state_dict(self) -> State:
-        counters = torch.tensor([self.steps, self.momentum], dtype=torch.float64)
-        return {"x": self.x, "ahead": self.ahead, "dual": self.dual, "counters": counters}
-
-    def load_state_dict(self, state: State) -> None:
-        self.x, self.ahead, self.dual = (state[key].to(self.x) for key in ("x", "ahead", "dual"))
-        self.steps, self.momentum = int(state["counters"][0]), float(state["counters"][1])
+    weight = best_weight(error, first, len(scaled.held_out.index) * misfit.data[0].numel())
+    return {"weight": torch.tensor(weight), "for_noise": torch.tensor(first)}

@@ -8,7 +8,7 @@ import numpy as np
 from inr_cli.figures import plots
 from inr_cli.figures.pictures import busiest, crops, window
 from inr_cli.loop import Stage
-from inr_cli.tasks.ct.measurements import Measurements
+from inr_cli.tasks.ct.measurements import CalibratedScan
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,7 +25,7 @@ def _caption(scores: dict[str, float]) -> str:
 
 
 def draw(
-    scan: Measurements,
+    scan: CalibratedScan,
     images: dict[str, np.ndarray],
     scores: dict[str, dict[str, float]],
     figure: "Figure",

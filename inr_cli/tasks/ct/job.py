@@ -20,14 +20,15 @@ from inr_cli.formats.picture import from_floats
 from inr_cli.kernels.compute import Compute
 from inr_cli.loop import State, Trainer
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.ct import exterior, figure, slabs, tuning
-from inr_cli.tasks.ct.measurements import Measurements
+from inr_cli.tasks.ct import baseline, figure, slabs
+from inr_cli.tasks.ct.measurements import CalibratedScan
 from inr_cli.tasks.ct.model import CtModel, CtSignal, CtVolume
 from inr_cli.tasks.ct.reconstruction import SlabFit
 from inr_cli.tasks.ct.scaled import ScaledScan
 from inr_cli.tasks.ct.scan import measure
 from inr_cli.tasks.ct.settings import CtSettings
 from inr_cli.tasks.ct.simulate import read_truth, simulate
+from inr_cli.tomography import exterior
 
 _BASELINES = ("fbp", "tv")
 # Neighbouring slices make up for missing views, so a volume needs less of the prior. It still
@@ -38,7 +39,7 @@ _VOLUME_STRENGTH = 0.3
 _POOR, _WRONG, _HOPELESS = 0.1, 0.35, 0.7
 
 
-def read(path: Path, settings: CtSettings, compute: Compute) -> Measurements:
+def read(path: Path, settings: CtSettings, compute: Compute) -> CalibratedScan:
     if settings.simulate:
         return simulate(path, settings, compute)
     if not settings.truth:
@@ -68,7 +69,7 @@ class CtJob:
             outside = trainer.keep("exterior", partial(self._exterior, trainer))
             self.scan.sinogram -= outside["sinogram"].numpy()
             self.scaled = ScaledScan(self.scan, self.settings, self.compute)
-        chosen = trainer.keep("weight", partial(tuning.choose_weight, self.scaled, trainer))
+        chosen = trainer.keep("weight", partial(baseline.choose_weight, self.scaled, trainer))
         self.tv_weight = float(chosen["weight"])
         tuned = self.tv_weight
         if self.scan.sinogram.shape[1] > 1:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from inr_cli.errors import InputError
-from inr_cli.tasks.ct.geometry import Geometry
+from inr_cli.tomography.geometry import ScanGeometry
 
 
 @dataclass
@@ -28,9 +28,9 @@ def origin(given: object, flag: str, otherwise: str = "the default") -> str:
 
 
 @dataclass
-class Measurements:
+class CalibratedScan:
     sinogram: np.ndarray  # (views, slices, bins) line integrals
-    geometry: Geometry
+    geometry: ScanGeometry
     bin_length: float  # of a bin at the axis, in the user's unit
     shape: tuple[int, ...]  # of the input
     findings: Findings

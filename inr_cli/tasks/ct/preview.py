@@ -12,9 +12,9 @@ from inr_cli.figures import plots
 from inr_cli.figures.pictures import busiest, window
 from inr_cli.kernels.compute import Compute
 from inr_cli.tasks.ct.job import read
-from inr_cli.tasks.ct.measurements import Measurements
-from inr_cli.tasks.ct.projector import back_projection
+from inr_cli.tasks.ct.measurements import CalibratedScan
 from inr_cli.tasks.ct.settings import CtSettings
+from inr_cli.tomography.fbp import back_projection
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,7 +26,7 @@ _MOST_VIEWS = 360
 
 @dataclass
 class Preview:
-    scan: Measurements
+    scan: CalibratedScan
     images: dict[float, np.ndarray]  # by centre
 
     def draw(self, figure: "Figure") -> None:

@@ -6,9 +6,9 @@ import numpy as np
 
 from inr_cli.errors import InputError
 from inr_cli.formats.scans import Scan, read_frames
-from inr_cli.tasks.ct import air, cleaning, guess
 from inr_cli.tasks.ct.measurements import Findings, origin
 from inr_cli.tasks.ct.settings import CtSettings
+from inr_cli.tomography import air, cleaning, guess
 
 _DOUBTFUL_AIR = 0.1  # of the scan's range: so high an offset could also be a very wide object
 _LISTED_BINS = 12

@@ -11,11 +11,12 @@ from inr_cli.fields.field import Field
 from inr_cli.fitting.fit import FitOptions, Fitted, fit
 from inr_cli.fitting.init import from_estimate
 from inr_cli.loop import State, Trainer
-from inr_cli.tasks.ct import tuning
+from inr_cli.tasks.ct import baseline
 from inr_cli.tasks.ct.scaled import ScaledScan, Views
 from inr_cli.tasks.ct.slabs import Slab
 from inr_cli.terms.base import Standardized, Term
 from inr_cli.terms.priors import NonNegative, ProximalTerm, TotalVariation
+from inr_cli.tomography.misfit import DATA_WEIGHT
 
 _FIRST_SHARE = 0.4  # of the steps, or of the time, for the stage without the held-out views
 _SECOND_RATE = 0.8  # of the first stage's
@@ -83,10 +84,10 @@ class SlabFit:
         misfit = self.scaled.misfit(views, self.slab.around)
         start = views.back_project(misfit.data) if earlier is None else earlier
         warm = earlier is not None
-        tv = tuning.solve(self.scaled, misfit, start, self.tv_weight, self.trainer, warm)
+        tv = baseline.solve(self.scaled, misfit, start, self.tv_weight, self.trainer, warm)
         if not warm and self.scaled.find_rings(views, self.slab.around, tv):
             misfit = self.scaled.misfit(views, self.slab.around)
-            tv = tuning.solve(self.scaled, misfit, tv, self.tv_weight, self.trainer, warm=True)
+            tv = baseline.solve(self.scaled, misfit, tv, self.tv_weight, self.trainer, warm=True)
         offsets = misfit.offsets(tv)
         fbp = views.back_project(misfit.data - offsets)
         images = {"fbp": fbp, "tv": tv}
@@ -96,8 +97,7 @@ class SlabFit:
         """Each tile starts at its mean in pixel TV's picture."""
         scaled = self.scaled
         init = from_estimate(self.slab.plan, self._core(estimate)[None], scaled.settings.seed)
-        support = scaled.compute.upload(torch.from_numpy(scaled.scan.geometry.support()))
-        init.support = support.expand(self.slab.plan.layout.shape)
+        init.support = scaled.support.bool().expand(self.slab.plan.layout.shape)
         return init
 
     def terms(self, views: Views, estimate: Tensor) -> list[Term]:
@@ -107,7 +107,7 @@ class SlabFit:
         rays.clipped = prior.non_negative
         terms: list[Term] = [rays]
         if self.weight:
-            all_around = self.scaled.used.projector.geometry.all_around
+            all_around = self.scaled.used.geometry.all_around
             edges = all_around if prior.edges is None else prior.edges
             edge = min(max(_EDGES[0], _EDGE_IN_NOISE * self.scaled.pixel_noise), _EDGES[1])
             variation = TotalVariation(self.weight, edges, prior.curvature, edge)
@@ -118,7 +118,7 @@ class SlabFit:
                 variation.stretch = _STRETCH
             terms.append(variation)
         if prior.non_negative:
-            terms.append(NonNegative())
+            terms.append(NonNegative(DATA_WEIGHT))  # as steep as the measurements
         return terms
 
     def _fit(
@@ -143,14 +143,16 @@ class SlabFit:
         options.name, options.warm = name, warm
         terms = self.terms(views, estimate)
         if self.weight and not warm:
-            terms.append(ProximalTerm(self._core(estimate)[None], _BURN_IN))
+            terms.append(ProximalTerm(self._core(estimate)[None], _BURN_IN, DATA_WEIGHT))
             options.burn_in = _BURN_IN
         return fit(self.slab.plan, terms, options, init)
 
     def _field(self, field: Field, views: Views) -> dict[str, tuple[Tensor, Tensor]]:
         compute, misfit = self.scaled.compute, self.scaled.misfit(views, self.slab.rows)
         centres = [torch.arange(length).double() + 0.5 for length in field.layout.shape]
-        image = compute.upload(render.on_grid(field, centres, compute)[..., 0]) * misfit.support
+        image = (
+            compute.upload(render.on_grid(field, centres, compute)[..., 0]) * self.scaled.support
+        )
         image = image.clamp(min=0) if self.scaled.settings.prior.non_negative else image
         return {"field": (image, misfit.offsets(image))}
 

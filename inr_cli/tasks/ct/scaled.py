@@ -8,13 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inr_cli.fitting import holdout
 from inr_cli.kernels.compute import Compute
-from inr_cli.tasks.ct import stripes
-from inr_cli.tasks.ct.cleaning import noise_level, noise_without_texture
-from inr_cli.tasks.ct.measurements import Measurements
-from inr_cli.tasks.ct.misfit import Misfit
-from inr_cli.tasks.ct.projector import Projector, back_projection
+from inr_cli.operators.projection import Projector
+from inr_cli.tasks.ct.measurements import CalibratedScan
 from inr_cli.tasks.ct.settings import CtSettings
+from inr_cli.tomography import stripes
+from inr_cli.tomography.cleaning import noise_level, noise_without_texture
+from inr_cli.tomography.fbp import back_projection
+from inr_cli.tomography.geometry import ScanGeometry
+from inr_cli.tomography.misfit import Misfit
 
 _FEWEST_TO_SPLIT = 12  # views
 _SAMPLED_SLICES = 8  # of a volume, for its noise and its brightness
@@ -24,15 +27,19 @@ _OBJECT, _BRIGHT = 0.05, 0.99  # a share of the largest value, and a quantile of
 @dataclass
 class Views:
     index: np.ndarray
-    scan: Measurements
+    scan: CalibratedScan
     compute: Compute
 
     @cached_property
+    def geometry(self) -> ScanGeometry:
+        return self.scan.geometry.views(self.index)
+
+    @cached_property
     def projector(self) -> Projector:
-        return Projector(self.scan.geometry.views(self.index), self.compute)
+        return Projector(self.geometry, self.compute)
 
     def back_project(self, sinogram: Tensor) -> Tensor:
-        return back_projection(sinogram, self.scan.geometry.views(self.index), self.compute)
+        return back_projection(sinogram, self.geometry, self.compute)
 
 
 class ScaledScan:
@@ -42,7 +49,7 @@ class ScaledScan:
     `used` is split again, into `training` and `held_out`.
     """
 
-    def __init__(self, scan: Measurements, settings: CtSettings, compute: Compute) -> None:
+    def __init__(self, scan: CalibratedScan, settings: CtSettings, compute: Compute) -> None:
         self.scan, self.settings, self.compute = scan, settings, compute
         every = np.arange(len(scan.sinogram))
         used = every[:: settings.every]
@@ -67,6 +74,11 @@ class ScaledScan:
     def _upload(self, array: np.ndarray) -> Tensor:
         return self.compute.upload(torch.from_numpy(array).float())
 
+    @cached_property
+    def support(self) -> Tensor:
+        """[size, size]: 1 where the detector sweeps, and 0 elsewhere."""
+        return self._upload(self.scan.geometry.support())
+
     def _rows(self, views: Views, rows: slice) -> np.ndarray:
         part = self.scan.sinogram[views.index, rows] / self.scale
         return part if self.settings.volume else part[:, 0]
@@ -82,7 +94,7 @@ class ScaledScan:
             center, deviation = self.scan.geometry.center, self.stripes / self.scale
             bounds = stripes.bounds(sinogram, center, deviation, rings)
             offsets = stripes.Offsets(self._upload(bounds))
-        return Misfit(views.projector, self._upload(sinogram), use_ramp, offsets)
+        return Misfit(views.geometry, views.projector, self._upload(sinogram), use_ramp, offsets)
 
     @cached_property
     def pixel_noise(self) -> float:
@@ -104,11 +116,9 @@ class ScaledScan:
 
 def _held_out(used: np.ndarray, angles: np.ndarray, share: float) -> np.ndarray:
     """Evenly spread over the arc, and never at its ends."""
-    if not share or len(used) < _FEWEST_TO_SPLIT:
-        return used[:0]
-    count = math.ceil(share * len(used))
-    ranks = ((np.arange(count) + 0.5) * len(used) / count).astype(int)
-    return np.sort(used[np.argsort(angles[used], kind="stable")[ranks]])
+    count = math.ceil(share * len(used)) if len(used) >= _FEWEST_TO_SPLIT else 0
+    by_angle = used[np.argsort(angles[used], kind="stable")]
+    return np.sort(by_angle[holdout.held_out(len(used), count, seed=None)])
 
 
 def _bright_value(image: Tensor) -> float:

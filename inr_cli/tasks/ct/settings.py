@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from inr_cli.errors import InputError
 from inr_cli.fitting.settings import TiledSettings
 from inr_cli.settings import NonNegative, Positive, Settings
-from inr_cli.tasks.ct.angles import file_of
+from inr_cli.tomography.angles import file_of
 
 
 class PriorSettings(Settings):

@@ -15,12 +15,12 @@ from inr_cli.formats.kinds import identify
 from inr_cli.formats.picture import to_floats
 from inr_cli.formats.scans import choose_rows
 from inr_cli.kernels.compute import Compute
-from inr_cli.tasks.ct import angles as angle_lists
-from inr_cli.tasks.ct.geometry import Geometry
-from inr_cli.tasks.ct.measurements import Findings, Measurements
-from inr_cli.tasks.ct.projector import Projector
+from inr_cli.operators.projection import Projector
+from inr_cli.tasks.ct.measurements import CalibratedScan, Findings
 from inr_cli.tasks.ct.scan import beam
 from inr_cli.tasks.ct.settings import CtSettings
+from inr_cli.tomography import angles as angle_lists
+from inr_cli.tomography.geometry import ScanGeometry
 
 _DEFAULT_VIEWS = 60
 _MOST_CHANNELS = 4  # an array whose last axis is longer is a volume
@@ -69,7 +69,7 @@ def _square(slices: np.ndarray, size: int | None) -> np.ndarray:
     return resize_local_mean(slices, (size, size), channel_axis=0)
 
 
-def simulate(path: Path, settings: CtSettings, compute: Compute) -> Measurements:
+def simulate(path: Path, settings: CtSettings, compute: Compute) -> CalibratedScan:
     """Three rays a bin, where the reconstruction uses one, so the two models are not the same."""
     found = Findings()
     whole = read_slices(path, found.warnings, settings.volume)
@@ -97,7 +97,7 @@ def simulate(path: Path, settings: CtSettings, compute: Compute) -> Measurements
     )
     angles = angle_lists.to_radians(angles, settings.radians and bool(settings.angles))
     center = (bins - 1) / 2 if settings.center is None else settings.center
-    geometry = Geometry(angles, bins, center, size, (size - 1) / 2, 1.0, source)
+    geometry = ScanGeometry(angles, bins, center, size, (size - 1) / 2, 1.0, source)
     attenuation = torch.from_numpy(truth * bin_length).float().to(compute.device)
     projector = Projector(geometry, compute, per_bin=3, ray_by_ray=True)
     clean = projector.forward(attenuation).cpu().double().numpy()
@@ -107,4 +107,4 @@ def simulate(path: Path, settings: CtSettings, compute: Compute) -> Measurements
     text = f"{len(angles)} views of {bins} bins, noise {settings.noise or 0:.3g} of the mean"
     found.add("simulation", scan, text, "--views, --noise")
     shape = (len(rows), *whole.shape[1:]) if settings.volume else whole.shape[1:]
-    return Measurements(sinogram, geometry, bin_length, shape, found, truth, rows.start)
+    return CalibratedScan(sinogram, geometry, bin_length, shape, found, truth, rows.start)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from inr_cli.fields.layout import Axis, Layout
 from inr_cli.fitting.plan import Plan, plan
 from inr_cli.fitting.settings import SampledSettings
-from inr_cli.tasks.ct.geometry import Geometry
 from inr_cli.tasks.ct.settings import CtSettings
+from inr_cli.tomography.geometry import ScanGeometry
 
 _SLAB_VOXELS = 1 << 20
 _TILE_DEPTH = 4  # slices
@@ -30,7 +30,7 @@ class Slab:
         return slice(self.rows.start - self.around.start, self.rows.stop - self.around.start)
 
 
-def plan_field(slices: int, geometry: Geometry, settings: CtSettings) -> Plan:
+def plan_field(slices: int, geometry: ScanGeometry, settings: CtSettings) -> Plan:
     chosen = _abutting_tiles(slices, geometry.size, settings)
     if geometry.views(slice(None, None, settings.every)).all_around:
         return chosen

@@ -1,4 +1,4 @@
-"""Geometry that the data must settle, and faults of real detectors."""
+"""ScanGeometry that the data must settle, and faults of real detectors."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import inr_cli
 from inr_cli.runs.resolve import resolve
-from inr_cli.tasks.ct import air
 from inr_cli.tasks.ct.scan import measure
+from inr_cli.tomography import air
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 BODY = (2, -1, 20, 0.02), (8, 5, 5, 0.03), (-7, -6, 3, 0.04)

@@ -3,16 +3,15 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from skimage.transform import iradon, radon
 
-from inr_cli import loop
-from inr_cli.kernels.compute import select
-from inr_cli.tasks.ct.baseline import PixelVariation
-from inr_cli.tasks.ct.geometry import Geometry
-from inr_cli.tasks.ct.misfit import Misfit
-from inr_cli.tasks.ct.projector import Projector, back_projection
+from inr_cli.fitting.pixels import Pixels, fit_pixels
+from inr_cli.operators.projection import Projector
+from inr_cli.terms.isotropic import IsotropicVariation
+from inr_cli.terms.priors import NonNegative, TotalVariation
+from inr_cli.tomography.fbp import back_projection
+from inr_cli.tomography.geometry import ScanGeometry
+from inr_cli.tomography.misfit import Misfit
 
 CENTRE, AXES = np.array([9.0, -5.0]), np.array([18.0, 11.0])  # of an ellipse, x then y
 
@@ -45,27 +44,10 @@ def chords(geometry):
     return 2 * np.sqrt(np.maximum(b * b - a * c, 0)) / a
 
 
-@pytest.mark.parametrize("backend", ["auto", "reference"])
-@given(
-    size=st.integers(2, 30),
-    bins=st.integers(2, 40),
-    source=st.sampled_from([math.inf, 90]),
-    pixel=st.sampled_from([0.5, 1, 2]),
-)
-def test_the_adjoint_identity(backend, size, bins, source, pixel):
-    torch.manual_seed(0)
-    geometry = Geometry(turn(8, 360), bins, 0.4 * bins, size, size / 2, pixel, source)
-    projector = Projector(geometry, select("cpu", backend))
-    x, y = torch.rand(size, size), torch.rand(8, bins)
-    assert (projector.forward(x) * y).sum() == pytest.approx(
-        (x * projector.adjoint(y)).sum().item(), rel=1e-5
-    )
-
-
 @pytest.mark.parametrize(("source", "pixel"), [(math.inf, 1), (90, 1), (math.inf, 0.5)])
 def test_projections_of_an_ellipse(cpu, source, pixel):
     size = round(64 / pixel)
-    geometry = Geometry(turn(24, 360), 80, 41.3, size, (size - 1) / 2, pixel, source)
+    geometry = ScanGeometry(turn(24, 360), 80, 41.3, size, (size - 1) / 2, pixel, source)
     found, wanted = Projector(geometry, cpu).forward(ellipse(geometry)).numpy(), chords(geometry)
     assert np.linalg.norm(found - wanted) < 0.02 * np.linalg.norm(wanted)
 
@@ -74,7 +56,7 @@ def test_projections_of_an_ellipse(cpu, source, pixel):
     ("source", "degrees"), [(math.inf, 180), (math.inf, 360), (90, 360), (90, 250)]
 )
 def test_back_projection_recovers_the_ellipse(cpu, source, degrees):
-    geometry = Geometry(turn(200, degrees), 80, 39.5, 64, 31.5, 1, source)
+    geometry = ScanGeometry(turn(200, degrees), 80, 39.5, 64, 31.5, 1, source)
     image, truth = (
         back_projection(torch.tensor(chords(geometry)).float(), geometry, cpu),
         ellipse(geometry),
@@ -85,7 +67,7 @@ def test_back_projection_recovers_the_ellipse(cpu, source, degrees):
 
 @pytest.mark.parametrize("size", [64, 65])
 def test_agreement_with_scikit_image(cpu, size):
-    geometry = Geometry(turn(40, 180), size, size // 2, size, size // 2)
+    geometry = ScanGeometry(turn(40, 180), size, size // 2, size, size // 2)
     image, degrees = ellipse(geometry), np.degrees(geometry.angles)
     theirs = radon(image.numpy(), degrees).T
     ours = Projector(geometry, cpu).forward(image).numpy()
@@ -96,13 +78,21 @@ def test_agreement_with_scikit_image(cpu, size):
     )
 
 
-def test_the_misfits_gradient_and_the_baselines_minimum(cpu):
-    geometry = Geometry(turn(12, 180), 32, 15.5, 32, 15.5, 1)
-    projector, truth = Projector(geometry, cpu), torch.zeros(32, 32)
-    truth[8:20, 10:24] = 1
-    misfit, step = Misfit(projector, projector.forward(truth)), torch.rand(32, 32)
-    difference = (misfit(0.5 * step)[0] - misfit(-0.5 * step)[0]).item()  # exact for a quadratic
-    assert (misfit(0 * step)[1] * step).sum() == pytest.approx(difference, rel=1e-3)
-    learner = PixelVariation(misfit, 0 * step, 2e-3)
-    loop.run(learner, loop.Limits(200))
-    assert (learner.x - truth).abs().mean() < 0.003
+@pytest.mark.parametrize(
+    "priors",
+    [
+        [IsotropicVariation(2e-3, torch.ones(()), floor=0)],
+        [TotalVariation(2e-3, curvature=0), NonNegative()],
+    ],
+    ids=["the baseline's", "the field's"],
+)
+def test_priors_on_pixels_recover_a_block_from_few_views(cpu, priors):
+    geometry = ScanGeometry(turn(6, 180), 32, 15.5, 32, 15.5, 1)
+    projector, truth = Projector(geometry, cpu), torch.zeros(1, 32, 32)
+    truth[:, 8:20, 10:24] = 1
+    misfit = Misfit(geometry, projector, projector.forward(truth[0]))
+
+    def error(*terms):
+        return (fit_pixels(Pixels(0 * truth, rate=0.05), terms, 300) - truth).abs().mean()
+
+    assert error(misfit, *priors) < 0.003 < 0.03 < error(misfit)

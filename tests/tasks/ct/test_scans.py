@@ -10,8 +10,8 @@ from skimage.transform import radon
 
 from inr_cli.fields.models import MODELS
 from inr_cli.runs.resolve import resolve
-from inr_cli.tasks.ct import angles, guess
 from inr_cli.tasks.ct.scan import measure
+from inr_cli.tomography import angles, guess
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 F = np.zeros((48, 48))

@@ -16,7 +16,7 @@ _CENTRED = 0.8  # the detector's shorter arm over its longer one, above which bo
 
 
 @dataclass(frozen=True)
-class Geometry:
+class ScanGeometry:
     angles: np.ndarray  # radians
     bins: int
     center: float  # the detector index onto which the axis projects
@@ -34,7 +34,7 @@ class Geometry:
         """Whether rays run in nearly every direction."""
         return bool(angle_shares(self.angles, math.pi).sum() > _ALL_AROUND)
 
-    def views(self, which: np.ndarray | slice) -> "Geometry":
+    def views(self, which: np.ndarray | slice) -> "ScanGeometry":
         return replace(self, angles=self.angles[which])
 
     def coordinates(self) -> tuple[np.ndarray, np.ndarray]:

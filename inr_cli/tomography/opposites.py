@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d, map_coordinates
 from scipy.optimize import minimize_scalar
 
-from inr_cli.tasks.ct.geometry import is_whole_turn, widest_step
+from inr_cli.tomography.geometry import is_whole_turn, widest_step
 
 _VIEWS, _BINS = 24, 48  # of the rays that are compared
 _LONGEST_STEP = math.radians(6.5)  # from which a view is extrapolated

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d, maximum_filter1d
 
 from inr_cli.errors import InputError
+from inr_cli.fitting.regression import regress
 from inr_cli.formats import radiographs
-from inr_cli.tasks.ct.cleaning import edge_columns, noise_level
+from inr_cli.tomography.cleaning import edge_columns, noise_level
 
 _CLEARLY_LESS = 0.6  # the ratio of two spreads that decides a layout
 _FAR_LESS = 0.3  # the same for a stack, where the usual order is assumed in case of doubt
@@ -98,7 +99,7 @@ def _inconsistency(sinogram: np.ndarray, angles: np.ndarray, center: float) -> f
     for order in range(1, min(4, len(angles) // 3) + 1):
         moment = sinogram @ np.polynomial.legendre.Legendre.basis(order)(s) / sinogram.sum(1).mean()
         basis = _harmonics(angles, order)
-        total += np.mean((moment - basis @ np.linalg.lstsq(basis, moment)[0]) ** 2)
+        total += np.mean((moment - basis @ regress(basis, moment)) ** 2)
     return math.sqrt(total)
 
 
@@ -160,7 +161,7 @@ def _mass_center(shadow: np.ndarray, angles: np.ndarray) -> float | None:
     if shadow.sum(1).min() <= 0:
         return None
     masses = shadow @ np.arange(shadow.shape[1]) / shadow.sum(1)
-    found = float(np.linalg.lstsq(_harmonics(angles, 1), masses)[0][0])
+    found = float(regress(_harmonics(angles, 1), masses)[0])
     return found if 0 < found < shadow.shape[1] - 1 else None
 
 

@@ -11,8 +11,8 @@ import torch
 from scipy.ndimage import gaussian_filter1d, maximum_filter1d, median_filter
 from torch import Tensor
 
-from inr_cli.tasks.ct.cleaning import noise_level
-from inr_cli.tasks.ct.projector import filtered, ramp
+from inr_cli.tomography.cleaning import noise_level
+from inr_cli.tomography.fbp import filtered, ramp
 
 _SIGNIFICANT = 1.5  # the scatter of the views' mean, over what noise alone would leave in it
 # In standard deviations of the offsets: the bound; and what both sides of the axis must exceed to

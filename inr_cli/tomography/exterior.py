@@ -11,19 +11,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from inr_cli.fitting.pixels import Pixels, fit_pixels
+from inr_cli.fitting.regression import regress
 from inr_cli.kernels.compute import Compute
-from inr_cli.loop import Limits, Trainer
-from inr_cli.tasks.ct.baseline import PixelVariation
-from inr_cli.tasks.ct.geometry import Geometry
-from inr_cli.tasks.ct.misfit import Misfit
-from inr_cli.tasks.ct.projector import Projector, back_projection
+from inr_cli.loop import Trainer
+from inr_cli.operators.projection import Projector, upload
+from inr_cli.terms.isotropic import IsotropicVariation
+from inr_cli.tomography.fbp import back_projection
+from inr_cli.tomography.geometry import ScanGeometry
+from inr_cli.tomography.misfit import Misfit
 
 _NARROWEST, _WIDEST = 1.15, 3.0  # the object's radius, over that which the detector sweeps
 _COARSE_SIZE = 256  # pixels across the whole object
 _WEIGHT, _STEPS = 2e-3, 60  # of total variation
 
 
-def _reach(sinogram: np.ndarray, geometry: Geometry) -> float:
+def _reach(sinogram: np.ndarray, geometry: ScanGeometry) -> float:
     """The radius of the centred disc whose shadow falls as the mean view does at its ends. For a
     disc, p² is linear in s², and zero at the radius."""
     profile, width = sinogram.reshape(-1, geometry.bins).mean(0), max(2, geometry.bins // 8)
@@ -32,12 +35,14 @@ def _reach(sinogram: np.ndarray, geometry: Geometry) -> float:
     radii = [0.0]
     for end in (slice(None, width), slice(-width, None)):
         if np.abs(s[end]).max() > far / 2:  # the axis may lie near the other end
-            slope, height = np.polyfit(s[end] ** 2, profile[end].clip(0) ** 2, 1)
+            slope, height = regress(np.vander(s[end] ** 2, 2), profile[end].clip(0) ** 2)
             radii.append(math.sqrt(max(0, -height / slope)) if slope < 0 else math.inf)
     return float(np.clip(max(radii), _NARROWEST * far, min(_WIDEST * far, geometry.source / 2)))
 
 
-def _extended(sinogram: Tensor, geometry: Geometry, reach: float) -> tuple[Tensor, Geometry]:
+def _extended(
+    sinogram: Tensor, geometry: ScanGeometry, reach: float
+) -> tuple[Tensor, ScanGeometry]:
     """Each view goes on from its ends as that disc's shadow would."""
     before = max(0, math.ceil(reach - geometry.center))
     after = max(0, math.ceil(reach - (geometry.bins - 1 - geometry.center)))
@@ -50,7 +55,7 @@ def _extended(sinogram: Tensor, geometry: Geometry, reach: float) -> tuple[Tenso
 
 
 def line_integrals(
-    sinogram: Tensor, geometry: Geometry, used: np.ndarray, trainer: Trainer, compute: Compute
+    sinogram: Tensor, geometry: ScanGeometry, used: np.ndarray, trainer: Trainer, compute: Compute
 ) -> Tensor:
     """Of the part outside the picture, for every view. The whole object is reconstructed coarsely
     from the `used` views of a sinogram [views, bins] whose object has values near 0..1."""
@@ -62,11 +67,11 @@ def line_integrals(
     zoom = fine.size / size
     coarse = replace(seen, size=size, axis=(fine.axis + 0.5) / zoom - 0.5, pixel=fine.pixel * zoom)
     extended, wider = _extended(measured, coarse, reach)
-    misfit = Misfit(Projector(coarse, compute), measured)
-    misfit.support = compute.upload(torch.from_numpy(wider.support()).float())
-    learner = PixelVariation(misfit, back_projection(extended, wider, compute), _WEIGHT)
-    trainer.aside(learner, Limits(_STEPS), "outside the picture")
-    whole = interpolate(learner.x[None, None], (fine.size, fine.size), mode="bilinear")[0, 0]
+    misfit = Misfit(coarse, Projector(coarse, compute), measured)
+    prior = IsotropicVariation(_WEIGHT, upload(wider.support(), compute), floor=0)
+    start = Pixels(back_projection(extended, wider, compute).clamp(min=0)[None])
+    found = fit_pixels(start, [misfit, prior], _STEPS, trainer, "outside the picture")
+    whole = interpolate(found[None], (fine.size, fine.size), mode="bilinear")[0, 0]
     inner = slice(margin, margin + geometry.size)
     whole[inner, inner] *= compute.upload(torch.from_numpy(~geometry.support()))
     return Projector(fine, compute).forward(whole)

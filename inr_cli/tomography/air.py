@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from inr_cli.tasks.ct.cleaning import edge_columns, noise_level
+from inr_cli.fitting.regression import regress_each
+from inr_cli.tomography.cleaning import edge_columns, noise_level
 
 # "air": flat, at any height. "touched": near zero, but rising. "cut": the object goes on.
 End = Literal["air", "touched", "cut"]
@@ -85,17 +86,10 @@ def _lower_parabolas(sinogram: np.ndarray, width: int, noise: float) -> np.ndarr
     basis = np.stack([np.ones_like(u), u, u * u - 1], 1)
     smooth, outermost = uniform_filter1d(sinogram, _SMOOTHING), np.zeros(sinogram.shape, bool)
     outermost[:, :width] = outermost[:, -width:] = True
-
-    def fitted(air: np.ndarray, terms: np.ndarray) -> np.ndarray:
-        gram = (air @ (terms[:, :, None] * terms[:, None]).reshape(len(u), -1)).reshape(
-            len(air), terms.shape[1], -1
-        )
-        return np.linalg.solve(gram, ((air * sinogram) @ terms)[..., None])[..., 0]
-
-    curves = fitted(outermost, basis[:, :2]) @ basis[:, :2].T
+    curves = regress_each(basis[:, :2], sinogram, outermost) @ basis[:, :2].T
     for _ in range(_REFITS):
         air = outermost | (smooth < curves + 2 * noise / math.sqrt(_SMOOTHING))
-        parabolas, lines = fitted(air, basis), fitted(air, basis[:, :2])
+        parabolas, lines = (regress_each(basis[:, :k], sinogram, air) for k in (3, 2))
         # Air at the very ends alone cannot show a sag.
         sags = (parabolas[:, 2] > 0) & (air & (np.abs(u) < 0.8)).any(1)
         curves = np.where(sags[:, None], parabolas @ basis.T, lines @ basis[:, :2].T)

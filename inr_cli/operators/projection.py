@@ -1,10 +1,11 @@
-"""The projector A, its exact adjoint, and filtered back-projection.
+"""Line integrals through a picture, and their exact adjoint.
 
 Pictures are [size, size] or [slices, size, size], and sinograms [views, bins] or
 [views, slices, bins].
 """
 
 import math
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -12,12 +13,25 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from inr_cli.kernels.compute import Compute
-from inr_cli.tasks.ct.geometry import Geometry
-
-_ALL = slice(None)
+from inr_cli.operators.base import ALL
 
 
-def _upload(array: np.ndarray, compute: Compute) -> Tensor:
+class Beam(Protocol):
+    """A square picture, and the rays through it; see `tomography.geometry`."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def pixel(self) -> float: ...
+
+    @property
+    def parallel(self) -> bool: ...
+
+    def rays(self, per_bin: int) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+def upload(array: np.ndarray, compute: Compute) -> Tensor:
     return torch.from_numpy(array).float().to(compute.device)
 
 
@@ -25,7 +39,7 @@ class _SingleRays:
     """Joseph's method, ray by ray."""
 
     def __init__(self, table: np.ndarray, size: int, compute: Compute) -> None:
-        self.rays, self.size, self.kernels = _upload(table, compute), size, compute.kernels
+        self.rays, self.size, self.kernels = upload(table, compute), size, compute.kernels
 
     def forward(self, planes: Tensor, views: slice) -> Tensor:
         """[slices, 2, size, size + 2] to [views, slices, rays]."""
@@ -53,12 +67,12 @@ class _ParallelRays:
         self.size, self.count, self.kernels = size, (2 * size + 4) * self.phases, compute.kernels
         comb[:, 0] = comb[:, 0] % (1 / self.phases) - 1 - np.ceil(size * comb[:, 1].clip(0, 1))
         shifts = np.outer(np.arange(self.phases) / self.phases, [1, 0, 0])
-        self.combs = _upload(comb[:, None] + shifts, compute)  # [views, phases, 3]
+        self.combs = upload(comb[:, None] + shifts, compute)  # [views, phases, 3]
         position = (starts - comb[:, :1]) * self.phases
         taps = np.floor(position).astype(np.int64)[:, None] + np.arange(-1, 3)[:, None]
         weights = _cubic_weights((position % 1).astype(np.float32))
         weights *= (taps >= 0) & (taps < self.count)
-        self.weights = _upload(weights[:, None], compute)  # [views, 1, 4, rays]
+        self.weights = upload(weights[:, None], compute)  # [views, 1, 4, rays]
         self.taps = torch.from_numpy(taps.clip(0, self.count - 1)).flatten(1).to(compute.device)
 
     def _taps(self, views: slice, slices: int) -> Tensor:
@@ -92,56 +106,22 @@ class Projector:
     the interpolation between parallel rays."""
 
     def __init__(
-        self, geometry: Geometry, compute: Compute, per_bin: int = 1, ray_by_ray: bool = False
+        self, geometry: Beam, compute: Compute, per_bin: int = 1, ray_by_ray: bool = False
     ) -> None:
-        self.geometry = geometry
         self.per_bin = max(per_bin, math.ceil(1 / geometry.pixel - 0.01))  # so no pixel is missed
         table, step = geometry.rays(self.per_bin)
         method = _ParallelRays if geometry.parallel and not ray_by_ray else _SingleRays
         self.rays = method(table, geometry.size, compute)
-        self.step = _upload(step / self.per_bin, compute).view(len(step), 1, -1, self.per_bin)
+        self.step = upload(step / self.per_bin, compute).view(len(step), 1, -1, self.per_bin)
 
-    def forward(self, image: Tensor, views: slice = _ALL) -> Tensor:
+    def forward(self, image: Tensor, views: slice = ALL) -> Tensor:
         slices, step = image.reshape(-1, *image.shape[-2:]), self.step[views]
         sums = self.rays.forward(pad(torch.stack([slices, slices.mT], 1), (1, 1)), views)
         sums = sums.unflatten(2, (-1, self.per_bin)) * step
         bins = sums.sum(3) if self.per_bin > 1 else sums
         return bins.view(len(step), *image.shape[:-2], -1)
 
-    def adjoint(self, sinogram: Tensor, views: slice = _ALL) -> Tensor:
+    def adjoint(self, sinogram: Tensor, views: slice = ALL) -> Tensor:
         values = sinogram.reshape(len(sinogram), -1, sinogram.shape[-1], 1) * self.step[views]
         planes = self.rays.adjoint(values.flatten(2), views)
         return (planes[:, 0] + planes[:, 1].mT).view(*sinogram.shape[1:-1], *planes.shape[2:])
-
-
-def ramp(bins: int) -> Tensor:
-    """|f| on a padded grid, from its band-limited kernel, which keeps the mean level right."""
-    size = 1 << math.ceil(math.log2(2 * bins))
-    distance = torch.arange(size, dtype=torch.float64)
-    distance = torch.minimum(distance, size - distance)
-    kernel = torch.where(distance % 2 == 1, -1 / (math.pi * distance) ** 2, 0.25 * (distance == 0))
-    return torch.fft.rfft(kernel).real.float()
-
-
-def filtered(sinogram: Tensor, response: Tensor) -> Tensor:
-    size = 2 * (len(response) - 1)
-    whole = torch.fft.irfft(torch.fft.rfft(sinogram, size) * response, size)
-    return whole[..., : sinogram.shape[-1]]
-
-
-def back_projection(sinogram: Tensor, geometry: Geometry, compute: Compute) -> Tensor:
-    """Filtered back-projection with the ramp filter and linear interpolation."""
-    obliquity = 1 / np.hypot(1, (np.arange(geometry.bins) - geometry.center) / geometry.source)
-    weights = geometry.view_weights()[:, None] * geometry.redundancy() * obliquity
-    lines = sinogram.reshape(len(sinogram), -1, geometry.bins) * _upload(weights, compute)[:, None]
-    # The filter spreads a view beyond the detector's nearer end, where pixels still need it.
-    excess = round(geometry.bins - 1 - 2 * geometry.center)
-    before, after = (max(0, excess), max(0, -excess)) if abs(excess) > 1 else (0, 0)
-    lines = pad(lines, (before, after))
-    lines = pad(filtered(lines, ramp(lines.shape[2]).to(lines.device)), (1, 2))
-    turn = geometry.pixel * np.stack([np.cos(geometry.angles), np.sin(geometry.angles)], 1)
-    center = np.full((len(turn), 1), geometry.center + before + 1)
-    views = _upload(np.hstack([turn, turn / geometry.source, center]), compute)
-    image = compute.kernels.backproject(lines, views, geometry.size, geometry.axis)
-    image *= _upload(geometry.support(), compute)
-    return image.view(*sinogram.shape[1:-1], *image.shape[1:])

@@ -1,0 +1,1 @@
+"""Linear measurements of a grid, each with its exact adjoint."""

@@ -1,0 +1,1 @@
+"""A CT scan's geometry, its calibration from the data, and its measurement term."""
