@@ -48,7 +48,9 @@ def test_the_adjoint_identity(operators, rows, data):
     measured = operator.forward(x, rows)
     y = torch.rand_like(measured)
     torch.testing.assert_close(measured, operator.forward(x)[rows])
-    assert (measured * y).sum() == pytest.approx((x * operator.adjoint(y, rows)).sum(), rel=1e-5)
+    assert (measured * y).sum() == pytest.approx(
+        float((x * operator.adjoint(y, rows)).sum()), rel=1e-5
+    )
 
 
 @given(case=masks() | downsamplings())
