@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 from scipy.interpolate import RBFInterpolator
 
 import inr_cli
-from inr_cli.tasks.points import learner
+from inr_cli.runs.listener import Listener
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -78,28 +79,31 @@ def test_columns_are_chosen_by_name_or_number_and_gaps_are_filled(inrfit):
     assert "outside" in inrfit("render", "run", "--at", "far.npy", "--out", "v.npy").err
 
 
-def test_tiles_add_the_detail_of_a_cluster_and_a_resumed_fit_is_the_same(monkeypatch):
+def test_tiles_add_the_detail_of_a_cluster_and_a_resumed_fit_is_the_same(tmp_path):
     def bumpy(p):
         return hill(p) + 0.3 * np.exp(-np.square((p - 0.1) / 0.02).sum(1))
 
-    for name, value in {"_MOST_INTERPOLATED": 100, "_COARSE_WIDTH": 96, "_TILE_WIDTH": 128}.items():
-        monkeypatch.setattr(learner, name, value)
     unit = np.vstack([rows(100)[0], 0.2 * rows(700, seed=1)[0]])
     table, fresh = np.column_stack([unit, bumpy(unit)]), 0.02 + 0.16 * rows(200, seed=2)[0]
 
-    def at(**options):
-        return inr_cli.fit("points", table, **options).load().at(fresh)[:, 0]
+    def fit(out, **options):
+        settings = {"model.width": 128}  # too narrow for the first level to resolve the cluster
+        return inr_cli.fit("points", table, out=tmp_path / out, settings=settings, **options)
 
-    coarse, whole = at(steps=1, save=False), at(save=False)
+    coarse, whole = (run.load().at(fresh)[:, 0] for run in (fit("one", steps=1), fit("all")))
     assert rms(whole - bumpy(fresh)) < 0.2 * rms(coarse - bumpy(fresh))
-    advance = learner.LevelLearner.advance
+    listener, steps = Listener(), []
 
-    def reloading(self, spent):
-        self.load_state_dict(self.state_dict())
-        return advance(self, spent)
+    def interrupt_once(stage):
+        steps.append(stage.outcome.steps)
+        if len(steps) == 1:
+            signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(learner.LevelLearner, "advance", reloading)
-    assert (at(save=False) == whole).all()
+    listener.progress = interrupt_once
+    with pytest.raises(KeyboardInterrupt):
+        fit("cut", listener=listener)
+    assert (fit("cut", listener=listener).load().at(fresh)[:, 0] == whole).all()
+    assert steps[:3] == [1, 2, 3]  # the third is the resumed fit's
 
 
 def test_noise_alone_is_a_failure(inrfit):

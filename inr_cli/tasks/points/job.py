@@ -12,6 +12,8 @@ import torch
 from inr_cli.errors import InputError
 from inr_cli.fields.budget import smallest
 from inr_cli.fields.field import Field
+from inr_cli.fitting.driver import Driver
+from inr_cli.fitting.scattered.multilevel import Multilevel, Rows
 from inr_cli.fitting.settings import over_budget
 from inr_cli.formats.delimited import Column, Table
 from inr_cli.formats.models import StoredModel
@@ -19,14 +21,15 @@ from inr_cli.formats.tables import write_table
 from inr_cli.kernels.compute import Compute
 from inr_cli.loop import Limits, LossDisplay, Trainer
 from inr_cli.metrics import decibels
+from inr_cli.tasks import box
 from inr_cli.tasks.base import Result
 from inr_cli.tasks.points.baseline import thin_plate
 from inr_cli.tasks.points.figure import draw
-from inr_cli.tasks.points.learner import CELLS, LevelLearner, Rows
 from inr_cli.tasks.points.model import BEYOND, PointsModel, PointsSignal
 from inr_cli.tasks.points.reading import read_scattered
 from inr_cli.tasks.points.task import PointsSettings
 
+_CELLS = box.CELLS | {1: 4096, 3: 64}  # of the layout along each axis: tiles must divide them
 _HELD_OUT = (3, 4000)  # rows, at least and at most
 _LEAST_GAIN = 0.95  # of the mean's error
 _AS_GOOD_AS_EXACT = 100  # dB
@@ -64,7 +67,7 @@ class PointsJob:
 
     def _rows(self, part: slice) -> Rows:
         low, high = np.array(self.signal.ranges).T
-        positions = (self.points[part] - low) / (high - low) * CELLS[len(low)]
+        positions = (self.points[part] - low) / (high - low) * _CELLS[len(low)]
         values = (self.values[part] - self.mean) / self.spread
         return Rows(torch.from_numpy(positions), torch.from_numpy(values))
 
@@ -82,12 +85,13 @@ class PointsJob:
 
     def fit(self, trainer: Trainer) -> None:
         settings, rows, held = self.settings, self._rows(self.trained), self._rows(self.held)
-        self.learner = LevelLearner(rows, held, self.extents.tolist(), settings, self.compute)
+        cells, extents = _CELLS[len(self.extents)], self.extents.tolist()
+        self.levels = Multilevel(rows, held, cells, extents, settings, self.compute)
         display = LossDisplay("held_out_mse", "held-out MSE / variance")
-        trainer.run(self.learner, Limits(settings.steps, settings.time), "fit", display)
-        assert self.learner.field is not None
-        self.held_estimate = self._in_units(self.learner.field).at(self.points[self.held])
-        self.model = self._in_units(self.learner.fitted_to(self._rows(slice(None))))
+        trainer.run(Driver(self.levels), Limits(settings.steps, settings.time), "fit", display)
+        assert self.levels.field is not None
+        self.held_estimate = self._in_units(self.levels.field).at(self.points[self.held])
+        self.model = self._in_units(self.levels.fitted_to(self._rows(slice(None))))
 
     def stored(self) -> StoredModel:
         return self.model.stored()
@@ -121,7 +125,7 @@ class PointsJob:
             warnings.append(f"The held-out error is {behind['rbf']:.2g} times that of SciPy's RBF.")
         levels = [
             {"width": c.width, **c.smoothness._asdict(), "penalties": c.penalties}
-            for c in self.learner.choices
+            for c in self.levels.choices
         ]
         about = {"inputs": self.data.inputs, "values": self.data.outputs, "rows": len(estimate)}
         held = self.values[self.held], self.held_estimate

@@ -8,7 +8,6 @@ from pydantic import BeforeValidator, Field
 
 from inr_cli.fitting.settings import FieldSettings
 from inr_cli.formats.delimited import TableOptions
-from inr_cli.solvers.settings import SolverSettings
 from inr_cli.tasks.base import CompareRules, Task
 
 MOST_ROWS = 2_000_000
@@ -31,7 +30,7 @@ class PointsSettings(FieldSettings):
     table: TableOptions = TableOptions()
 
     def unread(self) -> dict[str, str]:
-        solver = (f"solver.{key}" for key in SolverSettings.model_fields)
+        solver = (f"solver.{key}" for key in type(self.solver).model_fields)
         return super().unread() | dict.fromkeys(solver, "the direct solver of 'points'")
 
 
@@ -50,4 +49,5 @@ TASK = Task(
     check_input=check_input,
     headline=("held_out.psnr",),
     comparison=CompareRules("inr_cli.tasks.points.figure:compared", {"params": 4000}, True),
+    checkpoint=2,
 )

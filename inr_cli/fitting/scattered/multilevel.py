@@ -12,15 +12,14 @@ from inr_cli.fields.budget import largest
 from inr_cli.fields.field import Field
 from inr_cli.fields.layout import Axis, Layout
 from inr_cli.fields.network import Network
+from inr_cli.fitting.driver import Errors, Step
+from inr_cli.fitting.scattered import smoothness as search
+from inr_cli.fitting.scattered.level import Level, Piece, Smoothness, blank_network, pieces
 from inr_cli.fitting.settings import FieldSettings
 from inr_cli.kernels.compute import Compute
-from inr_cli.loop import Progress, State
-from inr_cli.tasks import box
-from inr_cli.tasks.points import search
-from inr_cli.tasks.points.level import Level, Piece, Smoothness, blank_network, pieces
+from inr_cli.loop import Reason, State
 
-# Of the layout along each axis, by their number; and the factor between two levels' tiles.
-CELLS = box.CELLS | {1: 4096, 3: 64}
+# The factor between two levels' tiles, by the number of axes.
 _REFINEMENT = {1: 16, 2: 4, 3: 2}
 _MARGIN = 1 / 6  # of a tile's side
 _NEURONS_A_ROW, _FEWEST_NEURONS = 4, 512  # enough to interpolate
@@ -40,31 +39,34 @@ class Rows(NamedTuple):
         return self.values - (render.at(field, self.positions, compute) if field else 0)
 
 
-class Choice(NamedTuple):
+class LevelChoice(NamedTuple):
     tile: int
     width: int
     smoothness: Smoothness
     penalties: list[float]
 
 
-class LevelLearner:
-    """A step adds a level, which stays if it lowers the error at the held-out rows."""
+class Multilevel:
+    """Implements `Adaptive`. A round tries one more level, which stays if it lowers the error at
+    the held-out rows. The layout has `cells` along each axis, which span the `extents`."""
 
     def __init__(
         self,
         rows: Rows,
         held_out: Rows,
+        cells: int,
         extents: list[float],
         settings: FieldSettings,
         compute: Compute,
     ) -> None:
-        self.rows, self.held_out, self.extents = rows, held_out, extents
+        self.rows, self.held_out, self.cells, self.extents = rows, held_out, cells, extents
         self.settings, self.compute, self.axes = settings, compute, len(extents)
-        self.choices: list[Choice] = []
-        self.field: Field | None = None
+        self.choices: list[LevelChoice] = []
+        self.field: Field | None = None  # of the levels that stayed
+        self._finer: tuple[Level, list[Piece], int] | None = None  # the next, its rows and its tile
 
     def _layout(self, tile: int) -> Layout:
-        return Layout((Axis.cut(CELLS[self.axes], tile, _MARGIN * tile),) * self.axes)
+        return Layout((Axis.cut(self.cells, tile, _MARGIN * tile),) * self.axes)
 
     def _network(self, width: int) -> Network:
         model = self.settings.model.model_copy(update={"width": width})
@@ -86,8 +88,8 @@ class LevelLearner:
         model = self.settings.model
         return min(width, largest(model, self.axes, network.outputs, left // used).width)
 
-    def _first_choice(self) -> Choice:
-        tile, count = CELLS[self.axes], len(self.rows.values)
+    def _first_choice(self) -> LevelChoice:
+        tile, count = self.cells, len(self.rows.values)
         width = min(max(_NEURONS_A_ROW * count, _FEWEST_NEURONS), _WIDEST)
         if count > _MOST_INTERPOLATED:
             width = _COARSE_WIDTH if self.axes in _REFINEMENT else 2 * _COARSE_WIDTH
@@ -95,13 +97,15 @@ class LevelLearner:
         few = whole.thinned(_SEARCHED_ROWS)
         level = self._level(tile, min(width, _NEURONS_A_ROW * _SEARCHED_ROWS))
         moves = [*search.stretches(self.axes), search.order, search.corner, search.order_and_corner]
-        best, penalties = search.climb(level, [few], search.first_guesses(self.extents), 2 * moves)
+        best, penalties = search.best_smoothness(
+            level, [few], search.first_guesses(self.extents), 2 * moves
+        )
         if count > _SEARCHED_ROWS:
             level = self._level(tile, width)
-            best, penalties = search.climb(level, [whole], [best], [search.order])
-        return Choice(tile, width, best, penalties)
+            best, penalties = search.best_smoothness(level, [whole], [best], [search.order])
+        return LevelChoice(tile, width, best, penalties)
 
-    def _next_choice(self) -> Choice | None:
+    def _finer_level(self) -> tuple[Level, list[Piece], int] | None:
         last = self.choices[-1]
         if self.axes not in _REFINEMENT or last.tile == 1:
             return None
@@ -111,34 +115,45 @@ class LevelLearner:
         parts = self._pieces(tile, self.rows, self.field)
         wanted = _NEURONS_A_ROW * sum(len(piece.y) for piece in parts) // len(parts)
         width = self._affordable(min(max(wanted, _NARROWEST_TILE), _TILE_WIDTH), tile, len(parts))
-        if width < _NARROWEST_TILE:
-            return None
-        start = last.smoothness._replace(corner=4.0)
-        moves = [search.order, search.corner, search.order_and_corner]
-        return Choice(tile, width, *search.climb(self._level(tile, width), parts, [start], moves))
+        return (self._level(tile, width), parts, tile) if width >= _NARROWEST_TILE else None
 
-    def _with(self, choice: Choice, rows: Rows, below: Field | None) -> Field:
-        level, parts = (
-            self._level(choice.tile, choice.width),
-            self._pieces(choice.tile, rows, below),
+    def _finer_choice(self, level: Level, parts: list[Piece], tile: int) -> LevelChoice:
+        start = self.choices[-1].smoothness._replace(corner=4.0)
+        moves = [search.order, search.corner, search.order_and_corner]
+        return LevelChoice(
+            tile, level.network.width, *search.best_smoothness(level, parts, [start], moves)
         )
-        field = level.fit(parts, choice.smoothness, choice.penalties)
+
+    def _with(self, choice: LevelChoice, rows: Rows, below: Field | None) -> Field:
+        parts = self._pieces(choice.tile, rows, below)
+        field = self._level(choice.tile, choice.width).fit(
+            parts, choice.smoothness, choice.penalties
+        )
         field.coarse = below
         return field
 
-    def _error(self, field: Field | None) -> float:
-        return float(self.held_out.less(field, self.compute).square().mean()) if field else math.inf
+    def solve(self) -> Step:
+        choice = self._finer_choice(*self._finer) if self._finer else self._first_choice()
+        self._trial = choice, self._with(choice, self.rows, self.field)
+        return Step(math.nan)  # a direct solve needs no loss
 
-    def advance(self, spent: float) -> Progress:
-        before = self._error(self.field)
-        if choice := self._next_choice() if self.choices else self._first_choice():
-            field = self._with(choice, self.rows, self.field)
-            after, affordable = self._error(field), self.settings.params or math.inf
-            if not self.field or (after < _LEAST_GAIN * before and field.parameters <= affordable):
-                self.field = field
-                self.choices.append(choice)
-                return Progress(len(self.choices), after)
-        return Progress(len(self.choices), before, "converged")
+    def measure(self) -> float:
+        return float(self.held_out.less(self._trial[1], self.compute).square().mean())
+
+    def keep(self, error: float, best: float) -> bool:
+        (choice, field), budget = self._trial, self.settings.params or math.inf
+        if self.field and not (error < _LEAST_GAIN * best and field.parameters <= budget):
+            return False
+        self.choices.append(choice)
+        self.field = field
+        return True
+
+    def refine(self, errors: Errors, spent: float) -> Reason | None:
+        if self.field is not self._trial[1]:
+            errors.recent.pop()  # so that the last one shown is the result's
+            return "converged"
+        self._finer = self._finer_level()
+        return None if self._finer else "converged"
 
     def fitted_to(self, rows: Rows) -> Field:
         """The chosen levels, on other rows."""
@@ -154,9 +169,10 @@ class LevelLearner:
 
     def load_state_dict(self, state: State) -> None:
         self.choices = [
-            Choice(tile, width, Smoothness(order, corner, tuple(stretch)), penalties)
+            LevelChoice(tile, width, Smoothness(order, corner, tuple(stretch)), penalties)
             for tile, width, (order, corner, stretch), penalties in json.loads(
                 bytes(state["choices"].tolist())
             )
         ]
-        self.field = self.fitted_to(self.rows) if self.choices else None
+        self.field = self.fitted_to(self.rows)
+        self._finer = self._finer_level()

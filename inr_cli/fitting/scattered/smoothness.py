@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from inr_cli.tasks.points.level import Level, Piece, Smoothness
+from inr_cli.fitting.scattered.level import Level, Piece, Smoothness
+from inr_cli.fitting.search import line_search
 
 Move = Callable[[Smoothness, int], Smoothness]  # one step up (1) or down (-1)
 
@@ -42,24 +43,20 @@ def stretches(axes: int) -> list[Move]:
     return [along(axis) for axis in range(axes if axes > 2 else axes - 1)]
 
 
-def climb(
+def best_smoothness(
     level: Level, parts: list[Piece], starts: Sequence[Smoothness], moves: Sequence[Move]
 ) -> tuple[Smoothness, list[float]]:
     """From the best start, make each move in turn for as long as it helps. With the penalties."""
-    error = cache(lambda smoothness: level.error(parts, smoothness))
-    best = min(starts, key=lambda start: error(start)[0])
+    tried = cache(lambda smoothness: level.error(parts, smoothness))
+
+    def error(smoothness: Smoothness) -> float:
+        return tried(smoothness)[0]
+
+    best = min(starts, key=error)
     for move in moves:
-        for sign in (1, -1):
-            before = best
-            for _ in range(_MOST_MOVES):
-                trial = move(best, sign)
-                least = _LEAST_GAIN if trial.stretch == best.stretch else _LEAST_GAIN_OF_STRETCH
-                if not error(trial)[0] < error(best)[0] - least:
-                    break
-                best = trial
-            if best != before:
-                break
-    return best, error(best)[1]
+        least = _LEAST_GAIN if move(best, 1).stretch == best.stretch else _LEAST_GAIN_OF_STRETCH
+        best = line_search(error, best, move, _MOST_MOVES, least)
+    return best, tried(best)[1]
 
 
 def first_guesses(extents: Sequence[float]) -> list[Smoothness]:

@@ -1,0 +1,1 @@
+"""Samples at any points: read-outs by ridge regression, on ever finer levels of tiles."""
