@@ -30,6 +30,11 @@ def decibels(power: float, error: float) -> float:
         return float(10 * np.log10(np.float64(power) / error))
 
 
+def error_scores(error: float, peak: float) -> dict[str, float]:
+    """Of a mean squared error."""
+    return {"psnr": decibels(peak**2, error), "mse": error}
+
+
 def ssim(reference: np.ndarray, estimate: np.ndarray, data_range: float) -> float:
     """Wang et al.'s SSIM for (H, W, C), averaged over channels. NaN below 11×11 pixels."""
     from skimage.metrics import structural_similarity

@@ -9,40 +9,32 @@ from torch import Tensor
 
 from inr_cli import metrics
 from inr_cli.errors import InputError
+from inr_cli.fitting.holdout import held_out
 
 _SMOOTHING_PASSES = 20
 
 
-def held_out(
-    shape: tuple[int, ...], share: float, seed: int, missing: np.ndarray | None = None
-) -> np.ndarray:
-    """True at a random share of the samples of which no channel is missing [*shape, channels]."""
-    hidden = np.zeros(shape, bool)
-    known = np.arange(hidden.size) if missing is None else np.flatnonzero(~missing.any(-1))
-    count = round(share * len(known))
-    if not 0 < count < len(known):
-        raise InputError(
-            f"--holdout {share:g} of {len(known):,} samples leaves none to score or none "
-            "to fit. Change it."
-        )
-    hidden.flat[np.random.default_rng(seed).choice(known, count, False)] = True
-    return hidden
-
-
-def fingerprint(hidden: np.ndarray | None) -> str | None:
-    return (
-        None if hidden is None else hashlib.sha256(np.packbits(hidden).tobytes()).hexdigest()[:16]
-    )
+def fingerprint(hidden: np.ndarray) -> str:
+    return hashlib.sha256(np.packbits(hidden).tobytes()).hexdigest()[:16]
 
 
 class Holdout:
-    """Splits a signal [*shape, channels] at random. All channels of a sample go together."""
+    """Hides a share of the samples [*shape, channels] of which no channel is missing."""
 
     def __init__(
         self, values: np.ndarray, share: float, seed: int, missing: np.ndarray | None = None
     ) -> None:
-        self.hidden = held_out(values.shape[:-1], share, seed, missing)
-        self.values, self.truth = values, values[self.hidden]
+        known = np.ones(values.shape[:-1], bool) if missing is None else ~missing.any(-1)
+        count = int(known.sum())
+        if not 0 < round(share * count) < count:
+            raise InputError(
+                f"--holdout {share:g} of {count:,} samples leaves none to score or none "
+                "to fit. Change it."
+            )
+        self.values, self.hidden = values, np.zeros(known.shape, bool)  # [*shape]
+        self.hidden[known] = held_out(count, round(share * count), seed)
+        self.hidden_values = np.broadcast_to(self.hidden[..., None], values.shape)
+        self.unseen = self.hidden_values if missing is None else self.hidden_values | missing
 
     @cached_property
     def seen(self) -> np.ndarray:
@@ -53,16 +45,8 @@ class Holdout:
         return torch.from_numpy(~self.hidden).float().to(device)
 
     def scores(self, estimate: np.ndarray, peak: float) -> dict[str, dict[str, float]]:
-        error = metrics.mse(self.truth, estimate[self.hidden])
-        return {"held_out": {"psnr": metrics.decibels(peak**2, error), "mse": error}}
-
-
-def unseen_values(missing: np.ndarray | None, holdout: Holdout | None) -> np.ndarray | None:
-    """[*shape, channels]: those that are missing or held out."""
-    if holdout is None:
-        return missing
-    hidden = np.broadcast_to(holdout.hidden[..., None], holdout.values.shape)
-    return hidden if missing is None else hidden | missing
+        error = metrics.mse(self.values[self.hidden], estimate[self.hidden])
+        return {"held_out": metrics.error_scores(error, peak)}
 
 
 def nearest(values: np.ndarray, missing: np.ndarray) -> np.ndarray:

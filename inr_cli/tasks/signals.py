@@ -1,52 +1,100 @@
-"""What pictures, sound and volumes share: their goal, and the verdict on their fit."""
+"""What the jobs of pictures, sound and volumes share."""
 
-import math
+from dataclasses import replace
+from typing import Generic, TypeVar
 
-from inr_cli.fields.layout import Layout
-from inr_cli.fitting.fit import Fitted
-from inr_cli.solvers.scheduler import Goal
+import numpy as np
 
-_EXACT_PSNR = 120  # a target from here up asks for the signal itself, in its faint parts too
-# Of its own variance, the most that a tile keeps in such a fit; and in one without a target, the
-# most at which it may be left alone for being faint.
-EXACT_SHARE, _LEAST_EFFORT = 1e-6, 1e-2
+from inr_cli.errors import InputError
+from inr_cli.fields.units import Units
+from inr_cli.fitting import warm
+from inr_cli.fitting.fit import FitOptions, Fitted
+from inr_cli.fitting.goal import asks_for_all, goal_for
+from inr_cli.fitting.plan import Plan
+from inr_cli.fitting.settings import SampledSettings
+from inr_cli.formats.models import StoredModel
+from inr_cli.kernels.compute import Compute
+from inr_cli.loop import LossDisplay, Trainer
+from inr_cli.settings import Settings
+from inr_cli.tasks.holdout import Holdout, fingerprint
+from inr_cli.tasks.model import FieldModel
+
 _LEAST_GAIN = 0.95  # of the trivial answer's error: a fifth of a decibel
+_PSNR = LossDisplay("psnr", "PSNR", 1.0)
+
+M = TypeVar("M", bound=FieldModel)
+S = TypeVar("S", bound=SampledSettings)
 
 
-def asks_for_all(target_psnr: float | None) -> bool:
-    return (target_psnr or 0) >= _EXACT_PSNR
+class SampledJob(Generic[S, M]):
+    """Fits values [*shape, channels] on a grid. A subclass chooses the `units` and the `plan`."""
+
+    Model: type[M]
+    units: Units
+    plan: Plan
+
+    def __init__(
+        self, values: np.ndarray, missing: np.ndarray | None, settings: S, compute: Compute
+    ) -> None:
+        self.settings, self.compute = settings, compute
+        self.exact = asks_for_all(settings.target_psnr)
+        self.holdout, self.unseen = None, missing  # the second has the held-out values too
+        if settings.holdout:
+            self.holdout = Holdout(values, settings.holdout, settings.seed, missing)
+            self.unseen = self.holdout.unseen
+        self.earlier = None
+        if settings.init:
+            self.earlier = self.Model.earlier(settings.init, compute, self._fingerprint()).field
+
+    def _fingerprint(self) -> str | None:
+        return fingerprint(self.holdout.hidden) if self.holdout else None
+
+    def _use(self, plan: Plan) -> None:
+        self.plan = plan
+        if self.earlier:
+            warm.check_match(self.earlier, plan)
+            self.earlier = warm.in_units(self.earlier, self.units)
+
+    def _options(
+        self, trainer: Trainer, mse: float, quantum: float | None, display: LossDisplay = _PSNR
+    ) -> FitOptions:
+        """The target `mse` and the step between the file's codes are in the banks' outputs."""
+        settings, goal = self.settings, goal_for(mse, quantum, self.plan.layout, self.exact)
+        return FitOptions(
+            settings, self.compute, trainer, goal, display, settings.passes, earlier=self.earlier
+        )
+
+    @property
+    def _target_mse(self) -> float:
+        """Over the range²; 0 without a target."""
+        return 10 ** (-self.settings.target_psnr / 10) if self.settings.target_psnr else 0
+
+    def _keep(self, fitted: Fitted, signal: Settings) -> None:
+        self.fitted = fitted
+        self.model = self.Model(replace(fitted.field, units=self.units), signal, self.compute)
+        self.model.held_out = self._fingerprint()
+
+    def stored(self) -> StoredModel:
+        return self.model.stored()
+
+    def _verdict(self, error: float, trivial: float, name: str) -> tuple[list[str], str | None]:
+        """Warnings and the failure, from the MSE over the range² of the fit and of the trivial
+        answer `name`."""
+        outcome = self.fitted.outcome
+        bent = any(self.units.bend) and not self.holdout  # the solver's loss is then approximate
+        if bent and outcome.reason == "target" and 0 < self._target_mse < error:
+            outcome.reason = "converged"
+        if error < _LEAST_GAIN * trivial or trivial < 1e-24:
+            return [], None
+        text = f"The fit is no better than {name}."
+        if outcome.reason == "target":
+            return [f"{text} The target is met by that already; raise --target-psnr."], None
+        if outcome.reason == "interrupted":
+            return [text], None
+        rate = ", or lower solver.rate" if "best_step" in self.fitted.extra else ""  # descent's
+        return [], f"{text} Give it more --steps, --time or --params{rate}."
 
 
-def goal_for(mse: float, quantum: float | None, layout: Layout, exact: bool) -> Goal:
-    """Where the target is fine enough to give back the file's own levels, no tile may fall short.
-
-    That is so from an RMS error of a seventh of half a level. A tile is held to so little that
-    even if one value has all of its error, that value is still rounded to the right level.
-    """
-    if not mse:
-        return Goal(share=_LEAST_EFFORT)
-    if quantum and mse <= 1.01 * (quantum / 14) ** 2:
-        values = min(math.prod(axis.tile for axis in layout.axes), 256)  # float32 allows no more
-        return Goal(mse, (quantum / 2) ** 2 / values)
-    return Goal(mse, share=EXACT_SHARE if exact else None)
-
-
-def recheck_target(fitted: Fitted, error: float, target_psnr: float | None) -> None:
-    """On a bent scale, the solver's loss only approximates `error`, the MSE over the range²."""
-    if fitted.outcome.reason == "target" and target_psnr and error > 10 ** (-target_psnr / 10):
-        fitted.outcome.reason = "converged"
-
-
-def verdict(
-    fitted: Fitted, error: float, trivial: float, name: str
-) -> tuple[list[str], str | None]:
-    """Warnings and the failure, given the MSE of the fit and of the trivial answer `name`."""
-    if error < _LEAST_GAIN * trivial or trivial < 1e-24:
-        return [], None
-    text = f"The fit is no better than {name}."
-    if fitted.outcome.reason == "target":
-        return [f"{text} The target is met by that already; raise --target-psnr."], None
-    if fitted.outcome.reason == "interrupted":
-        return [text], None
-    rate = ", or lower solver.rate" if "best_step" in fitted.extra else ""  # only descent has one
-    return [], f"{text} Give it more --steps, --time or --params{rate}."
+def check_truth(shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
+    if shape != wanted:
+        raise InputError(f"--truth has shape {shape}, and the result {wanted}. They must agree.")

@@ -8,7 +8,7 @@ from scipy.fft import dctn, idctn
 
 import inr_cli
 from inr_cli import InputError
-from inr_cli.tasks.volume.scores import Errors, cosine_error
+from inr_cli.tasks.volume.scores import SlabErrors, cosine_error
 
 
 def wave(*indices):
@@ -126,7 +126,7 @@ def test_the_baseline_is_the_error_of_the_lowest_cosines():
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_scores_add_up_over_slabs(sign):
-    errors = Errors(np.zeros((2, 2, 1)))
+    errors = SlabErrors(np.zeros((2, 2, 1)))
     errors.add(slice(0, 1), sign * np.array([[[3], [-1]]]))
     errors.add(slice(1, 2), sign * np.array([[[-2], [0]]]))
     wanted = {"psnr": 10 * np.log10(100 / 3.5), "mse": 3.5, "largest_error": 3}

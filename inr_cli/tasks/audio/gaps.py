@@ -13,6 +13,7 @@ from inr_cli.formats.audio import Recording
 from inr_cli.loop import Trainer
 from inr_cli.tasks.audio.task import AudioSettings
 from inr_cli.tasks.holdout import Holdout
+from inr_cli.tasks.signals import check_truth
 
 
 def _read_like(path: Path, recording: Recording, settings: AudioSettings) -> np.ndarray:
@@ -46,15 +47,13 @@ class Gaps:
             missing = missing | masks.spread(marked, shape, settings.mask)
         masks.require_known(missing, path)
         truth = _read_like(settings.truth, recording, settings) if settings.truth else None
-        if truth is not None and truth.shape != shape:
-            raise InputError(
-                f"--truth has shape {truth.shape}, and the input {shape}. They must agree."
-            )
+        if truth is not None:
+            check_truth(truth.shape, shape)
         recording.samples, recording.missing = recording.samples * ~missing, missing
         return cls(recording.samples, missing, truth)
 
     def _unseen(self, holdout: Holdout | None) -> np.ndarray:
-        return self.missing | holdout.hidden[:, None] if holdout else self.missing
+        return holdout.unseen if holdout else self.missing
 
     def filled(self, holdout: Holdout | None, trainer: Trainer) -> np.ndarray:
         from inr_cli.restoring.sound import filled

@@ -1,7 +1,6 @@
 """Fit a recording. Every channel keeps its own networks; nothing is mixed down."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,21 +11,18 @@ from torch import Tensor
 from inr_cli import metrics
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import PLAIN, Units
-from inr_cli.fitting import warm
-from inr_cli.fitting.fit import FitOptions, fit
+from inr_cli.fitting.fit import fit
+from inr_cli.fitting.goal import EXACT_SHARE
 from inr_cli.fitting.plan import plan
 from inr_cli.formats.audio import read_audio, write_audio
-from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
 from inr_cli.loop import LossDisplay, Trainer
-from inr_cli.solvers.scheduler import Goal
 from inr_cli.tasks.audio.figure import draw, excerpts
 from inr_cli.tasks.audio.gaps import Gaps
 from inr_cli.tasks.audio.model import AudioModel, AudioSignal
 from inr_cli.tasks.audio.task import AudioSettings
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.holdout import Holdout, fingerprint, unseen_values
-from inr_cli.tasks.signals import EXACT_SHARE, asks_for_all, goal_for, verdict
+from inr_cli.tasks.signals import SampledJob
 from inr_cli.terms.samples import GridSamples
 
 _PEAK = 2.0  # PSNR is over the range from -1 to 1
@@ -43,33 +39,23 @@ def _worst_channel(reference: np.ndarray, estimate: np.ndarray) -> float:
     return min(each, default=math.nan)
 
 
-class AudioJob:
+class AudioJob(SampledJob[AudioSettings, AudioModel]):
+    Model = AudioModel
+
     def __init__(self, path: Path, settings: AudioSettings, compute: Compute) -> None:
         self.recording = read_audio(path, settings.start, settings.duration, gaps=True)
-        self.settings, self.compute = settings, compute
-        frames, channels = self.recording.samples.shape
-        self.plan = plan((frames,), channels, False, settings)
-        samples, share = self.recording.samples, settings.holdout
-        self.gaps = Gaps.of(self.recording, path, settings)
-        self.holdout = (
-            Holdout(samples, share, settings.seed, self.recording.missing) if share else None
-        )
-        self.held_out = fingerprint(self.holdout.hidden if self.holdout else None)
-        self.power, self.earlier = metrics.power(samples), None
-        self.exact = asks_for_all(settings.target_psnr)
+        samples = self.recording.samples
+        self.power, self.gaps = metrics.power(samples), Gaps.of(self.recording, path, settings)
+        super().__init__(samples, self.recording.missing, settings, compute)
         self.units, self.unit = self._units()
-        if settings.init:
-            earlier = AudioModel.earlier(settings.init, compute, self.held_out).field
-            warm.check_match(earlier, self.plan)
-            self.earlier = warm.in_units(earlier, self.units)
+        self._use(plan(samples.shape[:1], samples.shape[1], False, settings))
 
     def _units(self) -> tuple[Units, float]:
         """With the scale of the loudest channel. One may be far fainter than another, or than its
         own offset. That is no concern where every integer comes back."""
         if self.exact and self.recording.bits in (8, 16):
             return PLAIN, 1.0
-        unseen = unseen_values(self.recording.missing, self.holdout)
-        extent = Extent(self.recording.samples, unseen)
+        extent = Extent(self.recording.samples, self.unseen)
         span = (extent.high - extent.low) or 1.0
         return extent.linear_units(span), span
 
@@ -93,40 +79,32 @@ class AudioJob:
             scores["worst_channel_snr"] = _worst_channel(reference, estimate)
         return scores | (self.holdout.scores(estimate, _PEAK) if self.holdout else {})
 
-    def _goal(self, loudness: float) -> Goal:
-        settings, bits = self.settings, self.recording.bits
-        targets = ((_PEAK**2, settings.target_psnr), (loudness, settings.target_snr))
+    def _goal(self, loudness: float) -> float:
+        """A mean squared error."""
+        targets = ((_PEAK**2, self.settings.target_psnr), (loudness, self.settings.target_snr))
         mse = max((power * 10 ** (-db / 10) for power, db in targets if db), default=0.0)
-        if self.exact:
-            mse = min(mse, EXACT_SHARE * loudness)
-        quantum = 2.0 ** (1 - bits) / self.unit if bits else None
-        return goal_for(mse / self.unit**2, quantum, self.plan.layout, self.exact)
+        return min(mse, EXACT_SHARE * loudness) if self.exact else mse
 
     def fit(self, trainer: Trainer) -> None:
-        settings, bits = self.settings, self.recording.bits
+        bits, unit = self.recording.bits, self.unit
         self.seen, weights = self._target(trainer)
         loudness = self.power if self.seen is self.recording.samples else metrics.power(self.seen)
-        goal, display = self._goal(loudness), LossDisplay("snr", "SNR", loudness / self.unit**2)
-        options = FitOptions(settings, self.compute, trainer, goal, display, settings.passes)
-        options.earlier = self.earlier
+        quantum = 2.0 ** (1 - bits) / unit if bits else None
+        display = LossDisplay("snr", "SNR", loudness / unit**2)
+        options = self._options(trainer, self._goal(loudness) / unit**2, quantum, display)
         planes = self.plan.planes(self.units.to_outputs(self.seen), self.compute.device)
-        self.fitted = fit(self.plan, [GridSamples(planes, weights)], options)
+        fitted = fit(self.plan, [GridSamples(planes, weights)], options)
         if bits and not -1 <= self.seen.min() <= self.seen.max() <= 1 - 2.0 ** (1 - bits):
             self.compute.notice("The filled peaks pass full scale, so the result is in floats.")
             bits = None
-        signal = AudioSignal(rate=self.recording.rate, bits=bits)
-        self.model = AudioModel(replace(self.fitted.field, units=self.units), signal, self.compute)
-        self.model.held_out = self.held_out
-
-    def stored(self) -> StoredModel:
-        return self.model.stored()
+        self._keep(fitted, AudioSignal(rate=self.recording.rate, bits=bits))
 
     def _baselines(self) -> dict[str, Any]:
         baselines: dict[str, Any] = {}
         if (reference := self._reference()) is not None:
-            power = metrics.power(reference)
-            psnr = metrics.decibels(_PEAK**2, power)
-            baselines["silence"] = {"snr": 0.0, "psnr": psnr, "mse": power}
+            baselines["silence"] = {"snr": 0.0} | metrics.error_scores(
+                metrics.power(reference), _PEAK
+            )
         if self.gaps and (scores := self._scores(self.gaps.linear(self.holdout))):
             baselines["interpolation"] = scores
         elif self.holdout:
@@ -139,7 +117,7 @@ class AudioJob:
         result = self.seen if self.gaps and self.gaps.missing.any() else estimate
         scores = self._scores(result)
         error, power = metrics.mse(copied, estimate), metrics.power(copied)
-        warnings, failure = verdict(self.fitted, error, power, "silence")
+        warnings, failure = self._verdict(error, power, "silence")
         extra: dict[str, Any] = {"sample_rate": recording.rate, **self.fitted.extra}
         if self.gaps:
             warnings += self.gaps.remarks()

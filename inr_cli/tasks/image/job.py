@@ -13,22 +13,18 @@ from torch import Tensor
 from inr_cli import metrics
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import PLAIN
-from inr_cli.fitting import warm
-from inr_cli.fitting.fit import FitOptions
 from inr_cli.fitting.plan import plan
 from inr_cli.fitting.smooth import fit_picture
 from inr_cli.formats.images import fits_png, needs_tiff, read_image, write_picture
-from inr_cli.formats.models import StoredModel
 from inr_cli.formats.picture import Picture, from_floats, full_scale, value_range
 from inr_cli.kernels.compute import Compute
-from inr_cli.loop import LossDisplay, Trainer
+from inr_cli.loop import Trainer
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.holdout import Holdout, fingerprint, unseen_values
 from inr_cli.tasks.image.figure import draw
 from inr_cli.tasks.image.model import ImageModel, ImageSignal
 from inr_cli.tasks.image.reading import read_picture
 from inr_cli.tasks.image.task import ImageSettings
-from inr_cli.tasks.signals import asks_for_all, goal_for, recheck_target, verdict
+from inr_cli.tasks.signals import SampledJob
 from inr_cli.terms.samples import GridSamples
 
 Scores = dict[str, Any]
@@ -43,13 +39,12 @@ def prepare(path: Path, settings: ImageSettings, compute: Compute) -> "ImageJob"
     return RestorationJob(picture, settings, compute)
 
 
-class ImageJob:
+class ImageJob(SampledJob[ImageSettings, ImageModel]):
+    Model = ImageModel
+
     def __init__(self, picture: Picture, settings: ImageSettings, compute: Compute) -> None:
-        self.picture, self.settings, self.compute = picture, settings, compute
-        pixels, icc, self.holdout = picture.pixels, picture.icc, None
-        if share := settings.holdout:
-            self.holdout = Holdout(picture.floats(), share, settings.seed, picture.missing)
-        self.unseen = unseen_values(picture.missing, self.holdout)
+        super().__init__(picture.floats(), picture.missing, settings, compute)
+        self.picture, pixels, icc = picture, picture.pixels, picture.icc
         self.extent = Extent(picture.floats(), self.unseen)
         low, span = value_range(np.array([self.extent.low, self.extent.high]), pixels.dtype)
         profile = base64.b64encode(icc).decode() if icc else None
@@ -59,16 +54,10 @@ class ImageJob:
             dtype=pixels.dtype.name, low=low, span=span, icc=profile, geometry=geometry
         )
         self.quantum = 1 / full_scale(pixels.dtype) if pixels.dtype.kind in "iu" else None
-        self.units, self.exact = PLAIN, asks_for_all(settings.target_psnr)
+        self.units, self.peak = PLAIN, span
         if pixels.dtype != np.uint8:
             self.units = self.extent.units(span, self.quantum, self.exact)
-        self.plan = plan(shape, pixels.shape[2], pixels.shape[2] in (3, 4), settings)
-        self.peak, self.earlier = span, None
-        self.held_out = fingerprint(self.holdout.hidden if self.holdout else None)
-        if settings.init:
-            earlier = ImageModel.earlier(settings.init, compute, self.held_out).field
-            warm.check_match(earlier, self.plan)
-            self.earlier = warm.in_units(earlier, self.units)
+        self._use(plan(shape, pixels.shape[2], pixels.shape[2] in (3, 4), settings))
 
     def _target(self, trainer: Trainer) -> tuple[np.ndarray, Tensor | None]:
         """The values that the field is fitted to, and their weights."""
@@ -77,24 +66,12 @@ class ImageJob:
         return self.picture.floats(), None
 
     def fit(self, trainer: Trainer) -> None:
-        settings, target = self.settings, self.settings.target_psnr
         quantum = self.quantum and self.quantum / self.signal.span
-        goal = goal_for(
-            10 ** (-target / 10) if target else 0, quantum, self.plan.layout, self.exact
-        )
-        display = LossDisplay("psnr", "PSNR", 1.0)
-        options = FitOptions(settings, self.compute, trainer, goal, display, settings.passes)
-        options.earlier = self.earlier
+        options = self._options(trainer, self._target_mse, quantum)
         values, weights = self._target(trainer)
         planes = self.plan.planes(self.units.to_outputs(values), self.compute.device)
         del values
-        self.fitted = fit_picture(self.plan, GridSamples(planes, weights), options)
-        field = replace(self.fitted.field, units=self.units)
-        self.model = ImageModel(field, self.signal, self.compute)
-        self.model.held_out = self.held_out
-
-    def stored(self) -> StoredModel:
-        return self.model.stored()
+        self._keep(fit_picture(self.plan, GridSamples(planes, weights), options), self.signal)
 
     def _scores(self, estimate: np.ndarray) -> dict[str, Any]:
         truth = self.picture.floats()
@@ -109,10 +86,8 @@ class ImageJob:
 
     def result(self) -> Result:
         truth, estimate = self.picture.floats(), np.atleast_3d(self.model.render())
-        flat, scores = _flat_error(truth), self._scores(estimate)
-        baselines: dict[str, Any] = {
-            "flat_colour": {"psnr": metrics.decibels(self.peak**2, flat), "mse": flat}
-        }
+        scores = self._scores(estimate)
+        baselines: Scores = {"flat_colour": metrics.error_scores(_flat_error(truth), self.peak)}
         if self.holdout:
             baselines["interpolation"] = self.holdout.scores(self.holdout.seen, self.peak)
         result = self._result(estimate, truth, scores, baselines)
@@ -125,9 +100,7 @@ class ImageJob:
     ) -> Result:
         low, span, shape = self.signal.low, self.signal.span, self.picture.pixels.shape
         errors = metrics.mse(target, estimate) / span**2, _flat_error(target) / span**2
-        if any(self.units.bend) and not self.holdout:
-            recheck_target(self.fitted, errors[0], self.settings.target_psnr)
-        warnings, failure = verdict(self.fitted, *errors, "a flat colour")
+        warnings, failure = self._verdict(*errors, "a flat colour")
         if (low, span) != (0, 1) and scores.get("data_range") and not self.settings.truth:
             unit = full_scale(self.picture.pixels.dtype)
             ends = f"{low * unit:.6g} to {(low + span) * unit:.6g}"

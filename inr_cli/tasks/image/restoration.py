@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from inr_cli import metrics
-from inr_cli.errors import InputError
 from inr_cli.figures.pictures import shrink
 from inr_cli.formats import limits
 from inr_cli.formats.images import read_image
@@ -20,6 +19,7 @@ from inr_cli.tasks.image.classical import classical
 from inr_cli.tasks.image.figure import draw_restored
 from inr_cli.tasks.image.job import ImageJob
 from inr_cli.tasks.image.task import ImageSettings
+from inr_cli.tasks.signals import check_truth
 
 
 class RestorationJob(ImageJob):
@@ -34,10 +34,7 @@ class RestorationJob(ImageJob):
             truth = read_image(settings.truth)
             self.truth = truth.floats()
             self.peak = value_range(self.truth, truth.pixels.dtype)[1]
-            if self.truth.shape != (wanted := (*self.plan.layout.shape, pixels.shape[2])):
-                raise InputError(
-                    f"--truth has shape {self.truth.shape}. It must agree with {wanted}."
-                )
+            check_truth(self.truth.shape, (*self.plan.layout.shape, pixels.shape[2]))
         unseen = self.missing if self.unseen is None else self.unseen
         self.data = Degraded(picture.floats(), unseen.copy(), pixels.shape[2] in (3, 4))
         self.noise = None

@@ -1,7 +1,6 @@
 """Fit a volume or a video. A large one without gaps is only ever held in its own type."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,26 +12,24 @@ from inr_cli import metrics
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import Units
 from inr_cli.figures import plots
-from inr_cli.fitting import warm
-from inr_cli.fitting.fit import FitOptions, fit
+from inr_cli.fitting.fit import fit
 from inr_cli.fitting.plan import plan
 from inr_cli.formats import video
 from inr_cli.formats.arrays import read_npy, write_npy_in_parts
 from inr_cli.formats.grid import slabs
-from inr_cli.formats.models import StoredModel
 from inr_cli.formats.volumes import read_back
 from inr_cli.kernels.compute import Compute
-from inr_cli.loop import LossDisplay, Trainer
+from inr_cli.loop import Trainer
 from inr_cli.restoring.bounds import bounds
 from inr_cli.restoring.grids import Degraded
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.holdout import fingerprint, held_out, interpolated, nearest
-from inr_cli.tasks.signals import asks_for_all, goal_for, recheck_target, verdict
+from inr_cli.tasks.holdout import fingerprint, interpolated, nearest
+from inr_cli.tasks.signals import SampledJob
 from inr_cli.tasks.volume import labels, tiling
 from inr_cli.tasks.volume.figure import draw
 from inr_cli.tasks.volume.model import VolumeModel, VolumeSignal
 from inr_cli.tasks.volume.reading import read_source, read_truth
-from inr_cli.tasks.volume.scores import Errors, cosine_error, variance
+from inr_cli.tasks.volume.scores import SlabErrors, cosine_error, variance
 from inr_cli.tasks.volume.task import OWN_SUFFIX, VolumeSettings
 from inr_cli.terms.samples import GridSamples
 from inr_cli.terms.streamed import StreamedSamples
@@ -50,25 +47,18 @@ def _completed(settings: VolumeSettings, labelled: bool) -> VolumeSettings:
     return settings if settings.time else settings.model_copy(update={"steps": _USUAL_STEPS})
 
 
-class VolumeJob:
+class VolumeJob(SampledJob[VolumeSettings, VolumeModel]):
+    Model = VolumeModel
+
     def __init__(self, path: Path, settings: VolumeSettings, compute: Compute) -> None:
-        self.source, self.compute = read_source(path, settings), compute
+        self.source = read_source(path, settings)
         volume, missing = self.source.volume, self.source.missing
         self.labelled = (
             labels.are_labels(self.source) if settings.labels is None else settings.labels
         )
-        self.settings = settings = _completed(settings, self.labelled)
         self.values, self.truth = volume.values, read_truth(settings, volume)
-        self.hidden, self.unseen = None, missing  # both have the shape of the values
-        if settings.holdout:
-            hidden = held_out(self.values.shape[:-1], settings.holdout, settings.seed, missing)
-            self.hidden = np.broadcast_to(hidden[..., None], self.values.shape)
-            self.unseen = self.hidden if missing is None else missing | self.hidden
-        self.held_out = fingerprint(self.hidden)
-        self.extent, self.exact = (
-            Extent(self.values, self.unseen),
-            asks_for_all(settings.target_psnr),
-        )
+        super().__init__(self.values, missing, _completed(settings, self.labelled), compute)
+        self.extent = Extent(self.values, self.unseen)
         low, high = self.extent.low, self.extent.high
         self.signal = VolumeSignal(
             dtype=self.values.dtype.name,
@@ -84,6 +74,10 @@ class VolumeJob:
         self.interpolated = None if self.unseen is None else self._interpolated(self.unseen)
         self._make_plan()
 
+    def _fingerprint(self) -> str | None:
+        """A volume's files have that of every channel."""
+        return fingerprint(self.holdout.hidden_values) if self.holdout else None
+
     def _interpolated(self, unseen: np.ndarray) -> np.ndarray:
         """As the banks' outputs. It is the baseline, and stands in for values that are held out."""
         with np.errstate(over="ignore"):  # a masked value may be anything
@@ -96,21 +90,16 @@ class VolumeJob:
     def _make_plan(self) -> None:
         settings, signal, (*shape, channels) = self.settings, self.signal, self.values.shape
         seen = self.values if self.interpolated is None else self.interpolated
-        layout, self.earlier = tiling.cut(seen, settings), None
-        if settings.init:
-            earlier = VolumeModel.earlier(settings.init, self.compute, self.held_out).field
-            if layout and earlier.layout.shape == layout.shape:  # tiles would follow the new data
-                layout = earlier.layout
-            self.earlier = warm.in_units(earlier, self.units)
-        self.plan = plan(tuple(shape), channels, signal.geometry.colour, settings, layout)
-        if self.earlier:
-            warm.check_match(self.earlier, self.plan)
+        layout = tiling.cut(seen, settings)
+        if layout and self.earlier and self.earlier.layout.shape == layout.shape:
+            layout = self.earlier.layout  # tiles would follow the new data
+        self._use(plan(tuple(shape), channels, signal.geometry.colour, settings, layout))
 
     def _samples(self, trainer: Trainer) -> GridSamples:
         device = self.compute.device
         if self.interpolated is not None and self.unseen is not None:
-            if self.source.missing is None:
-                weights = torch.from_numpy(~self.unseen[..., 0]).float().to(device)
+            if self.holdout and self.source.missing is None:
+                weights = self.holdout.weights(device)
                 return GridSamples(self.plan.planes(self.interpolated, device), weights)
             self.restored = self.interpolated
             if not self.labelled:
@@ -127,34 +116,22 @@ class VolumeJob:
         return GridSamples(self.plan.planes(self.units.to_outputs(self.values), device))
 
     def fit(self, trainer: Trainer) -> None:
-        settings, target = self.settings, self.settings.target_psnr
         quantum = self.quantum and self.quantum / self.signal.span
-        goal = goal_for(
-            10 ** (-target / 10) if target else 0, quantum, self.plan.layout, self.exact
-        )
-        display = LossDisplay("psnr", "PSNR", 1.0)
-        options = FitOptions(settings, self.compute, trainer, goal, display, settings.passes)
-        options.earlier = self.earlier
-        self.fitted = fit(self.plan, [self._samples(trainer)], options)
-        field = replace(self.fitted.field, units=self.units)
-        self.model = VolumeModel(field, self.signal, self.compute)
-        self.model.held_out = self.held_out
+        options = self._options(trainer, self._target_mse, quantum)
+        self._keep(fit(self.plan, [self._samples(trainer)], options), self.signal)
 
-    def stored(self) -> StoredModel:
-        return self.model.stored()
-
-    def _errors(self) -> dict[str, Errors]:
+    def _errors(self) -> dict[str, SlabErrors]:
         """Against the input's known values, and whatever else there is to score."""
         missing = self.source.missing
-        errors = {"known": Errors(self.values, None if missing is None else ~missing)}
-        if self.hidden is not None:
-            errors["held_out"] = Errors(self.values, self.hidden)
+        errors = {"known": SlabErrors(self.values, None if missing is None else ~missing)}
+        if self.holdout:
+            errors["held_out"] = SlabErrors(self.values, self.holdout.hidden_values)
         if self.truth is not None:
-            errors["truth"] = Errors(self.truth)
-            errors |= {} if missing is None else {"missing": Errors(self.truth, missing)}
+            errors["truth"] = SlabErrors(self.truth)
+            errors |= {} if missing is None else {"missing": SlabErrors(self.truth, missing)}
         return errors
 
-    def _scores(self, errors: dict[str, Errors]) -> dict[str, Any]:
+    def _scores(self, errors: dict[str, SlabErrors]) -> dict[str, Any]:
         scores = {name: each.scores(self.signal.span) for name, each in errors.items()}
         known = scores.pop("known")
         return scores.pop("truth", known) | scores
@@ -183,12 +160,9 @@ class VolumeJob:
         known = errors["known"]
         if len(known.by_channel) > 1 and not signal.geometry.colour:
             scores |= self.extent.channel_scores(errors.get("truth", known).by_channel, self.units)
-        if any(self.units.bend) and self.hidden is None:
-            recheck_target(self.fitted, known.mse / power, self.settings.target_psnr)
-        warnings, failure = verdict(
-            self.fitted, known.mse / power, variance(self.source) / power, "a constant"
-        )
-        if self.labelled and self.hidden is None:
+        flat = variance(self.source)
+        warnings, failure = self._verdict(known.mse / power, flat / power, "a constant")
+        if self.labelled and not self.holdout:
             remark, wrong = labels.verdict(known.largest, self.exact)
             warnings, failure = [*warnings, *remark], failure or wrong
         extra: dict[str, Any] = {"geometry": signal.geometry.summary()}

@@ -11,6 +11,7 @@ from inr_cli.formats import markers, masks
 from inr_cli.formats.arrays import require_finite, require_magnitude
 from inr_cli.formats.grid import Geometry, Volume, slabs
 from inr_cli.formats.volumes import ARRAYS, read_volume
+from inr_cli.tasks.signals import check_truth
 from inr_cli.tasks.volume.task import VolumeSettings
 
 _MAGNITUDES = (1e-140, 1e140)  # their squares must fit float64
@@ -82,10 +83,7 @@ def read_truth(settings: VolumeSettings, volume: Volume) -> np.ndarray | None:
     if not settings.truth:
         return None
     truth = _beside(settings.truth, volume)
-    if truth.shape != volume.array.shape:
-        raise InputError(
-            f"--truth has shape {truth.shape}, and the input {volume.array.shape}. They must agree."
-        )
+    check_truth(truth.shape, volume.array.shape)
     require_finite(truth, settings.truth)
     return truth.reshape(volume.values.shape)
 

@@ -7,13 +7,13 @@ from scipy.fft import dctn
 
 from inr_cli.fields.units import Units
 from inr_cli.formats.grid import slabs
-from inr_cli.metrics import decibels
+from inr_cli.metrics import error_scores
 from inr_cli.tasks.volume.reading import Source
 
 _AT_ONCE = 1 << 24  # samples; a larger volume is transformed in slabs
 
 
-class Errors:
+class SlabErrors:
     """Against all the values [*shape, channels], or those that are `chosen`, a slab at a time."""
 
     def __init__(self, values: np.ndarray, chosen: np.ndarray | None = None) -> None:
@@ -42,13 +42,13 @@ class Errors:
         return self.totals / self.counts
 
     def scores(self, peak: float) -> dict[str, Any]:
-        return {"psnr": decibels(peak**2, self.mse), "mse": self.mse, "largest_error": self.largest}
+        return error_scores(self.mse, peak) | {"largest_error": self.largest}
 
 
 def variance(source: Source) -> float:
     """The error that each channel's mean leaves."""
     values, known = source.volume.values, None if source.missing is None else ~source.missing
-    axes, errors = tuple(range(values.ndim - 1)), Errors(values, known)
+    axes, errors = tuple(range(values.ndim - 1)), SlabErrors(values, known)
     mean = values.mean(axes, np.float64, where=True if known is None else known)
     for part in slabs(values.shape):
         errors.add(part, mean)
