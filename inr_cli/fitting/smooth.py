@@ -5,6 +5,7 @@ the pixels, by a tenth of the slope. So networks of low frequencies go first, an
 then fit only what is left.
 """
 
+import math
 from dataclasses import replace
 
 import torch
@@ -12,9 +13,9 @@ from torch import Tensor
 
 from inr_cli.fields import render
 from inr_cli.fields.budget import largest
-from inr_cli.fields.field import Field
 from inr_cli.fitting.fit import FitOptions, Fitted, fit
 from inr_cli.fitting.plan import EXACT, Plan, with_budget
+from inr_cli.loop import Outcome
 from inr_cli.solvers.scheduler import Goal
 from inr_cli.terms.samples import GridSamples
 
@@ -34,10 +35,10 @@ def is_smooth(planes: Tensor) -> bool:
 def fit_picture(plan: Plan, samples: GridSamples, options: FitOptions) -> Fitted:
     """`fit`, under a coarse level if the picture is smooth and there is room for an exact fit."""
     coarse, settings = options.earlier and options.earlier.coarse, options.settings
-    unlimited = not (settings.steps or settings.time or settings.model.width or options.earlier)
     ample = plan.networks[0].size * (1 - _SHARE) > EXACT * plan.layout.tile_samples
-    if unlimited and ample and len(plan.ladder) > 1 and is_smooth(samples.values):
-        coarse = _coarse_level(plan, samples, options)
+    if not options.earlier and ample and len(plan.ladder) > 1 and is_smooth(samples.values):
+        first = _coarse_level(plan, samples, options)
+        coarse, options = first.field, _after(first.outcome, options)
     if not coarse:
         return fit(plan, [samples], options)
     centres = [torch.arange(length).double() + 0.5 for length in plan.layout.shape]
@@ -50,14 +51,28 @@ def fit_picture(plan: Plan, samples: GridSamples, options: FitOptions) -> Fitted
     return fitted
 
 
-def _coarse_level(plan: Plan, samples: GridSamples, options: FitOptions) -> Field:
+def _after(spent: Outcome, options: FitOptions) -> FitOptions:
+    """With what is left of the limits. Any limit allows a step."""
+    steps, seconds = options.settings.steps, options.settings.time
+    left = {
+        "steps": steps and max(1, steps - spent.steps),
+        "time": seconds and max(1e-9, seconds - spent.seconds),
+    }
+    return replace(options, settings=options.settings.model_copy(update=left))
+
+
+def _coarse_level(plan: Plan, samples: GridSamples, options: FitOptions) -> Fitted:
+    """It takes at most half of a limit."""
     model = options.settings.model
     # One layer: the LayerNorm of a narrow, deep network can make spikes between the pixels.
     model = model.model_copy(update={"bandwidth": _BANDWIDTH * model.bandwidth, "depth": 1})
     network = largest(model, len(plan.layout.axes), 1, int(_SHARE * plan.networks[0].size))
-    steps = options.settings.solver.model_copy(update={"guide_steps": 0})
-    settings = options.settings.model_copy(update={"steps": _STEPS, "solver": steps})
-    level = replace(
-        options, settings=settings, name="coarse level", goal=Goal(options.goal.overall)
-    )
-    return fit(replace(plan, ladder=[network]), [samples], level).field
+    steps, seconds = options.settings.steps or 2 * _STEPS, options.settings.time
+    own = {
+        "steps": min(_STEPS, math.ceil(steps / 2)),
+        "time": seconds and seconds / 2,
+        "solver": options.settings.solver.model_copy(update={"guide_steps": 0}),
+    }
+    settings, goal = options.settings.model_copy(update=own), Goal(options.goal.overall)
+    options = replace(options, settings=settings, name="coarse level", goal=goal)
+    return fit(replace(plan, ladder=[network]), [samples], options)

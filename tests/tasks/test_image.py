@@ -107,6 +107,14 @@ def test_the_saved_model_renders_what_was_reported_without_its_input(fit, sample
     np.testing.assert_allclose(model.render(crop=(5, 9, 30, 20)), values[9:29, 5:35], atol=1e-5)
 
 
+@pytest.mark.parametrize("limit", [{"steps": 6}, {"time": 1e-6}], ids=str)
+def test_a_limit_leaves_a_smooth_picture_its_two_levels(fit, limit):
+    y, x = np.indices((32, 32))
+    run = fit(np.float32(np.sin(x / 5) * np.cos(y / 7)), "input.tif", **limit)
+    assert run.load().field.coarse is not None
+    assert run.report["steps"] <= limit.get("steps", 2)
+
+
 def test_an_enlargement_is_neither_shifted_nor_seamed(fit):
     def scene(scale):
         y, x = (np.indices((48 * scale, 48 * scale)) + 0.5) / scale
@@ -114,7 +122,8 @@ def test_an_enlargement_is_neither_shifted_nor_seamed(fit):
 
     def errors(**settings):
         """Inside the picture's border: the error's RMS, and its steps across tile edges.
-        A limit on steps rules out the coarse level, which would hide a seam."""
+        A fixed width rules out the coarse level, which would hide a seam."""
+        settings["model.width"] = 16
         model = fit(np.float32(scene(1)), "input.tif", steps=30, settings=settings).load()
         error = model.render(scale=4) - scene(4)
         steps = np.hstack([np.diff(error)[8:-8, 63::64], np.diff(error.T)[8:-8, 63::64]])
@@ -143,12 +152,11 @@ def test_a_tiny_picture_has_no_ssim_and_says_why(fit):
     assert report["metrics"]["ssim"] is None and "11×11" in report["warnings"][0]
 
 
-def test_a_fit_that_is_cut_short_is_a_whole_picture(fit, face, monkeypatch):
-    monkeypatch.setattr("inr_cli.solvers.tiles._CHUNKS_AT_A_TIME", 1)
-    pixels = np.tile(face, (6, 6, 1))
+def test_a_fit_that_is_cut_short_is_a_whole_picture(fit, face):
+    pixels = np.tile(face, (20, 20, 1))  # more tiles than one turn of the loop takes
     # With no cross-fade, each tile can be held to its own flat colour.
     run = fit(pixels, time=1e-6, threads=1, device="cpu", settings={"margin": 0})
-    truth, values = (x.reshape(18, 16, 18, 16) for x in (pixels / 255, run.load().render()))
+    truth, values = (x.reshape(60, 16, 60, 16) for x in (pixels / 255, run.load().render()))
     assert run.report["stop_reason"] == "time" and run.report["steps"] == 0
     assert (np.square(values - truth).mean((1, 3)) <= 1.001 * truth.var((1, 3))).all()
 

@@ -178,6 +178,12 @@ def test_labels_come_back_exactly(tmp_path, labels):
     assert run.report["written"]["exact"] and not run.report["failure"]
 
 
+def test_a_limit_on_steps_leaves_labels_their_networks():
+    labels = np.uint8(41 * (X3 + Y3 > 9) + (Z3 > 6))
+    short, whole = (fitted("volume", labels, **limit)[1] for limit in ({"steps": 1}, {}))
+    assert short["model"]["widths"] == whole["model"]["widths"] and not short.get("failure")
+
+
 def test_a_gap_in_labels_is_filled_with_labels(tmp_path):
     labels = np.where(abs(X3 - 7) < 3, np.nan, 10.0 + 31 * (X3 > 7))
     report = inr_cli.fit("volume", labels, out=tmp_path, figure=False).report

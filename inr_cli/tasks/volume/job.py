@@ -39,12 +39,13 @@ _USUAL_STEPS = 20  # without a limit or a target; a tight budget never stops imp
 
 
 def _completed(settings: VolumeSettings, labelled: bool) -> VolumeSettings:
-    """Where the settings leave the length of the fit open."""
-    if settings.solver.name != "lm" or settings.steps or settings.target_psnr:
+    """Where the settings leave the target of the fit open."""
+    if settings.solver.name != "lm" or settings.target_psnr:
         return settings
     if labelled and not (settings.params or settings.model.width or settings.single):
         return settings.model_copy(update=labels.EXACT)
-    return settings if settings.time else settings.model_copy(update={"steps": _USUAL_STEPS})
+    limited = settings.steps or settings.time
+    return settings if limited else settings.model_copy(update={"steps": _USUAL_STEPS})
 
 
 class VolumeJob(SampledJob[VolumeSettings, VolumeModel]):
@@ -58,6 +59,8 @@ class VolumeJob(SampledJob[VolumeSettings, VolumeModel]):
         )
         self.values, self.truth = volume.values, read_truth(settings, volume)
         super().__init__(self.values, missing, _completed(settings, self.labelled), compute)
+        # With --steps, labels get the same networks, but nobody asked that all of them come back.
+        self.must_keep_labels = self.exact and bool(settings.target_psnr or not settings.steps)
         self.extent = Extent(self.values, self.unseen)
         low, high = self.extent.low, self.extent.high
         self.signal = VolumeSignal(
@@ -163,7 +166,7 @@ class VolumeJob(SampledJob[VolumeSettings, VolumeModel]):
         flat = variance(self.source)
         warnings, failure = self._verdict(known.mse / power, flat / power, "a constant")
         if self.labelled and not self.holdout:
-            remark, wrong = labels.verdict(known.largest, self.exact)
+            remark, wrong = labels.verdict(known.largest, self.must_keep_labels)
             warnings, failure = [*warnings, *remark], failure or wrong
         extra: dict[str, Any] = {"geometry": signal.geometry.summary()}
         if self.source.missing is not None:
