@@ -1,13 +1,20 @@
 """A large input keeps its default, and is told what that costs."""
 
+import itertools
+
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import inr_cli
-from inr_cli import process
+from inr_cli import loop, process
 from inr_cli.fitting import cost
+from inr_cli.fitting.fit import FitOptions, fit
+from inr_cli.fitting.plan import plan
+from inr_cli.runs.resolve import resolve
 from inr_cli.runs.setup import Request, Setup
+from inr_cli.terms.samples import GridSamples
 
 
 def test_the_default_does_not_change_with_size(tmp_path, samples):
@@ -18,14 +25,23 @@ def test_the_default_does_not_change_with_size(tmp_path, samples):
     assert large.values == 36_000_000 and large.settings == small.settings
 
 
-def test_a_long_fit_says_what_it_costs_once(inrfit, samples, monkeypatch):
-    flags = ("image", samples / "cameraman.png", "--max-side", 32, "--no-figure", "--force")
-    monkeypatch.setattr(cost, "_MEASURED_SECONDS", 0)
-    monkeypatch.setattr(cost, "_LONG_SECONDS", 1e6)
-    assert "roughly" not in inrfit(*flags).err
-    monkeypatch.setattr(cost, "_LONG_SECONDS", 0)
-    said = inrfit(*flags).err
-    assert said.count("roughly") == 1 and "GB of memory" in said and "--preset fast" in said
+@pytest.mark.parametrize(("seconds", "times"), [(3, 0), (600, 1)])
+def test_a_long_fit_says_what_it_costs_once(cpu, seconds, times):
+    settings, said = resolve("image", None), []
+    samples = GridSamples(torch.rand(1, 32, 32, generator=torch.Generator().manual_seed(0)))
+
+    class Slow:
+        """A trainer on a machine whose first step takes so long."""
+
+        say = said.append
+
+        def run(self, learner, limits, name, display, watch):
+            clock = itertools.count(0, seconds).__next__
+            return loop.run(learner, loop.Limits(3), observe=watch, clock=clock)
+
+    fit(plan((32, 32), 1, False, settings), [samples], FitOptions(settings, cpu, Slow()))
+    assert len(said) == times
+    assert all("GB of memory" in text and "--preset fast" in text for text in said)
 
 
 def test_what_cannot_fit_is_refused_before_it_is_decoded(inrfit, monkeypatch, tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import brentq
 
 from inr_cli.solvers.allocation import allocate
 from inr_cli.solvers.scheduler import Goal, Ladder, TileScheduler
@@ -23,21 +24,43 @@ def test_the_tiles_left_alone_cannot_spoil_the_target(errors, target):
     assert active.any() or error.mean() <= target
 
 
+@given(errors=st.lists(st.floats(1e-6, 1), min_size=1, max_size=30), share=st.floats(0.01, 0.9))
+def test_only_tiles_above_the_water_line_take_a_step(errors, share):
+    """If the others come down to that line, the target is met, with a little to spare."""
+    error, target = np.array(errors), share * np.mean(errors)
+    low, high = (
+        brentq(lambda t, mean=mean: np.minimum(error, t).mean() - mean, 0, 1, xtol=1e-15)
+        for mean in (0.9 * target, target)
+    )
+    active = equal_tiles(errors, target).active(0)
+    assert active[error > high].all() and not active[error < low].any()
+
+
+def test_a_tight_tile_is_left_alone_once_it_has_the_error_that_it_was_sized_for():
+    ladder = Ladder(np.array([9]), np.array([False]), np.float32([[0.5], [0.1], [0.1]]), 0)
+    scheduler = TileScheduler(np.ones(3), np.ones(3), ladder, Goal(0.7 / 3))
+    scheduler.record(np.arange(3), np.array([0.4, 0.4, 0.08]))
+    assert scheduler.active(1).tolist() == [False, True, False]
+    assert scheduler.active(30).all()  # later, all make up for the slow one
+
+
 def test_a_stuck_tile_starts_again_and_at_last_retires():
     scheduler, starts = equal_tiles([1.0], 1e-9), 0
-    while scheduler.active(0).any():
-        starts += scheduler.age[0] == 0
-        scheduler.record(np.array([0]), np.array([0.9]))
-    assert starts == 4 and not scheduler.reached
+    for _ in range(100):
+        if scheduler.active(0).any():
+            starts += scheduler.age[0] == 0
+            scheduler.record(np.array([0]), np.array([0.9]))
+    assert not scheduler.active(0).any() and starts == 4 and not scheduler.reached
 
 
 @pytest.mark.parametrize(("expected", "error", "starts"), [(1e-3, 1, 4), (0.5, 1, 1), (0, 0.01, 1)])
 def test_a_tight_tile_starts_again_only_if_it_is_left_nearly_flat(expected, error, starts):
     ladder = Ladder(np.array([9]), np.array([False]), np.float32([[expected]]), 0)
     scheduler = TileScheduler(np.ones(1), np.ones(1), ladder, Goal())
-    while scheduler.active(0).any():
-        scheduler.record(np.array([0]), np.array([error]))
-    assert scheduler.attempt[0] + 1 == starts
+    for _ in range(100):
+        if scheduler.active(0).any():
+            scheduler.record(np.array([0]), np.array([error]))
+    assert not scheduler.active(0).any() and scheduler.attempt[0] + 1 == starts
 
 
 def falling_curves(seed, tiles):

@@ -54,6 +54,33 @@ def test_a_mask_is_filled_and_the_known_pixels_come_back(inrfit):
     assert blind["restoration"]["model_psnr"] > 100
 
 
+def test_the_model_is_a_network_and_is_scored_apart_from_the_repair(tmp_path):
+    """On a tight budget, no network can copy the repair."""
+    repairs, renders = [], []
+    for model, params in (("lrnn", 300), ("siren", 300), ("siren", 900)):
+        flags = {"model": model, "params": params, "steps": 10, "figure": False}
+        run = inr_cli.fit("image", np.where(SPARSE, np.nan, SHAPES), out_root=tmp_path, **flags)
+        repairs.append(tifffile.imread(run.folder / "reconstruction.tif"))
+        renders.append(run.load("cpu").render())
+        held = psnr(repairs[-1], renders[-1].astype(float), data_range=1)
+        assert run.report["restoration"]["model_psnr"] == pytest.approx(held, abs=0.01)
+        assert run.report["model"]["parameters"] <= params and 20 < held < 80
+    assert all((repair == repairs[0]).all() for repair in repairs)
+    lrnn, siren, larger = (np.square(render - repairs[0]).mean() for render in renders)
+    assert lrnn != siren and larger < min(lrnn, siren) / 2
+
+
+def test_between_its_pixels_the_model_follows_the_scene_behind_the_gaps():
+    def scene(scale):
+        y, x = (np.indices((40 * scale, 48 * scale)) + 0.5) / scale
+        return 0.5 + 0.2 * np.sin(x / 6) * np.cos(y / 7)
+
+    model = inr_cli.fit("image", np.where(SPARSE, np.nan, scene(1)), save=False).load("cpu")
+    blocks = np.kron(scene(1), np.ones((3, 3)))  # what a copy of even the true pixels would give
+    ours, copy = (np.abs(x - scene(3))[9:-9, 9:-9].mean() for x in (model.render(scale=3), blocks))
+    assert ours < copy / 2
+
+
 @pytest.mark.parametrize("marker", [np.nan, -9999, -3.4e38])
 def test_no_data_cells_are_missing_in_any_units(inrfit, no_figures, marker):
     heights, hole = np.float32(2000 + 3 * X + 2 * Y), (abs(X - 24) < 11) & (abs(Y - 20) < 11)
