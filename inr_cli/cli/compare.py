@@ -23,13 +23,13 @@ def compare(
     """Compare models at equal parameters, and equal --steps or --time."""
     from inr_cli.cli import display
     from inr_cli.runs import compare_table
-    from inr_cli.runs.compare import Comparison
+    from inr_cli.runs.compare import ModelComparison
     from inr_cli.runs.run import Interrupted
     from inr_cli.runs.setup import Request
 
     request = Request(task, inputs[0], out=flags["out"], **fit_options(flags | {"truth": truth}))
     names = [name.strip() for name in models.split(",") if name.strip()]
-    comparison = Comparison(request, inputs, names, seeds)
+    comparison = ModelComparison(request, inputs, names, seeds)
     for note in comparison.notes:
         display.tell(f"Warning: {note}", "yellow")
     try:

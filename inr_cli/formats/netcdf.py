@@ -157,19 +157,19 @@ def _axis_names(variable: Any) -> list[str]:
     return [name or spare.pop(0) for name in reversed(names)][::-1]
 
 
-class _Axis(NamedTuple):
+class _Dimension(NamedTuple):
     step: float
     unit: str
     places: np.ndarray  # empty if it has no coordinates
     header: dict[str, Any]
 
 
-def _read_axis(name: str, coordinate: Any, notes: list[str]) -> _Axis:
+def _read_axis(name: str, coordinate: Any, notes: list[str]) -> _Dimension:
     # A coordinate has no missing values, so it is kept even beyond its valid range.
     found = np.zeros(0) if coordinate is None else _values(coordinate, notes, bounded=False)
     if not (found.size and np.isfinite(found).all()):
         notes += [f"'{name}' has missing coordinates, so none is kept."] * bool(found.size)
-        return _Axis(1.0, "", np.zeros(0), {"name": name})
+        return _Dimension(1.0, "", np.zeros(0), {"name": name})
     attributes = _attributes(coordinate)
     header: dict[str, Any] = {"name": name, "type": found.dtype.name, "attributes": attributes}
     places = _continuous(found, header)
@@ -179,7 +179,7 @@ def _read_axis(name: str, coordinate: Any, notes: list[str]) -> _Axis:
     if len(places) > 2 and np.ptp(np.diff(places)) > _UNEVEN * step:
         notes.append(f"'{name}' has uneven steps. The fit is over its indices.")
     unit = unit_symbol(str(attributes.get("units", "")).partition(" since ")[0])
-    return _Axis(step, unit, places, header)
+    return _Dimension(step, unit, places, header)
 
 
 def _is_longitude(said: dict[str, Any]) -> bool:
@@ -218,7 +218,7 @@ def _as_stored(places: np.ndarray, said: dict[str, Any]) -> np.ndarray:
     return own if np.array_equal(own, places) else places
 
 
-def _is_regular(axis: _Axis) -> bool:
+def _is_regular(axis: _Dimension) -> bool:
     """To the last digit, since programs align two files by their coordinates."""
     return np.array_equal(axis.places, axis.places[:1] + axis.step * np.arange(len(axis.places)))
 

@@ -60,7 +60,7 @@ def _on_equal_terms(base: Request, models: list[str]) -> list[Request]:
     return requests()
 
 
-class Comparison:
+class ModelComparison:
     """It checks everything that it can before the first fit."""
 
     def __init__(self, base: Request, inputs: Sequence[Path], models: list[str], seeds: int):

@@ -111,7 +111,7 @@ def test_a_model_of_format_1_keeps_its_output(fixtures):
 
 def test_bench_sets_the_network_beside_equal_baselines(inrfit, monkeypatch):
     case = problems.Case(np.where(np.arange(12) < 9, SUMS, np.nan), SUMS)
-    small = problems.BenchProblem(ROWS, {"sums": case}, problems.NetworkSettings(atoms=12, k=2))
+    small = problems.BenchProblem(ROWS, {"sums": case}, problems.VnNetworkSettings(atoms=12, k=2))
     monkeypatch.setitem(problems.PROBLEMS, "functions", lambda _: small)
     done = inrfit("vn", "bench", "functions", "--layers=1", "--steps=10", "--json")
     network, mlp, ridge = done.report["results"]

@@ -12,7 +12,7 @@ from PIL import Image
 from inr_cli.runs import compare_table
 from inr_cli.runs.batch import local
 from inr_cli.runs.batch.item import Item
-from inr_cli.runs.compare import Comparison
+from inr_cli.runs.compare import ModelComparison
 from inr_cli.runs.compare_summary import summarize
 from inr_cli.runs.setup import Request, Run
 
@@ -89,7 +89,7 @@ def test_a_plugin_is_compared_and_its_name_stays_text(inrfit, pictures):
 
 def test_a_models_tuning_does_not_raise_its_budget(samples, tmp_path):
     base = Request("ct", samples / "sinogram.npy", out=tmp_path)
-    requests = Comparison(base, [base.input], ["siren", "hashgrid"], 1).requests
+    requests = ModelComparison(base, [base.input], ["siren", "hashgrid"], 1).requests
     assert [request.resolved().params_per_value for request in requests] == [0.4, 0.4]
 
 

@@ -11,7 +11,7 @@ from inr_cli.apps.vn.fitted import FittedNetwork
 from inr_cli.apps.vn.inference import Sparsity
 from inr_cli.apps.vn.model import Array, TableModel
 from inr_cli.apps.vn.search import hide
-from inr_cli.apps.vn.settings import TrainingSettings
+from inr_cli.apps.vn.settings import VnTrainingSettings
 from inr_cli.apps.vn.sparsity import choose_filling
 
 SCORED_ROWS = 500  # of those held out
@@ -21,7 +21,7 @@ CLEAR_LOSS = 1.1  # a smaller ratio to the baseline's error is within the noise 
 
 
 @dataclass
-class Assessment:
+class VnAssessment:
     metrics: dict[str, Any]
     linear: dict[str, Any]  # the baseline's figures, under the same keys
     settling: Array  # the energy of held-out rows after each sweep
@@ -33,9 +33,9 @@ def assess(
     linear: LinearBaseline,
     train: Array,
     held_out: Array,
-    training: TrainingSettings,
+    training: VnTrainingSettings,
     standardized: bool,
-) -> Assessment:
+) -> VnAssessment:
     model, truth = fitted.model, held_out[:SCORED_ROWS]
     trained = Sparsity(model.settings.k, training.penalty, hebb.RIDGE)
     own: dict[str, Any] = {}
@@ -73,7 +73,7 @@ def assess(
     elif found.sparsity.atom_weight == 0:
         warnings.append("Ridge regression alone fills this table best, so the model uses that.")
     settling = _settling(model, _without_targets(model, truth[:SETTLING_ROWS]), training)
-    return Assessment(own, baseline, settling, warnings)
+    return VnAssessment(own, baseline, settling, warnings)
 
 
 def _without_targets(model: TableModel, rows: Array) -> Array:
@@ -92,7 +92,7 @@ def _coherence(model: TableModel, used: np.ndarray) -> float:
     return float(np.triu(np.abs(atoms @ atoms.T), 1).max(initial=0))
 
 
-def _settling(model: TableModel, rows: Array, training: TrainingSettings) -> Array:
+def _settling(model: TableModel, rows: Array, training: VnTrainingSettings) -> Array:
     coder = model.coder(rows)
     sweeps = coder.sweeps(training.penalty, momentum=training.method == "fista")
     energies = [coder.energy(next(sweeps), training.penalty).mean() for _ in range(SETTLING_SWEEPS)]

@@ -11,7 +11,7 @@ from inr_cli.apps.vn.baselines import LinearBaseline, MlpBaseline
 from inr_cli.apps.vn.inference import Sparsity
 from inr_cli.apps.vn.model import Array, TableModel
 from inr_cli.apps.vn.problems import BenchProblem
-from inr_cli.apps.vn.settings import TrainingSettings
+from inr_cli.apps.vn.settings import VnTrainingSettings
 from inr_cli.apps.vn.sparsity import calibrate, choose_sparsity
 from inr_cli.loop import Limits, run
 
@@ -34,7 +34,7 @@ def _network_entry(
 ) -> Entry:
     settings = problem.network.model_copy(update=changes)
     model = TableModel(problem.train.shape[1], problem.targets, settings).to(device)
-    outcome = run(model.learner(problem.train, TrainingSettings(), seed), Limits(steps=steps))
+    outcome = run(model.learner(problem.train, VnTrainingSettings(), seed), Limits(steps=steps))
     name = "VN, 1 layer" if settings.layers == 1 else f"VN, {settings.layers} layers"
     if "atoms" in changes:
         name += f", {settings.atoms} atoms"

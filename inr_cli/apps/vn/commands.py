@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from inr_cli.apps.vn.fitted import Description, FittedNetwork
+from inr_cli.apps.vn.fitted import FittedNetwork, VnDescription
 from inr_cli.errors import InputError
 from inr_cli.formats.delimited import Column
 from inr_cli.formats.tables import Table, TableOptions, read_table, write_table
@@ -49,7 +49,7 @@ def read_rows(fitted: FittedNetwork, path: Path, options: TableOptions, forecast
 
 
 def _without_skipped(
-    description: Description, forecast: int, columns: list[Column]
+    description: VnDescription, forecast: int, columns: list[Column]
 ) -> list[Column]:
     """Less those that the fit skipped: by name, or else by position if the table is as wide."""
     positions, names = {x for x, _ in description.skipped}, {x for _, x in description.skipped if x}

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from inr_cli.apps.vn.inference import Sparsity
 from inr_cli.apps.vn.model import Array, TableModel
-from inr_cli.apps.vn.settings import NetworkSettings
+from inr_cli.apps.vn.settings import VnNetworkSettings
 from inr_cli.apps.vn.sparsity import Calibration, choose_filling, choose_sparsity
 from inr_cli.errors import InputError
 from inr_cli.formats.models import StoredModel
@@ -17,12 +17,12 @@ from inr_cli.kernels.compute import Compute
 from inr_cli.settings import Settings
 
 
-class Description(Settings):
+class VnDescription(Settings):
     """What a model file says about its table."""
 
     inputs: int = Field(ge=1)  # columns of the data
     targets: int = Field(0, ge=0)
-    network: NetworkSettings
+    network: VnNetworkSettings
     columns: tuple[str, ...] | None = None
     target_columns: tuple[str, ...] | None = None
     skipped: tuple[tuple[int, str], ...] = ()  # the position and the name of each skipped column
@@ -43,12 +43,12 @@ class Inference:
 
 
 class FittedNetwork:
-    def __init__(self, description: Description, model: TableModel) -> None:
+    def __init__(self, description: VnDescription, model: TableModel) -> None:
         self.description, self.model = description, model
 
     @classmethod
     def open(cls, stored: StoredModel, compute: Compute) -> Self:
-        description, tensors = Description(**stored.meta["vn"]), dict(stored.tensors)
+        description, tensors = VnDescription(**stored.meta["vn"]), dict(stored.tensors)
         width = description.inputs + description.targets
         units = tensors.pop("units")
         if units.shape != (2, width) or not all(t.isfinite().all() for t in tensors.values()):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from inr_cli.apps.vn.inference import Coder
 from inr_cli.apps.vn.network import VectorNetwork
-from inr_cli.apps.vn.settings import TrainingSettings
+from inr_cli.apps.vn.settings import VnTrainingSettings
 from inr_cli.loop import Progress, State
 
 RIDGE = 1e-3
@@ -73,7 +73,7 @@ class HebbLearner:
         known: Tensor | None,
         given: Tensor | None,
         k: int,
-        training: TrainingSettings,
+        training: VnTrainingSettings,
         seed: int,
     ) -> None:
         self.network, self.rows, self.known, self.given = network, rows, known, given

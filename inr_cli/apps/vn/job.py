@@ -10,7 +10,7 @@ from inr_cli.apps.split import split
 from inr_cli.apps.vn import assess, figure, units
 from inr_cli.apps.vn.baselines import LinearBaseline
 from inr_cli.apps.vn.dense import MOST_ROWS
-from inr_cli.apps.vn.fitted import Description, FittedNetwork
+from inr_cli.apps.vn.fitted import FittedNetwork, VnDescription
 from inr_cli.apps.vn.model import Array
 from inr_cli.apps.vn.search import Search
 from inr_cli.apps.vn.settings import VnSettings
@@ -50,7 +50,7 @@ class VnJob:
         limits = Limits(seconds=settings.time and SEARCH_SHARE * settings.time)
         searched = trainer.run(search, limits, "search", LossDisplay("error", "held-out error"))
 
-        description = Description(
+        description = VnDescription(
             inputs=self.data.values.shape[1],
             targets=targets,
             network=search.choice.network(settings),

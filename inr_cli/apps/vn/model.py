@@ -13,7 +13,7 @@ from inr_cli.apps.vn.dense import MOST_ROWS, DenseRefit, principal_components
 from inr_cli.apps.vn.hebb import HebbLearner
 from inr_cli.apps.vn.inference import Coder, Sparsity
 from inr_cli.apps.vn.network import VectorNetwork
-from inr_cli.apps.vn.settings import NetworkSettings, TrainingSettings
+from inr_cli.apps.vn.settings import VnNetworkSettings, VnTrainingSettings
 from inr_cli.errors import InputError
 
 Array = NDArray[np.floating]
@@ -32,7 +32,7 @@ class Completion:
 class TableModel(nn.Module):
     """The last `targets` of the `width` columns are to be predicted from the others."""
 
-    def __init__(self, width: int, targets: int, settings: NetworkSettings) -> None:
+    def __init__(self, width: int, targets: int, settings: VnNetworkSettings) -> None:
         super().__init__()
         self.width, self.targets, self.settings = width, targets, settings
         self.inputs = width - targets
@@ -45,7 +45,7 @@ class TableModel(nn.Module):
         # For the dense refit, which runs on the CPU: (rank, width), in the network's units.
         self.components = torch.zeros(0, width)
 
-    def learner(self, rows: Array, training: TrainingSettings, seed: int) -> HebbLearner:
+    def learner(self, rows: Array, training: VnTrainingSettings, seed: int) -> HebbLearner:
         """Take the units from the training rows, and initialise the atoms."""
         self.units = units.measure(
             rows, self.inputs, bool(training.standardize), bool(training.background)

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from skimage.transform import AffineTransform, warp
 
-from inr_cli.apps.vn.settings import NetworkSettings
+from inr_cli.apps.vn.settings import VnNetworkSettings
 
 Array = NDArray[np.floating]
 Predictor = Callable[[Array], Array]  # rows with NaN in them -> the whole rows
@@ -45,7 +45,7 @@ class BenchProblem:
 
     train: Array
     cases: dict[str, Case]
-    network: NetworkSettings
+    network: VnNetworkSettings
     targets: int = 0  # how many of the last columns are targets
 
 
@@ -86,7 +86,7 @@ def bumps(rng: Generator) -> BenchProblem:
     }
     tests["unseen centre"] = _bumps(rng, TEST_ROWS, central=True)
     cases = {name: Case(rows, rows) for name, rows in tests.items()}
-    return BenchProblem(_bumps(rng, 4000), cases, NetworkSettings(atoms=128, k=8))
+    return BenchProblem(_bumps(rng, 4000), cases, VnNetworkSettings(atoms=128, k=8))
 
 
 def _functions(rng: Generator, family: NDArray[np.integer]) -> Array:
@@ -116,7 +116,7 @@ def functions(rng: Generator) -> BenchProblem:
         name: _hide_last(function_sums(rng, TEST_ROWS, parts), 32)
         for parts, name in enumerate(["one family", "two families", "three families"], start=1)
     }
-    return BenchProblem(function_sums(rng, 8000, 1), cases, NetworkSettings(atoms=256, k=4))
+    return BenchProblem(function_sums(rng, 8000, 1), cases, VnNetworkSettings(atoms=256, k=4))
 
 
 def _accelerations(state: Array, flags: Array) -> Array:
@@ -184,7 +184,9 @@ def nbody(rng: Generator) -> BenchProblem:
         name: _hide_last(_bodies(rng, TEST_ROWS, forces), 10)
         for forces, name in enumerate(["one force", "two forces", "three forces"], start=1)
     }
-    return BenchProblem(_bodies(rng, 8000, 1), cases, NetworkSettings(atoms=256, k=16), targets=10)
+    return BenchProblem(
+        _bodies(rng, 8000, 1), cases, VnNetworkSettings(atoms=256, k=16), targets=10
+    )
 
 
 def rollouts(rng: Generator) -> BenchProblem:
@@ -243,7 +245,7 @@ def digits(rng: Generator) -> BenchProblem:
         "two digits": _moved_digits(rng, TEST_ROWS, 1) + _moved_digits(rng, TEST_ROWS, 1),
     }
     cases = {name: _hide_at_random(rng, rows, 0.5) for name, rows in tests.items()}
-    return BenchProblem(_moved_digits(rng, 4000, 1), cases, NetworkSettings(atoms=256, k=16))
+    return BenchProblem(_moved_digits(rng, 4000, 1), cases, VnNetworkSettings(atoms=256, k=16))
 
 
 def hierarchy(rng: Generator) -> BenchProblem:
@@ -266,7 +268,7 @@ def hierarchy(rng: Generator) -> BenchProblem:
         name: _hide_last(scenes(TEST_ROWS, present), 128)
         for present, name in enumerate(["one object", "two objects"], start=1)
     }
-    return BenchProblem(scenes(4000, 1), cases, NetworkSettings(atoms=40, k=8, upper_atoms=256))
+    return BenchProblem(scenes(4000, 1), cases, VnNetworkSettings(atoms=40, k=8, upper_atoms=256))
 
 
 PROBLEMS: dict[str, Callable[[Generator], BenchProblem]] = {

@@ -9,7 +9,7 @@ import torch
 from inr_cli.apps.vn import sparsity, units
 from inr_cli.apps.vn.inference import Sparsity
 from inr_cli.apps.vn.model import Array, TableModel
-from inr_cli.apps.vn.settings import NetworkSettings, TrainingSettings, VnSettings
+from inr_cli.apps.vn.settings import VnNetworkSettings, VnSettings, VnTrainingSettings
 from inr_cli.loop import Limits, Progress, State, run
 
 PILOT_STEPS = 100
@@ -35,11 +35,11 @@ class Choice:
     background: bool
     standardize: bool
 
-    def network(self, settings: VnSettings) -> NetworkSettings:
+    def network(self, settings: VnSettings) -> VnNetworkSettings:
         sizes = {"atoms": self.atoms, "k": self.k}
-        return NetworkSettings(**settings.network.model_dump() | sizes)
+        return VnNetworkSettings(**settings.network.model_dump() | sizes)
 
-    def training(self, settings: VnSettings) -> TrainingSettings:
+    def training(self, settings: VnSettings) -> VnTrainingSettings:
         changes = {"background": self.background, "standardize": self.standardize}
         return settings.training.model_copy(update=changes)
 

@@ -22,7 +22,7 @@ class _UpperLayers(Settings):
     interface: InterfaceName = "identity"  # applied to a layer's code before the next reads it
 
 
-class NetworkSettings(_UpperLayers):
+class VnNetworkSettings(_UpperLayers):
     """A network's sizes, as a model file stores them."""
 
     atoms: Atoms = 128  # in the first layer
@@ -39,7 +39,7 @@ class NetworkOptions(_UpperLayers):
     k: Count | None = None  # the most atoms that a training row may use
 
 
-class TrainingSettings(Settings):
+class VnTrainingSettings(Settings):
     batch: int = Field(128, ge=1, le=65536)  # rows a step
     penalty: NonNegative = 0.05  # lambda, as a share of a row's length
     sweeps: Count = 30  # of the sparse solver, for each batch
@@ -55,7 +55,7 @@ class VnSettings(RunSettings):
     targets: Path | None = None  # a table with a row for each row of the data
     table: TableOptions = TableOptions()
     network: NetworkOptions = NetworkOptions()
-    training: TrainingSettings = TrainingSettings()
+    training: VnTrainingSettings = VnTrainingSettings()
 
     def other_inputs(self) -> list[Path]:
         return [self.targets] if self.targets else []

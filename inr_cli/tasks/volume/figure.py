@@ -19,7 +19,7 @@ _SHAPES = (0.3, 1.3)  # of a panel: its least and most height, over its width
 _GAP_COLOUR = "#4393c3"
 
 
-class Plane(NamedTuple):
+class OrthoSlice(NamedTuple):
     down: int
     across: int
     indices: list[np.ndarray]  # for every axis
@@ -37,21 +37,21 @@ class Plane(NamedTuple):
         return self.of(block)
 
 
-def _planes(shape: tuple[int, ...], geometry: Geometry) -> list[Plane]:
+def _planes(shape: tuple[int, ...], geometry: Geometry) -> list[OrthoSlice]:
     """Of four axes, time or the first is held at its middle."""
     axes = [*geometry.spatial, *(k for k in range(len(shape)) if k not in geometry.spatial)]
     x, y, *z = axes[:3]
     pairs = [(y, x), *((down, across) for down in z for across in (x, y))]
     long = [pair for pair in pairs if min(shape[k] for k in pair) > 1] or pairs[:1]
     return [
-        Plane(
+        OrthoSlice(
             *pair, [np.arange(n) if k in pair else np.array([n // 2]) for k, n in enumerate(shape)]
         )
         for pair in long
     ]
 
 
-def _height(plane: Plane, shape: tuple[int, ...], geometry: Geometry) -> float:
+def _height(plane: OrthoSlice, shape: tuple[int, ...], geometry: Geometry) -> float:
     """True to the spacing, within limits."""
     pair = (plane.down, plane.across)
     timed = any(geometry.axes[k] == "t" for k in pair)

@@ -15,7 +15,7 @@ from inr_cli.apps.vn.hebb import HebbLearner, hebb_directions, hebb_update, revi
 from inr_cli.apps.vn.inference import Coder, norm_bound
 from inr_cli.apps.vn.model import TableModel
 from inr_cli.apps.vn.network import INTERFACES, VectorNetwork
-from inr_cli.apps.vn.settings import NetworkSettings, TrainingSettings
+from inr_cli.apps.vn.settings import VnNetworkSettings, VnTrainingSettings
 from inr_cli.apps.vn.sparsity import choose_sparsity
 from inr_cli.loop import Limits, run
 
@@ -125,7 +125,7 @@ def test_revival_replaces_unused_and_duplicate_atoms_only():
 
 def test_a_step_stays_on_its_device():
     network, rows = VectorNetwork(WIDTH, [6, 4]).to("meta"), torch.empty(9, WIDTH, device="meta")
-    learner = HebbLearner(network, rows, rows, rows[:1], 2, TrainingSettings(sweeps=2), 0)
+    learner = HebbLearner(network, rows, rows, rows[:1], 2, VnTrainingSettings(sweeps=2), 0)
     learner.steps = 19  # the next one revives atoms too
     assert learner.step(0.1).is_meta
 
@@ -133,8 +133,8 @@ def test_a_step_stays_on_its_device():
 @pytest.fixture(scope="module")
 def planted():
     rows, truth = problems.planted(np.random.default_rng(0), 1500, 16, 16, 2)
-    model = TableModel(16, 0, NetworkSettings(atoms=24, k=2))
-    run(model.learner(rows, TrainingSettings(), 0), Limits(steps=150))
+    model = TableModel(16, 0, VnNetworkSettings(atoms=24, k=2))
+    run(model.learner(rows, VnTrainingSettings(), 0), Limits(steps=150))
     return model, truth
 
 
@@ -155,9 +155,10 @@ def test_sums_of_more_parts_get_more_atoms(planted):
 def test_a_resumed_learner_ends_where_an_unbroken_one_does():
     rows = np.random.default_rng(0).normal(size=(40, WIDTH))
     models = [
-        TableModel(WIDTH, 2, NetworkSettings(atoms=30, k=2, layers=2, upper_atoms=4)) for _ in "ab"
+        TableModel(WIDTH, 2, VnNetworkSettings(atoms=30, k=2, layers=2, upper_atoms=4))
+        for _ in "ab"
     ]
-    whole, resumed = (m.learner(rows, TrainingSettings(sweeps=3, batch=8), 0) for m in models)
+    whole, resumed = (m.learner(rows, VnTrainingSettings(sweeps=3, batch=8), 0) for m in models)
     for step in range(25):
         if step == 12:
             resumed.load_state_dict(whole.state_dict())
