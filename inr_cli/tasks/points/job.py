@@ -12,6 +12,7 @@ import torch
 from inr_cli.errors import InputError
 from inr_cli.fields.budget import smallest
 from inr_cli.fields.field import Field
+from inr_cli.fitting import holdout
 from inr_cli.fitting.driver import Driver
 from inr_cli.fitting.scattered.multilevel import Multilevel, Rows
 from inr_cli.fitting.settings import over_budget
@@ -41,10 +42,12 @@ class PointsJob:
         self.settings, self.compute = settings, compute.for_float64()
         self.data = read_scattered(path, settings)
         points, values = self.data.usable()
+        # Any stride through the rows must be a fair sample of them.
         order = np.random.default_rng(settings.seed).permutation(len(points))
         self.points, self.values = points[order], values[order]
         held = int(np.clip(round(settings.holdout * len(points)), *_HELD_OUT))
-        self.held, self.trained = slice(held), slice(held, None)
+        self.held = holdout.held_out(len(points), held, settings.seed)
+        self.trained = ~self.held
         self.mean, self.spread = values.mean(0), values.std(0)
         self.extents = np.ptp(points, axis=0)
         low, high = points.min(0) - BEYOND * self.extents, points.max(0) + BEYOND * self.extents
@@ -65,7 +68,7 @@ class PointsJob:
         if budget and network.size > budget:
             raise over_budget(network.size, budget, model)
 
-    def _rows(self, part: slice) -> Rows:
+    def _rows(self, part: np.ndarray | slice) -> Rows:
         low, high = np.array(self.signal.ranges).T
         positions = (self.points[part] - low) / (high - low) * _CELLS[len(low)]
         values = (self.values[part] - self.mean) / self.spread
@@ -96,7 +99,7 @@ class PointsJob:
     def stored(self) -> StoredModel:
         return self.model.stored()
 
-    def _scores(self, estimate: np.ndarray, part: slice) -> dict[str, Any]:
+    def _scores(self, estimate: np.ndarray, part: np.ndarray | slice) -> dict[str, Any]:
         """The PSNR is over each column's range. Several columns each get their own RMS error."""
         errors = np.square(estimate - self.values[part]).mean(0)
         rms = dict(zip(self.data.outputs, np.sqrt(errors).tolist(), strict=True))
@@ -139,7 +142,7 @@ class PointsJob:
             draw=partial(draw, self.model, self.points, self.values, *held),
             warnings=warnings,
             failure=failure,
-            extra={"points": about | {"held_out": self.held.stop, "levels": levels}},
+            extra={"points": about | {"held_out": len(self.held_estimate), "levels": levels}},
         )
 
     def _write(self, folder: Path) -> dict[str, Any]:
