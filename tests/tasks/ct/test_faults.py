@@ -65,7 +65,7 @@ def test_a_drifting_air_level_is_found(level, tilt, sag):
     shadow = 3 * np.sqrt(np.maximum(0.25 - (u - 0.2 * np.cos(turn)) ** 2, 0))
     drift = level + 0.03 * np.sin(3 * turn) + tilt * u + sag * u * u
     sinogram = shadow + drift + np.random.default_rng(0).normal(0, 0.005, shadow.shape)
-    ends = air.ends(sinogram, np.ptp(sinogram), any_level=True)
+    ends = air.ends(sinogram, np.ptp(sinogram), any_offset=True)
     assert np.abs(air.air_offset(sinogram, ends, np.ptp(sinogram)) - drift).mean() < 0.004
 
 
