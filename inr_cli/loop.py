@@ -15,6 +15,17 @@ Reason = Literal["target", "steps", "time", "converged", "diverged", "interrupte
 State = dict[str, Tensor]
 
 
+def prefixed(name: str, state: State) -> State:
+    """As a part of another state."""
+    return {f"{name}.{key}": tensor for key, tensor in state.items()}
+
+
+def within(name: str, state: State) -> State:
+    """The part that `prefixed` made."""
+    prefix = f"{name}."
+    return {key[len(prefix) :]: tensor for key, tensor in state.items() if key.startswith(prefix)}
+
+
 @dataclass(frozen=True)
 class Progress:
     steps: int  # completed so far

@@ -41,7 +41,8 @@ The model:
   model.networks: How many; 1 with `--single`.
   model.depth: Hidden layers.
   model.widths: Each channel's widest network.
-  model.tile: The size of a tile along each axis.
+  model.tile: The size of a tile along each axis; null for a PDE's unequal tiles.
+  model.trained: [pde, "`readout` on tiles, whose shared hidden layers keep their initial weights; `all` on one network."]
   model.omega.*: The `top` and `median` frequency of the fitted first layer, in radians where a network spans ±1.
   model.recipe: The kind of Linearizer.
   model.picture: The shape of its pictures.

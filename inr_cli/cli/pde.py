@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from inr_cli.cli.fitting import fit_inputs
-from inr_cli.cli.flags import FIELD, INPUT, STOPPING, Flag, Inputs, switch, with_flags
+from inr_cli.cli.flags import FIELD, INPUT, STOPPING, TUNING, Flag, Inputs, switch, with_flags
 from inr_cli.errors import InputError
 
 
 @with_flags(
     *FIELD,
     "init",
+    single=switch("One network with all its weights trained, as in the papers.", TUNING),
     check=switch("Fit nothing: draw the domain and its conditions, into --out FILE.png or runs/."),
     reference=Flag(Path, "FILE.npz", "A solution to score against. It is never trained on.", INPUT),
     tolerance=Flag(float, "R", "Stop at this relative residual.", STOPPING),

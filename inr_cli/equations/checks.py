@@ -3,10 +3,8 @@
 from inr_cli.equations.names import stream_name
 from inr_cli.equations.places import Place
 from inr_cli.equations.problem import Equation, Problem
-from inr_cli.equations.sampling import Validation, counts
 from inr_cli.equations.tree import Symbol, along, at_points, evaluate
-from inr_cli.equations.units import Units, point_values
-from inr_cli.equations.window import Solved
+from inr_cli.equations.units import Scaling, point_values
 from inr_cli.errors import InputError
 
 _MISFIT = 1e-6  # an exact solution's relative residual; rounding stays far below this
@@ -27,6 +25,28 @@ def posing_warnings(problem: Problem) -> list[str]:
             "more condition for each constant."
         )
     return [warning for warning in warnings if warning]
+
+
+def freedom(problem: Problem) -> int:
+    """The numbers that the data must fix: the constants, and the conditions that an ODE lacks."""
+    lacking = len(problem.continuous(0)) - _given(problem, 0) if problem.domain.axes == 1 else 0
+    return max(len(problem.parameters) + lacking, 0)
+
+
+def is_determined(problem: Problem) -> bool:
+    """Whether a few numbers fix the solution, and the data are enough for them."""
+    unknowns, observed = range(len(problem.unknowns)), problem.observations
+    count = sum(points.x.shape[1] for points in observed.values())
+    if problem.free_functions or count < freedom(problem):
+        return False
+    if problem.domain.axes == 1:
+        return len(observed) == len(unknowns) or freedom(problem) <= len(problem.parameters)
+    try:
+        return not any(
+            _miscount(problem, k, a) for k in unknowns for a in range(problem.domain.axes)
+        )
+    except InputError:  # there is no initial condition
+        return False
 
 
 def _require_equations(problem: Problem) -> None:
@@ -137,7 +157,7 @@ def _has_oblique(problem: Problem, axis: int) -> bool:
     return any(Symbol("variable", axis) in s.symbols and len(s.symbols) > 1 for s in surfaces)
 
 
-def exact_warnings(problem: Problem, units: Units) -> list[str]:
+def exact_warnings(problem: Problem, units: Scaling) -> list[str]:
     """Each equation or condition that the exact solution does not satisfy."""
     misfits: dict[Equation, float] = {}
     for part in (problem.constraints[0], *problem.conditions):
@@ -162,13 +182,8 @@ def exact_warnings(problem: Problem, units: Units) -> list[str]:
     ]
 
 
-def require_defined(first: Solved) -> None:
-    equation = Validation.of(first, counts(first.window.problem, _POINTS), 0).undefined()
-    if equation:
-        raise InputError(undefined_message(equation))
-
-
-def undefined_message(equation: Equation) -> str:
+def undefined_message(problem: Problem, label: str) -> str:
+    equation = next((e for e in problem.all_equations if e.label == label), problem.equations[0])
     guesses = " Check the first guesses." if equation.parameter_slopes else ""
     return (
         f"{equation.where}: '{equation.label}' is infinite or undefined at some points. A root, "

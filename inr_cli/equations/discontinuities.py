@@ -15,6 +15,15 @@ from inr_cli.equations.units import constant_values, guessed_values, point_value
 _PROBES = 256
 _MOST_COMPARED = 64  # conditions, of which each two are checked where they meet
 _DISAGREEMENT = 1e-2  # of the values of two conditions
+_JUMP_REACH = 0.25  # in local coordinates
+
+
+def jump_discount(problem: Problem, x: Tensor) -> Tensor:
+    """From 0 on a jump to 1 away from it. Derivatives grow without bound towards a jump, and their
+    residual there would otherwise take over the fit."""
+    centres = problem.domain.to_local(torch.cat([jump.x for jump in problem.discontinuities], 1))
+    distances = torch.cdist(problem.domain.to_local(x).T, centres.T).amin(1)
+    return (distances / _JUMP_REACH).clamp(max=1)
 
 
 def discontinuities(problem: Problem) -> tuple[Discontinuity, ...]:

@@ -23,7 +23,7 @@ from inr_cli.equations.tree import (
     with_symbols,
 )
 from inr_cli.errors import InputError, unknown
-from inr_cli.fields.jets import Stream
+from inr_cli.fields.jets import MultiIndex
 
 TIME = "t"
 HIGHEST_ORDER = 4
@@ -39,7 +39,7 @@ _TOO_HIGH = (
 )
 
 
-def stream_name(name: str, stream: Stream, variables: Sequence[str]) -> str:
+def stream_name(name: str, stream: MultiIndex, variables: Sequence[str]) -> str:
     return f"{name}_{''.join(variables[axis] for axis in stream)}" if stream else name
 
 
@@ -229,7 +229,7 @@ class Scope:
             return name.rstrip("'"), name[name.index("'") :]
         return name.rpartition("_")[::2]
 
-    def _stream(self, suffix: str) -> Stream | None:
+    def _stream(self, suffix: str) -> MultiIndex | None:
         axes, orders = range(len(self.variables)), range(1, HIGHEST_ORDER + 1)
         streams = (stream for order in orders for stream in product(axes, repeat=order))
         return next((s for s in streams if "".join(self.variables[k] for k in s) == suffix), None)

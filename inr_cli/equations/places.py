@@ -53,20 +53,28 @@ class Domain:
     def half(self) -> tuple[float, ...]:
         return tuple((high - low) / 2 for low, high in zip(self.low, self.high, strict=True))
 
+    @property
+    def lengths(self) -> tuple[float, ...]:
+        return tuple(2 * half for half in self.half)
+
     def from_unit(self, unit: Tensor) -> Tensor:
         """From 0..1 along each side of the box."""
         return torch.lerp(_column(self.low), _column(self.high), unit)
 
-    def to_local(self, x: Tensor) -> Tensor:
-        """To a network's own coordinates, ±1, on any device."""
-        sides = zip(x, self.low, self.half, strict=True)
-        return torch.stack([(row - low) / half - 1 for row, low, half in sides])
+    def to_unit(self, x: Tensor) -> Tensor:
+        """To 0..1 along each side of the box, on any device."""
+        sides = zip(x, self.low, self.lengths, strict=True)
+        return torch.stack([(row - low) / length for row, low, length in sides])
 
-    def inputs(self, x: Tensor) -> Tensor:
-        """What a network sees: the local coordinates and, with interfaces, the point's side."""
+    def to_local(self, x: Tensor) -> Tensor:
+        """To ±1."""
+        return 2 * self.to_unit(x) - 1
+
+    def positions(self, x: Tensor) -> Tensor:
+        """What a field sees: the shares of each side and, with interfaces, the point's side."""
         if not self.interfaces:
-            return self.to_local(x)
-        return torch.cat([self.to_local(x), 2 * side_code(self.interfaces, x)[None] - 1])
+            return self.to_unit(x)
+        return torch.cat([self.to_unit(x), side_code(self.interfaces, x)[None]])
 
     def period(self, first: float, last: float) -> Self:
         """The part between two shares of the range of t."""
@@ -79,10 +87,17 @@ class Domain:
 
     def holds(self, x: Tensor, tolerance: float = _TOLERANCE) -> Tensor:
         """Whether each point is in the domain or on its edge."""
-        inside = (self.to_local(x).abs() <= 1 + 2 * tolerance).all(0)
+        in_box = (self.to_local(x).abs() <= 1 + 2 * tolerance).all(0)
+        return in_box & self.within_levels(x, tolerance)
+
+    def within_levels(self, x: Tensor, tolerance: Tensor | float) -> Tensor:
+        inside = torch.ones_like(x[0], dtype=torch.bool)
         for level in self.levels:
-            slack = (gradient(level, x) * _column(self.half)).abs().sum(0).nan_to_num(0, 0, 0)
-            inside &= at_points([level], x)[0] <= 2 * tolerance * slack
+            values = at_points([level], x)[0]
+            if isinstance(tolerance, Tensor) or tolerance:
+                slope = (gradient(level, x) * _column(self.half)).abs().sum(0).nan_to_num(0, 0, 0)
+                values = values - 2 * tolerance * slope
+            inside &= values <= 0
         return inside
 
 
@@ -138,6 +153,10 @@ class Place:
             x = x[:, domain.to_local(x).sum(0).argsort()]
             gaps = domain.to_local(x).sum(0).diff(prepend=x.new_full((1,), -torch.inf))
             x = x[:, gaps > _TOLERANCE]
+        return self.at(domain, x)
+
+    def at(self, domain: Domain, x: Tensor) -> Points:
+        """For points of this place."""
         return Points.at(x)._replace(normal=self._normal(domain, x))
 
     def _draw(self, domain: Domain, count: int, seed: int, tries: int) -> Tensor:
@@ -209,8 +228,14 @@ def _crossings(level: Node, a: Tensor, b: Tensor) -> Tensor:
     """Where the chords from a to b cross level = 0. Random chords meet a surface by its area."""
     first, second = at_points([level], a)[0], at_points([level], b)[0]
     crossing, rising = first * second < 0, first < 0
-    a, b = torch.where(rising, a, b)[:, crossing], torch.where(rising, b, a)[:, crossing]
-    for _ in range(52 if crossing.any() else 0):  # the bits of a float64
+    return bisect(
+        level, torch.where(rising, a, b)[:, crossing], torch.where(rising, b, a)[:, crossing]
+    )
+
+
+def bisect(level: Node, a: Tensor, b: Tensor) -> Tensor:
+    """The zero between points a, where the level is negative, and b, where it is not."""
+    for _ in range(52 if a.numel() else 0):  # the bits of a float64
         middle = (a + b) / 2
         below = at_points([level], middle)[0] < 0
         a, b = torch.where(below, middle, a), torch.where(below, b, middle)

@@ -11,6 +11,7 @@ from torch import Tensor
 from inr_cli.equations.names import stream_name
 from inr_cli.equations.places import Domain, Place, Points
 from inr_cli.equations.tree import Node, Symbol, at_points, leaf, partial
+from inr_cli.terms.local import Kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +44,23 @@ class Constraint:
     periodic: int | None = None
     # `flat` keeps an unknown constant along the variables that it does not depend on, and
     # `smoothness` keeps an unknown function from following the noise in the data.
-    kind: Literal["written", "interface", "flat", "data", "smoothness"] = "written"
+    kind: Literal["written", "interface", "flat", "data", "smoothness", "tiles"] = "written"
     across: tuple[Node, ...] = ()  # of an interface: a tiny step through it, along each axis
+    between: int | None = None  # it holds on the faces between two tiles, along this axis
+
+    def term_kind(self, is_first: bool) -> Kind:
+        if self.kind in ("data", "smoothness"):
+            return "data" if self.kind == "data" else "smoothness"
+        return "equation" if is_first or self.kind != "written" else "condition"
 
     @property
     def is_paired(self) -> bool:
         """Whether each residual is a difference between the two `sides`."""
-        return self.periodic is not None or bool(self.across)
+        return self.periodic is not None or self.between is not None or bool(self.across)
 
     def sides(self, points: Points, domain: Domain) -> tuple[Points, Points]:
+        if self.between is not None:
+            return points, points
         if self.periodic is None:
             step = at_points(self.across, points.x)
             return points._replace(x=points.x - step), points._replace(x=points.x + step)
@@ -179,14 +188,17 @@ class Problem:
         return self.domain.axes == 1 and self.is_initial_value
 
     def window(self, index: int, count: int) -> "Problem":
-        """One of `count` time windows. A later one starts from where the one before it ended."""
-        domain, time = self.domain.period(index / count, (index + 1) / count), self.domain.time
-        if index == 0 or time is None:
-            return replace(self, domain=domain)
-        where, joins = self.equations[0].where, []
+        """One of `count` equal time windows."""
+        part = replace(self, domain=self.domain.period(index / count, (index + 1) / count))
+        return part.continued() if index else part
+
+    def continued(self) -> "Problem":
+        """It starts from where an earlier solution ended, in place of its initial conditions."""
+        time, where, joins = self.domain.time, self.equations[0].where, []
+        assert time is not None
         for symbol in self.continuous(time):
             residual = leaf(symbol) - leaf(symbol._replace(kind="earlier"))
             joins.append(Equation(f"between windows: {self.name(symbol)}", where, residual))
         lasting = (part for part in self.constraints if time not in part.place.fixed)
-        start = Constraint(Place({time: domain.low[time]}), tuple(joins))
-        return replace(self, domain=domain, constraints=(*lasting, start))
+        start = Constraint(Place({time: self.domain.low[time]}), tuple(joins))
+        return replace(self, constraints=(*lasting, start))

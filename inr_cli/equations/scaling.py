@@ -15,7 +15,7 @@ from inr_cli.equations.places import Points
 from inr_cli.equations.problem import Equation, Problem
 from inr_cli.equations.stability import rates
 from inr_cli.equations.tree import Node, Symbol, evaluate, partial
-from inr_cli.equations.units import Units, constant_values, guessed_values, point_values, rms
+from inr_cli.equations.units import Scaling, constant_values, guessed_values, point_values, rms
 
 SLOWEST, FASTEST = math.pi / 2, 40.0  # in a network's coordinates; the first is half a wave
 _POINTS = 1024
@@ -47,7 +47,7 @@ class Probe:
         values = self._known(points) | constant_values(self.equation.unknowns, offset)
         return evaluate([node], values, points.x[0])[0]
 
-    def slopes(self, units: Units) -> dict[Symbol, float]:
+    def slopes(self, units: Scaling) -> dict[Symbol, float]:
         """How much the residual moves with each symbol, where all have their typical sizes."""
         random, values = torch.Generator().manual_seed(0), self._known(self.points)
         for s in self.equation.unknowns:
@@ -57,14 +57,14 @@ class Probe:
         slopes = evaluate(self.equation.slopes, values, self.points.x[0])
         return dict(zip(self.equation.unknowns, map(rms, slopes), strict=True))
 
-    def gains(self, units: Units) -> dict[int, float]:
+    def gains(self, units: Scaling) -> dict[int, float]:
         """The change of the residual for a change of 1 in each unknown."""
         gains: dict[int, float] = {}
         for s, slope in self.slopes(units).items():
             gains[s.which] = math.hypot(gains.get(s.which, 0), slope * units.rate(s))
         return gains
 
-    def size(self, units: Units) -> float:
+    def size(self, units: Scaling) -> float:
         return math.hypot(*(gain * units.scale[k] for k, gain in self.gains(units).items()))
 
     def data(self, offset: list[float]) -> float:
@@ -81,7 +81,7 @@ class Probe:
         drowned = rms(values) < _ROUNDING / _NUDGE * max(rms(new - values) for new in changes)
         return 0.0 if drowned else rms(values)
 
-    def frequency(self, axis: int, units: Units) -> float:
+    def frequency(self, axis: int, units: Scaling) -> float:
         """The root mean square frequency of that data along an axis."""
         if self.kind == "data":
             return _sampled_frequency(self.samples[0][1], self.problem)
@@ -93,14 +93,16 @@ class Probe:
         return steepness * units.half[axis] / self.data(units.offset)
 
 
-def estimate(problem: Problem, earlier: Earlier | None = None, least: Units | None = None) -> Units:
+def estimate(
+    problem: Problem, earlier: Earlier | None = None, least: Scaling | None = None
+) -> Scaling:
     """For a later time window, `earlier` gives its start, and `least` its smallest units."""
     probes = [Probe(problem, equation, earlier) for equation in problem.all_equations]
     inside, edge = probes[: len(problem.equations)], probes[len(problem.equations) :]
     count, half = len(problem.unknowns), problem.domain.half
     offset = [_offset(edge, unknown, count) for unknown in range(count)]
-    least = least or Units(offset, [0.0] * count, [SLOWEST] * len(half), half)
-    units = Units(offset, [size or 1.0 for size in least.scale], least.frequency, half)
+    least = least or Scaling(offset, [0.0] * count, [SLOWEST] * len(half), half)
+    units = Scaling(offset, [size or 1.0 for size in least.scale], least.frequency, half)
     for _ in range(3):  # each estimate improves the other
         units = replace(units, scale=_scales(probes, units, least.scale))
         units = replace(units, frequency=_data_frequencies(probes, units, least.frequency))
@@ -126,7 +128,7 @@ def _offset(conditions: list[Probe], unknown: int, count: int) -> float:
     return sum(means) / (len(means) or 1)
 
 
-def _scales(probes: list[Probe], units: Units, least: list[float]) -> list[float]:
+def _scales(probes: list[Probe], units: Scaling, least: list[float]) -> list[float]:
     """An unknown is as large as the strongest data of its own ask, and as the others drive it in
     time. One that has neither, such as a pressure, balances the other terms of its equations."""
     terms = [(probe.data(units.offset), probe.gains(units)) for probe in probes]
@@ -158,7 +160,7 @@ def _moves(problem: Problem, equation: Equation, unknown: int) -> bool:
     return Symbol("unknown", unknown, (time,) * problem.order(unknown, time)) in equation.unknowns
 
 
-def _data_frequencies(probes: list[Probe], units: Units, least: list[float]) -> list[float]:
+def _data_frequencies(probes: list[Probe], units: Scaling, least: list[float]) -> list[float]:
     driving = [probe for probe in probes if probe.data(units.offset) > _MINOR * probe.size(units)]
     return [
         max([lowest, *(min(probe.frequency(axis, units), 10 * FASTEST) for probe in driving)])
@@ -180,7 +182,7 @@ def _sampled_frequency(points: Points, problem: Problem) -> float:
     return min(math.pi / 3 / float(lags[0]), FASTEST) if len(lags) else 0.0
 
 
-def _coupled_frequencies(problem: Problem, units: Units) -> list[float]:
+def _coupled_frequencies(problem: Problem, units: Scaling) -> list[float]:
     """Unknowns that drive each other swing in time, as in u_t = v, v_t = -u."""
     frequency, time = list(units.frequency), problem.domain.time
     if time is not None and len(problem.unknowns) > 1:
@@ -188,7 +190,7 @@ def _coupled_frequencies(problem: Problem, units: Units) -> list[float]:
     return frequency
 
 
-def _own_frequencies(equations: list[Probe], units: Units, time: int | None) -> list[float]:
+def _own_frequencies(equations: list[Probe], units: Scaling, time: int | None) -> list[float]:
     """Waves that no data show. For a wave number k, u_tt = c²·u_xx and u_t = c·u_x swing at c·k.
     With no time, u_xx + k²·u = 0 swings at k."""
     frequency = list(units.frequency)
@@ -212,7 +214,7 @@ def _own_frequencies(equations: list[Probe], units: Units, time: int | None) -> 
     return frequency
 
 
-def _layer_frequencies(equations: list[Probe], units: Units, time: int | None) -> list[float]:
+def _layer_frequencies(equations: list[Probe], units: Scaling, time: int | None) -> list[float]:
     """The frequency along each axis at which diffusion matches an equation's other terms.
 
     A wrong slope at a face spoils only a layer that thin, so conditions on slopes are measured in

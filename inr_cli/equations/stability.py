@@ -14,7 +14,7 @@ from torch import Tensor
 from inr_cli.equations.places import Place, Points
 from inr_cli.equations.problem import Equation, Problem
 from inr_cli.equations.tree import Symbol, evaluate
-from inr_cli.equations.units import Units, constant_values, guessed_values, point_values
+from inr_cli.equations.units import Scaling, constant_values, guessed_values, point_values
 from inr_cli.equations.window import Solved
 
 _PROBES = 64
@@ -64,7 +64,7 @@ def _system(
     return torch.cat([highest, lower], 1)[:, following].nan_to_num(0, 0, 0)
 
 
-def rates(problem: Problem, units: Units) -> Rates:
+def rates(problem: Problem, units: Scaling) -> Rates:
     """Around the mean of the start, for flat disturbances and those of the typical frequency."""
     if not is_explicit(problem):
         return Rates()

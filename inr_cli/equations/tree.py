@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from inr_cli.fields.jets import Stream
+from inr_cli.fields.jets import MultiIndex
 
 
 class Symbol(NamedTuple):
@@ -27,7 +27,7 @@ class Symbol(NamedTuple):
         "variable", "unknown", "earlier", "normal", "parameter", "measured", "placeholder"
     ]
     which: int  # the axis, the unknown or the parameter
-    stream: Stream = ()
+    stream: MultiIndex = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,7 +13,7 @@ from inr_cli.equations.tree import Symbol, variables
 
 
 @dataclass(frozen=True)
-class Units:
+class Scaling:
     offset: list[float]  # an unknown is offset + scale·output
     scale: list[float]
     frequency: list[float]  # along each axis, in a network's coordinates

@@ -34,7 +34,8 @@ def rounded(bank: Bank, layout: Layout, bits: int) -> Rounded:
     steps = step_sizes(network, exponents, bits)
     scaled = theta / steps
     small = network.size <= _LARGEST and layout.tile_samples <= _MOST_SAMPLES
-    if small and network.factorable and network.outputs == 1:
+    sees_coordinates = network.inputs == len(layout.axes)  # and not shared features
+    if small and sees_coordinates and network.factorable and network.outputs == 1:
         x = torch.stack(mesh([axis.local(0, axis.centres())[None] for axis in layout.axes]), 1)
         size = max(1, _CHUNK_VALUES // (network.size * max(network.size, x.shape[2])))
         parts = zip(scaled.split(size), steps.split(size), strict=True)

@@ -55,7 +55,7 @@ class Activation:
         elementwise activation; a formula is faster."""
         return by_autograd(lambda u: self(u, p, REFERENCE), z, order, tuple(p.values()))
 
-    def carry(self, z: Jet, p: Parameters) -> Jet:
+    def on_jet(self, z: Jet, p: Parameters) -> Jet:
         """The activation of a value together with its derivatives by the coordinates."""
         return z.chain(self.derivatives(z.value, p, z.order))
 

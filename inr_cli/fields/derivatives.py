@@ -3,39 +3,61 @@
 import torch
 from torch import Tensor
 
-from inr_cli.fields.jets import Jet, Stream
+from inr_cli.fields.jets import Jet, MultiIndex
 from inr_cli.fields.network import Network, Weights
 
 Tape = dict[str, tuple[Jet, Jet]]  # each linear map's input and output
 
 
-def carry(
-    network: Network, weights: Weights, x: Tensor, streams: list[Stream], tape: Tape | None = None
+def taylor_forward(
+    network: Network,
+    weights: Weights,
+    x: Tensor,
+    streams: list[MultiIndex],
+    tape: Tape | None = None,
 ) -> Jet:
     """The output [networks, outputs, samples] at x [networks, inputs, samples], as a jet."""
+    return _affine(feature_jet(network, weights, x, streams, tape), "out", weights, tape)
+
+
+def feature_jet(
+    network: Network,
+    weights: Weights,
+    x: Tensor,
+    streams: list[MultiIndex],
+    tape: Tape | None = None,
+) -> Jet:
+    """What the read-out sees: [networks, features, samples]."""
     h = Jet.of_coordinates(x, streams)
     if network.encoding and network.encoding.activation:
-        h = network.encoding.activation.carry(h, network.encoding.parameters(weights))
+        h = network.encoding.activation.on_jet(h, network.encoding.parameters(weights))
     for layer in network.layers:
-        weight = weights[layer.name]
-        before, h = h, h.linear(weight[:, :-1].mT.bmm, weight[:, -1, :, None])
-        if tape is not None:
-            tape[layer.name] = before, h
-            for tensor in h.streams.values():
-                tensor.requires_grad_()
         if layer.activation:
-            h = layer.activation.carry(h, layer.parameters(weights))
+            z = _affine(h, layer.name, weights, tape)
+            h = layer.activation.on_jet(z, layer.parameters(weights))
     return h
+
+
+def _affine(h: Jet, name: str, weights: Weights, tape: Tape | None) -> Jet:
+    weight = weights[name]
+    z = h.linear(weight[:, :-1].mT.bmm, weight[:, -1, :, None])
+    if tape is not None:
+        tape[name] = h, z
+        for tensor in z.streams.values():
+            tensor.requires_grad_()
+    return z
 
 
 class Linearization:
     """One network at x [1, inputs, samples], ready to give a Jacobian row for each sample."""
 
-    def __init__(self, network: Network, theta: Tensor, x: Tensor, streams: list[Stream]) -> None:
+    def __init__(
+        self, network: Network, theta: Tensor, x: Tensor, streams: list[MultiIndex]
+    ) -> None:
         self._blocks, weights = network.blocks, network.per_sample(theta, x.shape[-1])
         tape: Tape = {}
         with torch.enable_grad():
-            self._output = carry(network, weights, x, streams, tape)
+            self._output = taylor_forward(network, weights, x, streams, tape)
         self.output = Jet({s: tensor.detach() for s, tensor in self._output.streams.items()})
         self._inputs = {name: _with_bias(before) for name, (before, _) in tape.items()}
         self._probes = [

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from inr_cli.fields.layout import Layout
-from inr_cli.fields.network import Network
+from inr_cli.fields.network import Network, linear_network
 from inr_cli.fields.units import PLAIN, Units
-from inr_cli.kernels.backend import REFERENCE
+from inr_cli.kernels.backend import REFERENCE, Backend
 
 
 @dataclass
@@ -18,6 +18,33 @@ class Bank:
     network: Network
     theta: Tensor  # [networks, parameters]
     tiles: Tensor | None = None  # ascending, if it covers only some of the layout's
+    # The weights [1, parameters] of hidden layers that all share. θ is then only the read-outs.
+    hidden: Tensor | None = None
+
+    @property
+    def parameters(self) -> int:
+        return self.theta.numel() + (0 if self.hidden is None else self.hidden.numel())
+
+    @property
+    def own(self) -> Network:
+        """The network that θ describes."""
+        network = self.network
+        if self.hidden is None:
+            return network
+        return linear_network(network.blocks[-1].shape[0] - 1, network.outputs)
+
+    def first(self) -> Tensor:
+        """The whole θ [1, parameters] of its first network."""
+        return (
+            self.theta[:1] if self.hidden is None else torch.cat([self.hidden, self.theta[:1]], 1)
+        )
+
+    def with_shared_layers(self, rows: Tensor, x: Tensor, kernels: Backend) -> Tensor:
+        """[pieces, outputs, samples], for x [pieces, axes, samples] in the networks `rows`."""
+        joined = x.transpose(0, 1).flatten(1)[None]
+        features = self.network.features(self.network.prepare(self.first()), joined, kernels)
+        features = features.view(features.shape[1], -1, x.shape[2]).transpose(0, 1)
+        return self.own(self.theta[rows], features, REFERENCE)
 
     def find(self, tile: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Which entries of `tile`, each below `count`, are this bank's; and their rows in θ."""
@@ -28,8 +55,10 @@ class Bank:
         return which, row[which]
 
     def to(self, device: torch.device) -> "Bank":
-        tiles = None if self.tiles is None else self.tiles.to(device)
-        return Bank(self.network, self.theta.to(device), tiles)
+        tiles, hidden = (
+            None if own is None else own.to(device) for own in (self.tiles, self.hidden)
+        )
+        return Bank(self.network, self.theta.to(device), tiles, hidden)
 
 
 class Coordinate(NamedTuple):
@@ -60,7 +89,7 @@ class Field:
 
     @property
     def parameters(self) -> int:
-        own = sum(bank.theta.numel() for bank in self.banks)
+        own = sum(bank.parameters for bank in self.banks)
         return own + (self.coarse.parameters if self.coarse else 0)
 
     @property
@@ -132,6 +161,8 @@ def by_bank(
 def _at_points(bank: Bank, rows: Tensor, x: Tensor) -> Tensor:
     """[points, outputs], for each point x [points, axes] by its own network."""
     x = x.to(bank.theta.dtype)
+    if bank.hidden is not None:
+        return bank.with_shared_layers(rows, x[..., None], REFERENCE)[..., 0]
     if len(bank.theta) == 1:
         return bank.network(bank.theta, x.T[None], REFERENCE)[0].T
     return bank.network(bank.theta[rows], x[..., None], REFERENCE)[..., 0]

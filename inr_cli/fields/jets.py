@@ -10,11 +10,11 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-Stream = tuple[int, ...]  # () is the value, (0,) is ∂/∂x₀, (0, 1) is ∂²/∂x₀∂x₁; axes ascend
+MultiIndex = tuple[int, ...]  # () is the value, (0,) is ∂/∂x₀, (0, 1) is ∂²/∂x₀∂x₁; axes ascend
 
 
 @cache
-def _splits(stream: Stream) -> Counter[tuple[Stream, Stream]]:
+def _splits(stream: MultiIndex) -> Counter[tuple[MultiIndex, MultiIndex]]:
     """The ways to share the derivatives between two factors, and how often each occurs."""
     places = range(len(stream))
     return Counter(
@@ -25,18 +25,18 @@ def _splits(stream: Stream) -> Counter[tuple[Stream, Stream]]:
 
 
 @cache
-def _partitions(stream: Stream) -> Counter[tuple[Stream, ...]]:
+def _partitions(stream: MultiIndex) -> Counter[tuple[MultiIndex, ...]]:
     """The ways to cut the derivatives into groups, and how often each occurs."""
     if not stream:
         return Counter([()])
-    partitions: Counter[tuple[Stream, ...]] = Counter()
+    partitions: Counter[tuple[MultiIndex, ...]] = Counter()
     for (rest, with_first), count in _splits(stream[1:]).items():
         for groups, times in _partitions(rest).items():
             partitions[tuple(sorted([stream[:1] + with_first, *groups]))] += count * times
     return partitions
 
 
-def closure(wanted: Iterable[Stream]) -> list[Stream]:
+def closure(wanted: Iterable[MultiIndex]) -> list[MultiIndex]:
     """The streams that must be carried to get those wanted, in a jet's order."""
     needed = {part for stream in wanted for part, _ in _splits(stream)}
     return sorted(needed | {()}, key=lambda stream: (len(stream), stream))
@@ -46,10 +46,10 @@ def closure(wanted: Iterable[Stream]) -> list[Stream]:
 class Jet:
     """Holds () first, and with each derivative all the lower ones within it."""
 
-    streams: dict[Stream, Tensor]
+    streams: dict[MultiIndex, Tensor]
 
     @staticmethod
-    def of_coordinates(x: Tensor, wanted: list[Stream]) -> "Jet":
+    def of_coordinates(x: Tensor, wanted: list[MultiIndex]) -> "Jet":
         """The jet of x [networks, axes, samples] itself."""
         streams = {s: torch.zeros_like(x) if s else x for s in closure(wanted)}
         for stream, tensor in streams.items():
@@ -73,7 +73,7 @@ class Jet:
         """f(self), given f, f′, f″, ... at the value. By Faà di Bruno's formula, a partition into
         k groups adds f⁽ᵏ⁾ times the groups' derivatives:  f_ij = f′·z_ij + f″·z_i·z_j."""
         z = self.streams
-        result: dict[Stream, Tensor] = {(): f[0]}
+        result: dict[MultiIndex, Tensor] = {(): f[0]}
         for s in filter(None, z):
             result[s] = f[1] * z[s]
             for (first, *others), count in _partitions(s).items():

@@ -33,10 +33,17 @@ class FieldModule(nn.Module):
         self.weights = nn.ParameterList(bank.theta.detach().clone() for bank in _banks(field))
         for k, bank in enumerate(_banks(field)):
             self.register_buffer(f"tiles{k}", bank.tiles)
+            shared = None if bank.hidden is None else nn.Parameter(bank.hidden.detach().clone())
+            self.register_parameter(f"hidden{k}", shared)
 
     def _with_weights(self, field: Field, first: int = 0) -> Field:
         banks = [
-            Bank(bank.network, self.weights[k], getattr(self, f"tiles{k}"))
+            Bank(
+                bank.network,
+                self.weights[k],
+                getattr(self, f"tiles{k}"),
+                getattr(self, f"hidden{k}"),
+            )
             for k, bank in enumerate(field.banks, first)
         ]
         coarse = field.coarse and self._with_weights(field.coarse, first + len(banks))

@@ -190,9 +190,10 @@ def _as_real_map(weight: Tensor) -> Tensor:
     return torch.cat([weight[:, :-1], torch.cat([-imaginary, real], 2), weight[:, -1:]], 1)
 
 
-def linear_network(inputs: int) -> Network:
+def linear_network(inputs: int, outputs: int = 1) -> Network:
     """No hidden layer: a plane, for a tile with next to no detail."""
-    return Network(ModelSettings(name="siren", width=1).model_copy(update={"depth": 0}), inputs, 1)
+    settings = ModelSettings(name="siren", width=1).model_copy(update={"depth": 0})
+    return Network(settings, inputs, outputs)
 
 
 def widened(network: Network, theta: Tensor, wider: Network, filler: Tensor) -> Tensor:

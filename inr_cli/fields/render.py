@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from inr_cli.fields.boxes import Boxes
 from inr_cli.fields.field import Bank, Field, by_bank, opponent_matrix
 from inr_cli.fields.layout import Axis, Layout, mesh, ravel, unravel
 from inr_cli.kernels.compute import Compute
@@ -29,6 +30,9 @@ class Pieces(NamedTuple):
 
 def on_grid(field: Field, positions: list[Tensor], compute: Compute) -> Tensor:
     """The values [*lengths, channels] on a grid, given each axis's ascending positions."""
+    if isinstance(field.layout, Boxes):
+        grid = torch.stack(torch.meshgrid(positions, indexing="ij"), -1)
+        return at(field, grid.flatten(0, -2), compute).view(*grid.shape[:-1], -1)
     longest = max(2, round(1024 ** (1 / len(positions))))
     runs = [_runs(a, p, longest) for a, p in zip(field.layout.axes, positions, strict=True)]
     counts, shape = tuple(len(run.tile) for run in runs), tuple(map(len, positions))
@@ -92,17 +96,21 @@ def _blend(
 def _evaluate(bank: Bank, rows: Tensor, x: Tensor, compute: Compute) -> Tensor:
     """[pieces, outputs, samples]."""
     network, theta = bank.network, bank.theta
-    alone = network.prepare(theta) if len(theta) == 1 else None
+    alone = network.prepare(bank.first()) if len(theta) == 1 else None
 
     # Small results kept between the large temporaries would fragment the heap, by gigabytes.
     result = x.new_empty(len(x), network.outputs, x.shape[2])
 
     def work(part: slice) -> None:
-        if alone is None:
+        if alone is not None:
+            joined = network.forward(
+                alone, x[part].transpose(0, 1).flatten(1)[None], compute.kernels
+            )
+            result[part] = joined[0].unflatten(1, (-1, x.shape[2])).transpose(0, 1)
+        elif bank.hidden is not None:
+            result[part] = bank.with_shared_layers(rows[part], x[part], compute.kernels)
+        else:
             result[part] = network(theta[rows[part]], x[part], compute.kernels)
-            return
-        joined = network.forward(alone, x[part].transpose(0, 1).flatten(1)[None], compute.kernels)
-        result[part] = joined[0].unflatten(1, (-1, x.shape[2])).transpose(0, 1)
 
     piece_bytes = 4 * (x.shape[2] * network.values_per_sample + (0 if alone else network.size))
     compute.chunked(work, len(x), piece_bytes)

@@ -1,16 +1,17 @@
 """A field as named tensors and JSON, and back."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import torch
 from pydantic import Field as Bounded
 from torch import Tensor
 
+from inr_cli.fields.boxes import Boxes
 from inr_cli.fields.field import Bank, Field
 from inr_cli.fields.layout import Axis, Layout
-from inr_cli.fields.network import Network, linear_network
+from inr_cli.fields.network import Block, Network, linear_network
 from inr_cli.fields.settings import COMMON, Architecture, ModelSettings
 from inr_cli.fields.units import PLAIN, Units
 from inr_cli.settings import NonNegative, Settings
@@ -28,12 +29,15 @@ class _Axis(Settings):
 class _Bank(Settings):
     model: ModelSettings | None  # None: a plane. Format 1 also has the initialisation here.
     outputs: int = Bounded(ge=1, le=2**16)
+    shared: bool = False  # its hidden layers are stored once, for all its networks
 
 
 class _Description(Settings):
     axes: list[_Axis] = Bounded(min_length=1, max_length=8)
     banks: list[_Bank] = Bounded(min_length=1, max_length=2**16)
     opponent: bool
+    # The tiles are the tensor "boxes". True: the last axis only picks one of them.
+    sided: bool | None = None
     units: Units = PLAIN
     # For each channel, a letter for each tile, which counts that channel's banks from 'A'.
     assignment: list[str] | None = None
@@ -62,23 +66,28 @@ def step_sizes(network: Network, exponents: Tensor, bits: int) -> Tensor:
 def describe(
     field: Field, rounding: Callable[[Bank, Layout], Rounded] | None = None
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    banks = []
+    banks: list[dict[str, Any]] = []
     tensors: dict[str, Tensor] = {}
     for k, bank in enumerate(field.banks):
-        network, parts = bank.network, bank.network.unpack(bank.theta)
+        network = bank.network
         stored = {*COMMON, *network.model.reads} & Architecture.model_fields.keys()
         architecture = network.settings.model_dump(mode="json", include=stored)
         banks.append(
             {"model": architecture if network.settings.depth else None, "outputs": network.outputs}
         )
-        if rounding:
-            named = rounding(bank, field.layout)._asdict()
-            tensors |= {f"bank{k}.{name}": tensor for name, tensor in named.items()}
-            continue
-        for block in network.blocks:
-            tensors[f"bank{k}.{block.name}"] = parts[block.name].reshape(-1, *block.shape).clone()
+        own = Bank(bank.own, bank.theta)
+        named = rounding(own, field.layout)._asdict() if rounding else _by_block(own)
+        if bank.hidden is not None:
+            banks[-1]["shared"] = True
+            named = _by_block(Bank(network, bank.first()), slice(-1)) | named
+        tensors |= {f"bank{k}.{name}": tensor for name, tensor in named.items()}
     axes = [asdict(axis) for axis in field.layout.axes]
     description = {"axes": axes, "banks": banks, "opponent": field.opponent}
+    if isinstance(field.layout, Boxes):
+        description["sided"], tensors["boxes"] = (
+            field.layout.sided,
+            torch.tensor(field.layout.boxes),
+        )
     if field.units != PLAIN:
         description["units"] = field.units.model_dump(mode="json")
     if any(bank.tiles is not None for bank in field.banks):
@@ -87,6 +96,11 @@ def describe(
         description["coarse"], below = describe(field.coarse, rounding)
         tensors |= {f"{_COARSE}{name}": tensor for name, tensor in below.items()}
     return description, tensors
+
+
+def _by_block(bank: Bank, which: slice = slice(None)) -> dict[str, Tensor]:
+    parts = bank.network.unpack(bank.theta)
+    return {b.name: parts[b.name].reshape(-1, *b.shape).clone() for b in bank.network.blocks[which]}
 
 
 def _letters(group: list[Bank], layout: Layout) -> str:
@@ -112,28 +126,53 @@ def _theta(network: Network, count: int, tensors: dict[str, Tensor], prefix: str
         if levels.shape != (count, network.size) or levels.dtype not in (torch.int8, torch.int16):
             raise ValueError(f"{prefix}levels has shape {tuple(levels.shape)}")
         return levels * step_sizes(network, tensors[f"{prefix}exponents"], 8 * levels.itemsize)
-    parts = {block.name: tensors[prefix + block.name] for block in network.blocks}
-    for block in network.blocks:
-        part, wanted = parts[block.name], (count, *block.shape)
+    return _packed(network.blocks, count, tensors, prefix)
+
+
+def _packed(blocks: list[Block], count: int, tensors: dict[str, Tensor], prefix: str) -> Tensor:
+    for block in blocks:
+        part, wanted = tensors[prefix + block.name], (count, *block.shape)
         if part.shape != wanted or part.dtype not in (torch.float32, torch.float64):
             raise ValueError(f"{block.name} has shape {tuple(part.shape)}, not {wanted}")
-    return network.pack(parts)
+    return torch.cat([tensors[prefix + block.name].flatten(1) for block in blocks], 1)
+
+
+def _layout(described: _Description, tensors: dict[str, Tensor]) -> Layout:
+    axes = tuple(Axis(**axis.model_dump()) for axis in described.axes)
+    if described.sided is None:
+        return Layout(axes)
+    boxes = tensors["boxes"].double().numpy()
+    if boxes.shape[1:] != (2, len(axes)) or not len(boxes) or not (boxes[:, 0] < boxes[:, 1]).all():
+        raise ValueError("its tiles are no boxes")
+    layout = Boxes(axes, boxes, described.sided)
+    _ = layout.tree  # which refuses tiles that overlap
+    return layout
+
+
+def _bank(
+    described: _Bank, inputs: int, count: int, tensors: dict[str, Tensor], prefix: str
+) -> Bank:
+    model = described.model
+    network = Network(model, inputs, described.outputs) if model else linear_network(inputs)
+    if not described.shared:
+        return Bank(network, _theta(network, count, tensors, prefix))
+    hidden = _packed(network.blocks[:-1], 1, tensors, prefix)
+    theta = _theta(Bank(network, hidden, hidden=hidden).own, count, tensors, prefix)
+    return Bank(network, theta, hidden=hidden.to(theta.dtype))
 
 
 def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> Field:
     """Raises ValueError unless the description matches the tensors; it allocates nothing itself."""
     checked = _Description.model_validate(description)
-    layout = Layout(tuple(Axis(**axis.model_dump()) for axis in checked.axes))
+    layout = _layout(checked, tensors)
     banks = []
     every = (
         _tiles(checked.assignment, layout) if checked.assignment else [None] * len(checked.banks)
     )
     for k, (bank, tiles) in enumerate(zip(checked.banks, every, strict=True)):
-        inputs, count = len(layout.axes), layout.networks if tiles is None else len(tiles)
-        network = (
-            Network(bank.model, inputs, bank.outputs) if bank.model else linear_network(inputs)
-        )
-        banks.append(Bank(network, _theta(network, count, tensors, f"bank{k}."), tiles))
+        inputs = len(layout.axes) - bool(checked.sided)
+        count = layout.networks if tiles is None else len(tiles)
+        banks.append(replace(_bank(bank, inputs, count, tensors, f"bank{k}."), tiles=tiles))
     field = Field(layout, banks, checked.opponent, units=checked.units)
     if checked.coarse:
         below = {k.removeprefix(_COARSE): v for k, v in tensors.items() if k.startswith(_COARSE)}

@@ -74,7 +74,7 @@ class Driver:
 
     def finish(self) -> None:
         """After a limit has cut a round short, its weights get their chance too."""
-        if not self._measured:
+        if not self._measured or self.errors.best == math.inf:
             self._measure()
 
     def _fraction(self, error: float) -> float:

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-FORMAT = 3
+FORMAT = 4
 Document = dict[str, Any]
 Steps = dict[int, Callable[[Document], Document]]  # from that version to the next
 

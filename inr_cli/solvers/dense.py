@@ -23,7 +23,7 @@ _ROUNDING = 1e-14  # of a diagonal entry: with less added, the factorisation can
 _STRIP = 128  # columns of J in one job of the Gram product
 _LARGEST_BEND = 0.5  # a step is shortened until its correction is at most this share of it
 _RELAX = 0.5  # the damping's factor after a full step downhill
-_UPHILL = 30.0  # the factor by which a bold step may raise the loss
+_UPHILL = 30.0  # the factor by which a step may raise the loss
 _SETTLING = 10.0  # a settling step is damped this much more, to end on the valley's floor
 
 
@@ -52,7 +52,7 @@ class Stacked:
 class DenseLearner:
     """Trains one network, and any `scalars` of size 1, which follow its weights in θ.
 
-    A subclass may change `problem` or `bank`, and then clears `linear`.
+    Its owner may change `problem` or `bank`, and then clears `linear`.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class DenseLearner:
         self.scales, self.damping = settings.scales, settings.damping
         self.linear: Linearized | None = None
         self.scalars = bank.theta.new_zeros(1, 0)
-        self.steps = 0
+        self.steps, self.holds_scalars = 0, False
 
     @property
     def theta(self) -> Tensor:
@@ -71,17 +71,21 @@ class DenseLearner:
     @property
     def step_scale(self) -> Tensor:
         scale = scale_vector(self.bank.network, self.scales, self.bank.theta).clamp(min=1e-30)
-        return torch.cat([scale, torch.ones_like(self.scalars[0])])
+        return torch.cat(
+            [scale, torch.full_like(self.scalars[0], 1e-30 if self.holds_scalars else 1)]
+        )
 
-    def step(self, corrections: int = 2, settling: bool = False, bold: bool = False) -> float:
-        """Returns the loss of the weights that it keeps. See `trials` and `judge`."""
+    def step(
+        self, corrections: int = 2, settling: bool = False, allow_uphill: bool = False
+    ) -> float:
+        """Returns the loss of the weights that it keeps. See `trials` and `accept_step`."""
         assert self.problem is not None
         network, theta = self.bank.network, self.theta
         self.linear = self.linear or linearize(self.problem, theta, self.compute)
         damping = self.damping * (_SETTLING if settling else 1)
         thetas, on_device = trials(self.problem, self.linear, damping, self.step_scale, corrections)
         outcome = on_device.tolist()  # the step's one wait for the device
-        kept, damping = judge(outcome, self.damping, bold)
+        kept, damping = accept_step(outcome, self.damping, allow_uphill)
         self.damping = max(damping, self.damping) if settling else damping
         self.steps += 1
         if kept:
@@ -175,10 +179,10 @@ def trials(
     return thetas, torch.cat([torch.stack(found).square().sum(1), length[None]])
 
 
-def judge(outcome: list[float], damping: float, bold: bool) -> tuple[int, float]:
+def accept_step(outcome: list[float], damping: float, allow_uphill: bool) -> tuple[int, float]:
     """The candidate to keep, and the next damping.
 
-    A bold step may go uphill. It has then left the valley's floor, but the next step returns to it
+    A step that goes uphill has left the valley's floor, but the next step returns to it
     at no cost, and the ground gained along the valley is kept.
     """
     *losses, length = outcome
@@ -186,7 +190,7 @@ def judge(outcome: list[float], damping: float, bold: bool) -> tuple[int, float]
     best = min(range(1, len(finite)), key=finite.__getitem__)
     if finite[best] < finite[0]:
         factor = _RELAX if length == 1 else min(4, 1 / length)
-    elif bold and finite[best] < _UPHILL * finite[0]:
+    elif allow_uphill and finite[best] < _UPHILL * finite[0]:
         factor = 1.5
     else:
         best, factor = 0, 4

@@ -50,3 +50,11 @@ class Ridge:
             shifted.diagonal().add_(penalty + rounding)
             columns.append(torch.cholesky_solve(right, torch.linalg.cholesky_ex(shifted).L))
         return self.phi.T @ torch.cat(columns, 1) if self.wide else torch.cat(columns, 1)
+
+
+def damped_solve(design: Tensor, y: Tensor, root_penalty: float) -> Tensor:
+    """c for one λ = root_penalty², by QR, which keeps the digits that a Gram matrix would lose."""
+    count = design.shape[1]
+    ridge = root_penalty * torch.eye(count, dtype=design.dtype, device=design.device)
+    q, r = torch.linalg.qr(torch.cat([design, ridge]))
+    return torch.linalg.solve_triangular(r, q[: len(design)].T @ y, upper=True)

@@ -13,6 +13,7 @@ import torch
 
 from inr_cli.errors import InputError, unknown
 from inr_cli.fields import render, storage
+from inr_cli.fields.boxes import Boxes
 from inr_cli.fields.field import Coordinate, Field
 from inr_cli.fields.module import FieldModule, derivative
 from inr_cli.formats import limits
@@ -47,14 +48,14 @@ class FieldModel:
         return None
 
     @classmethod
-    def open(cls, stored: StoredModel, compute: Compute) -> "FieldModel":
+    def open(cls, stored: StoredModel, compute: Compute) -> Self:
         field = storage.rebuild(stored.meta["field"], stored.tensors)
         if field.banks[0].theta.dtype == torch.float64:
             compute = compute.for_float64()
         return cls(field.to(compute.device), cls.Signal(**stored.meta["signal"]), compute)
 
     @classmethod
-    def earlier(cls, path: Path, compute: Compute, held_out: str | None = None) -> "FieldModel":
+    def earlier(cls, path: Path, compute: Compute, held_out: str | None = None) -> Self:
         """The model that `--init` names, for a fit that holds these samples out."""
         stored = read_model(path, cls.task)
         with rebuilding(path):
@@ -83,7 +84,9 @@ class FieldModel:
             "parameters_per_value": field.parameters / values,
             "depth": model.depth,
             "widths": [max(bank.network.width for bank in group) for group in field.groups],
-            "tile": [axis.tile for axis in field.layout.axes],
+            "tile": None
+            if isinstance(field.layout, Boxes)
+            else [a.tile for a in field.layout.axes],
             "omega": self._frequencies(),
         }
 
@@ -94,7 +97,8 @@ class FieldModel:
             for bank in self.field.banks
             if not bank.network.encoding and bank.network.settings.depth
         ]
-        layers = [bank.network.prepare(bank.theta)["layer0"] for bank in banks]
+        thetas = [bank.theta if bank.hidden is None else bank.first() for bank in banks]
+        layers = [b.network.prepare(t)["layer0"] for b, t in zip(banks, thetas, strict=True)]
         norms = [layer[:, :-1].norm(dim=1).flatten().cpu() for layer in layers]
         sizes = torch.cat([torch.zeros(0), *norms])
         sizes = sizes[sizes > 0]  # a flat tile has no weights

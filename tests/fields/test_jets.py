@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from inr_cli.fields.activation import Activation
-from inr_cli.fields.derivatives import Linearization, carry
+from inr_cli.fields.derivatives import Linearization, taylor_forward
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.init import initialize
 from inr_cli.fields.jets import closure
@@ -54,7 +54,7 @@ def test_a_second_derivative_brings_its_first_ones():
 def test_carried_derivatives_equal_autograd(case, wanted):
     network, theta, x = case
     assert network.smooth
-    jet = carry(network, network.unpack(theta), x, wanted)
+    jet = taylor_forward(network, network.unpack(theta), x, wanted)
     for stream in closure(wanted):
         expected = by_autograd(network, theta, x, stream)
         torch.testing.assert_close(jet.streams[stream][0], expected, rtol=1e-9, atol=1e-11)

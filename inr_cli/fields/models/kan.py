@@ -50,7 +50,7 @@ class Splines(Activation):
         pairs = zip(bases, self._splines(z, order), strict=True)
         return [torch.cat([base[:, :, None], splines], 2).flatten(1, 2) for base, splines in pairs]
 
-    def carry(self, z: Jet, p: Parameters) -> Jet:
+    def on_jet(self, z: Jet, p: Parameters) -> Jet:
         repeated = z.linear(lambda stream: stream.repeat_interleave(self.fan_out, 1))
         return repeated.chain(self.derivatives(z.value, p, z.order))
 

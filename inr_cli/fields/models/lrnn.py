@@ -94,7 +94,7 @@ class Product(Activation):
             h = kernels.normalize(h)
         return torch.addcmul(p["bias"], p["gain"], h) if "gain" in p else h
 
-    def carry(self, z: Jet, p: Parameters) -> Jet:
+    def on_jet(self, z: Jet, p: Parameters) -> Jet:
         # `unbind` is undone by one copy in the backward pass; slices would each fill with zeros.
         parts = {s: t.unflatten(1, (-1, self.fan_in)).unbind(2) for s, t in z.streams.items()}
         slots = {name: p[name].unbind(2) for name in "vab" if name in p}

@@ -10,10 +10,11 @@ import numpy as np
 
 from inr_cli.equations.places import mesh_points
 from inr_cli.equations.problem import Problem
+from inr_cli.fields.boxes import Boxes
 from inr_cli.figures import plots
 from inr_cli.loop import Stage
 from inr_cli.tasks.pde.model import PdeModel
-from inr_cli.tasks.pde.panels import constants, residual_bars
+from inr_cli.tasks.pde.panels import constants, residual_bars, tiles
 from inr_cli.tasks.pde.truth import Truth, exact_at
 
 if TYPE_CHECKING:
@@ -71,11 +72,29 @@ class Summary:
             self._draw_unknown(unknown, list(block[:, : columns - measured].flat), planes)
             if measured:
                 self._draw_data(list(block[:, -1]), unknown)
-        bars, curve = bottom.subplots(1, 2)
+        layout = self.model.field.layout
+        *first, bars, curve = bottom.subplots(1, 2 + isinstance(layout, Boxes))
+        if isinstance(layout, Boxes):
+            self._draw_tiles(first[0], layout, planes[len(planes) // 2])
         residual_bars(bars, self.residuals, self.failed)
         plots.convergence(curve, stages)
         for band in last:
             constants(band, self.model.signal.parameters, self.trace)
+
+    def _draw_tiles(self, panel: "Axes", layout: Boxes, plane: Plane) -> None:
+        """Those that the plane passes through, over the domain in grey."""
+        domain = self.problem.domain
+        boxes = domain.low + layout.boxes[:, :, : domain.axes] * domain.lengths
+        for axis in set(range(domain.axes)) - set(self.shown):
+            boxes = boxes[
+                (boxes[:, 0, axis] <= plane.grid[axis]) & (plane.grid[axis] < boxes[:, 1, axis])
+            ]
+        if domain.levels and domain.axes > 1:
+            inside = np.moveaxis(np.isfinite(plane.values[..., 0]), self.shown[::-1], (0, 1))
+            across, up = (plane.grid[axis] for axis in self.shown)
+            panel.contourf(across, up, inside.reshape(len(up), -1), [0.5, 1.5], colors="0.92")
+        tiles(panel, boxes[:, :, self.shown])
+        self._label(panel, f"{layout.networks:,} tile{'s' * (layout.networks > 1)}", plane.grid)
 
     def _plane(self, share: float) -> Plane:
         ranges, count = self.model.signal.ranges, self.problem.domain.axes

@@ -16,11 +16,11 @@ from inr_cli.equations.places import Domain, mesh_points, side_code
 from inr_cli.equations.problem import Problem
 from inr_cli.equations.regions import MOST_INEQUALITIES
 from inr_cli.equations.tree import Node, Step, from_steps, to_steps
-from inr_cli.fields.field import Bank, Coordinate, Field
-from inr_cli.fields.layout import Axis, Layout
+from inr_cli.fields import render
+from inr_cli.fields.field import Coordinate, Field
 from inr_cli.kernels.compute import Compute
 from inr_cli.settings import Settings
-from inr_cli.tasks.box import CELLS, BoxModel
+from inr_cli.tasks.box import BoxModel
 
 _SIDE = Coordinate("side", -1, 0.0, 1.0)
 
@@ -87,16 +87,13 @@ class PdeModel(BoxModel):
 
     @classmethod
     def of(
-        cls, problem: Problem, bank: Bank, parameters: dict[str, dict[str, float]], compute: Compute
+        cls,
+        problem: Problem,
+        field: Field,
+        parameters: dict[str, dict[str, float]],
+        compute: Compute,
     ) -> Self:
-        """The bank has a network for each time window, and gives the unknowns in their units."""
-        domain, cells, windows = problem.domain, CELLS[problem.domain.axes], len(bank.theta)
-        axes = [Axis(cells, cells, 0.0)] * domain.axes
-        if domain.time is not None:
-            tile = math.ceil(cells / windows)
-            axes[domain.time] = Axis(tile * windows, tile, 0.0)
-        if domain.interfaces:
-            axes.append(Axis(1, 1, 0.0))
+        domain = problem.domain
         signal = PdeSignal(
             variables=list(problem.variables),
             ranges=list(zip(domain.low, domain.high, strict=True)),
@@ -112,7 +109,7 @@ class PdeModel(BoxModel):
                 for name, c in parameters.items()
             },
         )
-        return cls(Field(Layout(tuple(axes)), [bank]), signal, compute)
+        return cls(field, signal, compute)
 
     def _coordinates(self, shape: tuple[int, ...]) -> tuple[Coordinate, ...]:
         side = (_SIDE,) if self.signal.interfaces else ()
@@ -132,6 +129,11 @@ class PdeModel(BoxModel):
     def at(self, points: Any) -> np.ndarray:
         values = super().at(points)
         return self._blank_outside(values, np.asarray(points, np.float64).reshape(len(values), -1))
+
+    def at_shares(self, x: Tensor) -> Tensor:
+        """[unknowns, points], for x [axes, points] in shares of the layout's axes."""
+        positions = x.T * x.new_tensor(self.field.layout.shape)
+        return self.field.units(render.at(self.field, positions, self.compute).double()).T
 
     def on_grid(self, grid: list[np.ndarray]) -> np.ndarray:
         if self.region.interfaces:

@@ -34,6 +34,23 @@ def residual_bars(panel: "Axes", residuals: dict[str, float], failed: bool) -> N
     plots.despine(panel)
 
 
+def tiles(panel: "Axes", boxes: np.ndarray) -> None:
+    """Boxes [tiles, low and high, 1 or 2 axes]. Along one axis, their widths are drawn."""
+    from matplotlib.collections import PolyCollection
+
+    if boxes.shape[2] == 1:
+        low, high = boxes[:, :, 0].T
+        panel.hlines(high - low, low, high, color=plots.BLUE)
+        panel.plot((low + high) / 2, high - low, ".", color=plots.BLUE, markersize=4)
+        panel.set(yscale="log", ylabel="width")
+        return
+    corners = boxes[:, [[0, 0], [1, 0], [1, 1], [0, 1]], [0, 1]]
+    outlines = PolyCollection(
+        list(corners), facecolors="none", edgecolors=plots.BLUE, linewidths=0.5
+    )
+    panel.add_collection(outlines)
+
+
 def constants(
     band: "SubFigure", fitted: dict[str, FittedConstant], trace: list[list[float]]
 ) -> None:

@@ -23,9 +23,11 @@ TASK = Task(
     outputs=lambda _: ["reconstruction.npz"],
     suffixes=(".yaml", ".yml"),
     headline=("relative_l2", "psnr", "ssim", "residual"),
-    comparison=CompareRules("inr_cli.tasks.pde.figure:compared", {"params": 1500}, True),
+    comparison=CompareRules(
+        "inr_cli.tasks.pde.figure:compared", {"params": 1500, "single": True}, True
+    ),
     linked_files=linked_files,
     array_suffix=None,
     targets=("tolerance",),
-    checkpoint=2,
+    checkpoint=3,
 )

@@ -2,30 +2,26 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import torch
-from torch import Tensor
 
-from inr_cli.equations import stability
 from inr_cli.equations.checks import undefined_message
 from inr_cli.equations.peaks import Peak
-from inr_cli.equations.problem import Equation, Problem
-from inr_cli.equations.sampling import Validation
+from inr_cli.equations.places import Place
+from inr_cli.equations.problem import Problem
 from inr_cli.equations.scaling import FASTEST
 from inr_cli.equations.tree import Symbol
 from inr_cli.loop import Outcome
-from inr_cli.tasks.pde.plan import DEFAULT_SECONDS
-from inr_cli.tasks.pde.solve import FAILED, Solution
+from inr_cli.tasks.pde.settings import PdeSettings
+from inr_cli.tasks.pde.solution import DEFAULT_SECONDS, FAILED, Solution
 
 ROUGH = 1e-3  # the relative residual, or error, above which a solve gets a warning
 _NEAR = 0.2  # in local coordinates: the neighbourhood of a point
-_MOST = 0.6  # of a squared residual: so much in one neighbourhood is called concentrated
+_MOST = 0.6  # of a residual: so much in one neighbourhood is called concentrated
 _STILL_GAINING = 1.2  # the residual's fall over the last third of the steps
 _FEW_STEPS = 40  # too few to tell a stall
-_STIFF = 300.0  # decay times within one window
-_BLOW_UP = 100.0  # times the first window's scale
 _INDISTINCT = 30.0  # residuals: a solution that varies by fewer is a constant, for all we know
+_PROBES, _ROUNDING = 1024, 1e-12
 CONSTANT = (
     "A constant solves this problem, as far as the residual can tell. If you mean another "
     "solution, add a condition that rules the constant out and fixes the size."
@@ -41,157 +37,125 @@ class Verdict:
 @dataclass
 class Evidence:
     problem: Problem
+    settings: PdeSettings
     solution: Solution
-    validations: list[Validation]  # of each window, on fresh points
     peaks: list[Peak]
 
-    @cached_property
-    def residuals(self) -> dict[Equation, float]:
-        return rms_residuals(self.validations)
-
-    @cached_property
-    def errors(self) -> Tensor | None:
-        return self.solution.errors()
-
     def verdict(self) -> Verdict:
-        equation, worst = max(self.residuals.items(), key=lambda e: (math.isnan(e[1]), e[1]))
-        if self.solution.undefined or not math.isfinite(worst):
-            return Verdict(failure=undefined_message(self.solution.undefined or equation))
-        missed = [p for p in self.peaks if any(map(p.is_missed, self.solution.windows))]
-        if missed:
+        solution = self.solution
+        label, worst = max(solution.residuals.items(), key=lambda e: (math.isnan(e[1]), e[1]))
+        if solution.undefined or not math.isfinite(worst):
+            return Verdict(failure=undefined_message(self.problem, solution.undefined or label))
+        if missed := [p for p in self.peaks if any(map(p.is_missed, solution.solved))]:
             return Verdict(
-                failure=f"The equation was not solved: {missed[0].text(self.problem)}, and the "
-                "network did not resolve it. Widen it, or cut it out of the domain and give its "
-                "flux as a condition on the hole."
+                failure=f"The equation was not solved: {missed[0].text(self.problem)}, and it was "
+                "not resolved. Widen it, or cut it out of the domain and give its flux as a "
+                "condition on the hole."
             )
-        if self.problem.discontinuities and worst <= FAILED:
+        if self.problem.discontinuities and worst <= FAILED and not solution.is_lost:
             text = (
                 f"{self.problem.discontinuities[0].text}, which a smooth network rounds off. The "
                 "solution is inaccurate near any such jump, and the residual discounts those parts."
             )
-            return Verdict([text])
-        if worst <= ROUGH and not self.solution.is_lost:
+            return Verdict([text], (self._amplified() or Verdict()).failure)
+        if worst <= ROUGH and not solution.is_lost:
             return self._amplified() or Verdict(self._constant(worst))
-        fact = f"the residual of '{equation.label}' is still {worst:.2g} of the size of its terms."
-        advice = self._advice(equation)
-        if worst > FAILED or self.solution.is_lost:
+        fact = f"the residual of '{label}' is still {worst:.2g} of the size of its terms."
+        advice = self._advice(label)
+        if worst > FAILED or solution.is_lost:
             return Verdict(failure=f"The equation was not solved: {fact} {advice}")
         return self._amplified() or Verdict([f"The solution is rough: {fact} {advice}"])
 
     def _amplified(self) -> Verdict | None:
-        if self.errors is None or self.errors.max() <= ROUGH:
+        errors, time = self.solution.errors, self.problem.domain.time
+        worst = max((error for _, error in errors), default=0)
+        if worst <= ROUGH:
             return None
-        by_window, name = self.errors.amax(1), self.problem.variables[0]
-        first = self.solution.windows[int((by_window > ROUGH).int().argmax())].window.problem.domain
-        when = f" after {name} = {first.low[0]:.3g}" if by_window[0] <= ROUGH else ""
+        when, cause = "", "The problem is close to having no solution, or several."
+        if time is not None and self.problem.is_initial_value:
+            name, start = self.problem.variables[time], next(t for t, e in errors if e > ROUGH)
+            when = f" after {name} = {start:.3g}" if errors[0][1] <= ROUGH else ""
+            cause = (
+                f"They are unstable or chaotic there. Shorten the range of {name}, "
+                "or lower --tolerance."
+            )
         text = (
-            f"The equations amplify small errors, to an estimated {min(by_window.max(), 1):.1g} of "
-            f"the solution{when}. They are unstable or chaotic there. Shorten the range of {name}, "
-            "or lower --tolerance."
+            f"The equations amplify small errors, to an estimated {min(worst, 1):.1g} of the "
+            f"solution{when}. {cause}"
         )
-        return Verdict(failure=text) if by_window.max() > FAILED else Verdict([text])
+        return Verdict(failure=text) if worst > FAILED else Verdict([text])
 
     def _constant(self, residual: float) -> list[str]:
         """0 solves many equations, and is seldom the solution that was meant."""
-        for solved, validation in zip(self.solution.windows, self.validations, strict=True):
-            symbols = [Symbol("unknown", k) for k in range(len(self.problem.unknowns))]
-            values = solved.values(validation.samples[0].points.x, symbols).values()
-            sizes = zip(values, solved.window.units.scale, strict=True)
-            if any(value.std() > _INDISTINCT * residual * scale for value, scale in sizes):
+        symbols = [Symbol("unknown", k) for k in range(len(self.problem.unknowns))]
+        for solved in self.solution.solved:
+            x = Place().sample(solved.window.problem.domain, _PROBES, 0).x
+            values = torch.stack(list(solved.values(x, symbols).values()))
+            least = _INDISTINCT * residual * values.new_tensor(solved.window.units.scale)
+            if self.solution.is_tiled:  # whose residual is relative to the variation itself
+                least = _ROUNDING * values.abs().amax(1)
+            if (values.std(1) > least).any():
                 return []
         return [CONSTANT]
 
-    def _advice(self, equation: Equation) -> str:
-        cut = [o for o in self.solution.outcomes if o.reason in ("steps", "time", "interrupted")]
-        if any(map(_was_gaining, cut)):
-            return self._more(cut[-1])
+    def _advice(self, label: str) -> str:
+        solution = self.solution
+        cut = [o for o in solution.outcomes if o.reason in ("steps", "time", "interrupted")]
+        if cut and solution.is_tiled and solution.cause:
+            return self._more(cut[-1], solution.cause)
+        if any(solution.is_tiled or _was_gaining(outcome) for outcome in cut):
+            return self._more(cut[-1], "It was still falling.")
+        if solution.is_tiled:
+            return solution.cause or self._concentration(label) or self._general_advice(label)
         if jumps := self.problem.discontinuities:
             return f"{jumps[0].text}, and a network cannot carry a jump. Spread it, as with tanh."
         if self.peaks:
             return f"{self.peaks[0].text(self.problem)}. Widen it."
-        if self.problem.is_marched_ode and (cause := self._ode_cause()):
-            return cause
-        if place := self._concentration(equation):
-            return (
-                f"Most of it lies near {place}. Look there for a corner, a front or conditions "
-                "that disagree. For a thin layer, try --set model.depth=6."
-            )
-        return self._general_advice(equation)
+        return solution.cause or self._concentration(label) or self._general_advice(label)
 
-    def _more(self, outcome: Outcome) -> str:
+    def _more(self, outcome: Outcome, state: str) -> str:
         if outcome.reason == "interrupted":
             return "It was interrupted. Run the same command again to go on."
         if outcome.reason == "steps":
-            return "It was still falling. Allow more --steps."
-        seconds = self.solution.plan.settings.time or DEFAULT_SECONDS
-        return f"It was still falling. Allow more --time than {seconds:g} s."
+            return f"{state} Allow more --steps."
+        return f"{state} Allow more --time than {self.settings.time or DEFAULT_SECONDS:g} s."
 
-    def _ode_cause(self) -> str | None:
-        windows = [solved.window for solved in self.solution.windows]
-        last, name = windows[len(self.solution.outcomes) - 1], self.problem.variables[0]
-        domain, rates = last.problem.domain, stability.rates(last.problem, last.units)
-        where = f"{name} = {domain.low[0]:.3g} and {domain.high[0]:.3g}"
-        if rates.decay * 2 * domain.half[0] > _STIFF:
-            return (
-                f"The equations are stiff: between {where}, a part of the solution changes within "
-                f"{1 / rates.decay:.1g}. Shorten the range, or use log({name}) as the variable."
-            )
-        if len(windows) > 1:
-            sizes = zip(last.units.scale, windows[0].units.scale, strict=True)
-            grown = any(now > _BLOW_UP * before for now, before in sizes)
-            cause = "seems to blow up" if grown else "may blow up or change abruptly"
-            return f"It fails between {where}, where the solution {cause}. End the range earlier."
-        return None
-
-    def _concentration(self, equation: Equation) -> str | None:
+    def _concentration(self, label: str) -> str | None:
         """The point around which most of an equation's residual lies, if there is one."""
-        squares, points = [], []
-        for validation in self.validations:
-            parts = zip(
-                validation.problem.constraints,
-                validation.samples,
-                validation.residuals,
-                strict=True,
-            )
-            for part, sample, residuals in parts:
-                if equation in part.equations and part.place.dimension(self.problem.domain):
-                    squares.append(residuals[part.equations.index(equation)].square().cpu())
-                    points.append(sample.points.x.cpu())
-        if not points:
+        if not (spread := self.solution.spread(label)):
             return None
-        square, x = torch.cat(squares), torch.cat(points, 1)
+        x, amount = spread
         local = self.problem.domain.to_local(x)
-        near = (local - local[:, square.argmax(), None]).norm(dim=0) < _NEAR
-        if square[near].sum() < _MOST * square.sum():
+        near = (local - local[:, amount.argmax(), None]).norm(dim=0) < _NEAR
+        if not amount[near].sum() > _MOST * amount.sum():
             return None
-        return self.problem.describe([float(f"{value:.2g}") for value in x[:, square.argmax()]])
+        place = self.problem.describe([float(f"{value:.2g}") for value in x[:, amount.argmax()]])
+        deeper = "" if self.solution.is_tiled else " For a thin layer, try --set model.depth=6."
+        return (
+            f"Most of it lies near {place}. Look there for a corner, a front or conditions that "
+            f"disagree.{deeper}"
+        )
 
-    def _general_advice(self, equation: Equation) -> str:
-        problem, units = self.problem, self.solution.windows[0].window.units
+    def _general_advice(self, label: str) -> str:
+        problem, units = self.problem, self.solution.solved[0].window.units
         fastest = max(range(problem.domain.axes), key=units.frequency.__getitem__)
+        larger = "" if self.solution.is_tiled else ", or raise --params"
         if units.frequency[fastest] >= FASTEST:
             return (
-                f"The solution swings about {units.frequency[fastest] / math.pi:.0f} times or more "
-                f"along {problem.variables[fastest]}. Shorten that range, or raise --params."
+                f"The solution has about {2 * units.frequency[fastest] / math.pi:.0f} half-periods "
+                f"or more along {problem.variables[fastest]}. Shorten that range{larger}."
             )
         if problem.observations:
             return "The data may contradict the equations, or a first guess is too far off."
-        if equation not in problem.equations and self.residuals[equation] > FAILED:
+        is_condition = all(equation.label != label for equation in problem.equations)
+        if self.solution.residuals[label] > FAILED and (is_condition or self.solution.is_tiled):
             return "Check that the conditions agree with each other and with the equations."
+        if self.solution.is_tiled:
+            return "Finer tiles do not lower it. The problem may be ill-conditioned, or not smooth."
         split = ", or split t with --set windows=4" if problem.is_initial_value else ""
         return (
             f"It has stopped falling. If the problem has a smooth solution, raise --params{split}."
         )
-
-
-def rms_residuals(validations: list[Validation]) -> dict[Equation, float]:
-    """Each equation's root mean square over the windows, relative to the size of its terms."""
-    by_label: dict[str, tuple[Equation, list[float]]] = {}
-    for validation in validations:
-        for equation in validation.problem.exact_equations:
-            squares = by_label.setdefault(equation.label, (equation, []))[1]
-            squares.append(validation.mean_squares[equation])
-    return {e: math.sqrt(sum(squares) / len(squares)) for e, squares in by_label.values()}
 
 
 def _was_gaining(outcome: Outcome) -> bool:

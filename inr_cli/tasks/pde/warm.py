@@ -5,12 +5,11 @@ from dataclasses import replace
 import torch
 
 from inr_cli.equations.problem import Problem
-from inr_cli.equations.units import Units
+from inr_cli.equations.window import Window
 from inr_cli.errors import InputError
 from inr_cli.fields.field import Bank
 from inr_cli.fitting.warm import check_architecture
-from inr_cli.tasks.model import FieldModel
-from inr_cli.tasks.pde.model import PdeSignal
+from inr_cli.tasks.pde.model import PdeModel, PdeSignal
 from inr_cli.tasks.pde.plan import PdePlan, plan
 from inr_cli.tasks.pde.settings import PdeSettings
 
@@ -35,28 +34,29 @@ def continued(problem: Problem, earlier: PdeSignal) -> Problem:
     return replace(problem, parameters=guesses)
 
 
-def warm_plan(
-    problem: Problem, units: Units, settings: PdeSettings, earlier: FieldModel
-) -> PdePlan:
-    """With the earlier depth and windows, and no network narrower than the earlier one."""
-    bank, device = earlier.field.banks[0], earlier.compute.device
+def warm_plan(whole: Window, cold: PdePlan, settings: PdeSettings, earlier: PdeModel) -> PdePlan:
+    """After one network: its depth and windows, and no network narrower than it. Training on early
+    times alone would spoil the later ones."""
+    bank, device, problem = earlier.field.banks[0], earlier.compute.device, whole.problem
+    if bank.hidden is not None:
+        return replace(cold, schedule=replace(cold.schedule, causal=False), guess=earlier.at_shares)
     depth, windows = settings.model.depth or bank.network.settings.depth, len(bank.theta)
     settings = settings.model_copy(
         update={"model": settings.model.model_copy(update={"depth": depth})}
     )
-    _check_windows(problem, settings, plan(problem, units, settings, device).windows, windows)
-    chosen = plan(problem, units, settings.model_copy(update={"windows": windows}), device)
-    check_architecture(bank.network, chosen.networks[0])
-    width = bank.network.width
-    networks = [network for network in chosen.networks if network.width >= width]
+    _check_windows(problem, settings, cold.windows, windows)
+    chosen = plan(problem, whole.units, settings.model_copy(update={"windows": windows}), device)
+    growth, width = chosen.schedule.growth, bank.network.width
+    check_architecture(bank.network, growth.networks[0])
+    networks = [network for network in growth.networks if network.width >= width]
     if not networks or (networks[0].width > width and not bank.network.model.can_widen):
         raise InputError(
-            f"--init has networks {width} wide, and this fit's are {chosen.networks[-1].width}. "
+            f"--init has networks {width} wide, and this fit's are {growth.networks[-1].width}. "
             f"Add --set model.width={width}, with a --params of at least {bank.theta.numel()}."
         )
-    # Training on early times alone would spoil the later ones.
+    schedule = replace(chosen.schedule, growth=replace(growth, networks=networks), causal=False)
     warm = Bank(bank.network, bank.theta.to(device, torch.float64))
-    return replace(chosen, settings=settings, networks=networks, causal=False, warm=warm)
+    return replace(chosen, settings=settings, schedule=schedule, warm=warm)
 
 
 def _check_windows(problem: Problem, settings: PdeSettings, wanted: int, earlier: int) -> None:

@@ -51,8 +51,10 @@ def test_a_rounding_error_is_no_size(problem, start):
     assert 0.05 < min(scale) <= max(scale) < 2
 
 
-def test_growth_from_a_tiny_start(solve):
-    report = solve(ode("u' = u", "t = 0: u = 1e-9", 7, "exact: 1e-9*exp(t)"), tolerance=1e-5).report
+@pytest.mark.parametrize(("end", "single"), [(7, True), (60, False)])
+def test_growth_from_a_tiny_start(solve, end, single):
+    growth = ode("u' = u", "t = 0: u = 1e-9", end, "exact: 1e-9*exp(t)")
+    report = solve(growth, tolerance=1e-5, single=single).report
     assert report["pde"]["windows"] > 1
     assert report["metrics"]["relative_l2"] < 1e-4
 

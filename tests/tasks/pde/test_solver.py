@@ -3,18 +3,19 @@ from dataclasses import replace
 import pytest
 import torch
 
-from inr_cli.equations.collocation import Collocation
-from inr_cli.equations.sampling import Validation, counts, draw
+from inr_cli.equations.on_network import OnNetwork, Validation
 from inr_cli.equations.scaling import estimate
-from inr_cli.equations.window import Solved, Window
+from inr_cli.equations.window import Window
+from inr_cli.fitting.adaptive.descent import CollocationDescent
+from inr_cli.fitting.adaptive.growth import widened
+from inr_cli.fitting.adaptive.network import GrowingNetwork
+from inr_cli.fitting.adaptive.network_data import NetworkWithData
+from inr_cli.fitting.driver import Driver
 from inr_cli.kernels.backend import REFERENCE
 from inr_cli.runs.resolve import resolve
 from inr_cli.solvers import dense
-from inr_cli.tasks.pde import growth
-from inr_cli.tasks.pde.descent import GradientLearner
-from inr_cli.tasks.pde.inverse import InverseLearner
-from inr_cli.tasks.pde.learner import CollocationLearner
 from inr_cli.tasks.pde.plan import plan
+from inr_cli.tasks.pde.single import untrained
 
 SYSTEM = """\
 variables: {x: [0, 3], t: [1, 2]}
@@ -42,20 +43,21 @@ def setup(problem, cpu, tmp_path):
         read = problem(content)
         units = estimate(read)
         chosen = plan(read, units, resolve("pde", None, settings), compute.device)
-        return Window(read, units, compute), chosen, chosen.initialized(chosen.networks[0], 0)
+        window, growth = Window(read, units), chosen.schedule.growth
+        first = untrained(window, growth.initialized(growth.networks[0], 0))
+        return OnNetwork(window, compute), chosen.schedule, first
 
     return build
 
 
 @pytest.mark.parametrize("content", [SYSTEM, INVERSE], ids=["later window", "inverse"])
 def test_the_jacobian_and_the_gradient_equal_autograd(setup, content):
-    window, _, bank = setup(content, params=80)
+    sampled, _, first = setup(content, params=80)
+    window, bank = sampled.window, first.bank
     if content == SYSTEM:
-        window = replace(
-            window, problem=window.problem.window(1, 2), earlier=Solved.start(window, bank)
-        )
-    points = Collocation(window, bank.network, draw(window, counts(window.problem, 6), 0))
-    theta = Solved.start(window, bank).theta + 0.1
+        later = Window(window.problem.window(1, 2), window.units, window.solved_by(first))
+        sampled = replace(sampled, window=later)
+    points, theta = sampled.draw(bank.network, 6, 0, {}), first.theta + 0.1
     residuals, jacobian = points.linearize(theta)
 
     def plain(theta):
@@ -88,7 +90,7 @@ def test_corrections_follow_a_curved_valley(cpu):
         for _ in range(30):
             at = dense.linearize(Rosenbrock(), theta, cpu)
             thetas, outcome = dense.trials(Rosenbrock(), at, damping, torch.ones(2), corrections)
-            kept, damping = dense.judge(outcome.tolist(), damping, bold=False)
+            kept, damping = dense.accept_step(outcome.tolist(), damping, allow_uphill=False)
             theta = thetas[kept]
         return outcome[kept]
 
@@ -98,23 +100,22 @@ def test_corrections_follow_a_curved_valley(cpu):
 
 @pytest.mark.parametrize("model", ["lrnn", "siren", "hermite", "fourier"])
 def test_widening_keeps_the_function(setup, model):
-    _, chosen, bank = setup(model=model)
-    wider = growth.widened(bank, chosen.initialized(chosen.networks[1], 0))
+    _, schedule, (bank, _) = setup(model=model)
+    wider = widened(bank, schedule.growth.initialized(schedule.growth.networks[1], 0))
     x = torch.linspace(-1, 1, 20).double().view(1, 2, 10)
     assert wider.network.size > bank.network.size
     torch.testing.assert_close(*(b.network(b.theta, x, REFERENCE) for b in (wider, bank)))
 
 
 def test_points_gather_where_the_residual_is_large_and_still_estimate_the_mean(setup):
-    window, _, _ = setup()
-    samples = draw(window, [8000, 10, 10], 0)
+    sampled, _, first = setup()
+    samples = sampled.samples(8000, 0)
     residuals = [(sample.points.x[:1] < 0.15).double() for sample in samples]
-    chosen = Validation(window.problem, samples, residuals, residuals[0][0]).thinned([500, 10, 10])[
-        0
-    ]
-    strip = chosen.points.x[0] < 0.15
+    validation = Validation(sampled, first.bank.network, samples, residuals, residuals[0][0])
+    chosen = validation.thinned(500, {}).terms[0]
+    strip = chosen.sides[0].x[0] < 0.05
     assert strip.double().mean() > 0.4
-    assert chosen.root_weight[strip].square().sum() == pytest.approx(0.05, abs=0.01)
+    assert chosen.share[strip].sum() == pytest.approx(0.05, abs=0.01)
 
 
 def test_scales_follow_the_units(problem):
@@ -136,31 +137,29 @@ conditions: {{t = 0: u = {base} + {size}*sin(3*pi*x/{length}), boundary: u = {ba
 @pytest.mark.parametrize(
     ("kind", "solver", "content"),
     [
-        (CollocationLearner, "lm", SYSTEM),
-        (GradientLearner, "soap", SYSTEM),
-        (InverseLearner, "lm", INVERSE),
+        (lambda *start: Driver(GrowingNetwork(*start)), "lm", SYSTEM),
+        (CollocationDescent, "soap", SYSTEM),
+        (lambda *start: Driver(NetworkWithData(*start)), "lm", INVERSE),
     ],
     ids=["lm", "soap", "inverse"],
 )
 def test_a_resumed_solve_equals_an_uninterrupted_one(setup, kind, solver, content):
-    window, chosen, first = setup(content, params=80, points=32, resample=3, solver=solver)
-    whole, resumed = (kind(window, chosen, first, 0) for _ in range(2))
+    start = setup(content, params=80, points=32, resample=3, solver=solver)
+    whole, resumed = (kind(*start, 0) for _ in range(2))
     for _ in range(4):
         whole.advance(0.0)
     resumed.load_state_dict({key: value.clone() for key, value in whole.state_dict().items()})
     for _ in range(3):
         assert whole.advance(0.0) == resumed.advance(0.0)
-    assert torch.equal(whole.solved().theta, resumed.solved().theta)
+    torch.testing.assert_close(whole.state_dict(), resumed.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("content", [SYSTEM, INVERSE], ids=["forward", "inverse"])
 def test_a_step_stays_on_its_device_and_never_waits(setup, meta, content):
-    window, _, bank = setup(content, compute=meta, params=60, corrections=1)
-    sizes, start = counts(window.problem, 32), Solved.start(window, bank)
-    samples = Validation.of(start, [2 * size for size in sizes], 0).thinned(sizes)
-    points = Collocation(window, bank.network, samples)
-    at = dense.linearize(points, start.theta, meta)
-    thetas, outcome = dense.trials(points, at, 1e-3, torch.ones_like(start.theta[0]), 1)
+    sampled, _, first = setup(content, compute=meta, params=60, corrections=1)
+    points = sampled.validate(first, 64, 0).thinned(32, {})
+    at = dense.linearize(points, first.theta, meta)
+    thetas, outcome = dense.trials(points, at, 1e-3, torch.ones_like(first.theta[0]), 1)
     assert outcome.is_meta
-    assert growth.widened(bank, bank).theta.is_meta
+    assert widened(first.bank, first.bank).theta.is_meta
     assert points.gradient(thetas[-1])[1].is_meta

@@ -1,5 +1,7 @@
 """A network starts small and is widened when it stops improving."""
 
+from dataclasses import dataclass
+
 import torch
 
 from inr_cli.fields import budget
@@ -24,9 +26,19 @@ def ladder(smallest: int, largest: Network) -> list[Network]:
     return networks
 
 
-def initialized(network: Network, omega: list[float], seed: int, device: torch.device) -> Bank:
-    theta = initialize(network, Draws(seed, torch.tensor([network.width])), torch.tensor([omega]))
-    return Bank(network, theta.to(device, torch.float64))
+@dataclass(frozen=True)
+class Growth:
+    networks: list[Network]  # ever wider
+    omega: list[float]  # the first layer's top frequency along each axis
+    device: torch.device
+
+    def wider(self, network: Network) -> Network | None:
+        return next((other for other in self.networks if other.width > network.width), None)
+
+    def initialized(self, network: Network, seed: int) -> Bank:
+        draws = Draws(seed, torch.tensor([network.width]))
+        theta = initialize(network, draws, torch.tensor([self.omega]))
+        return Bank(network, theta.to(self.device, torch.float64))
 
 
 def widened(bank: Bank, wider: Bank) -> Bank:

@@ -1,0 +1,1 @@
+"""What the driver refines for local terms: tiles, slabs of tiles, and one network."""

@@ -1,0 +1,62 @@
+"""Tiles, fitted to data as well as to equations, together with any unknown constants.
+
+The equations are exact and the data are not. At first the data weigh much, so that the solution
+finds them. Their weight then falls until their noise no longer bends the solution.
+"""
+
+import torch
+
+from inr_cli.fitting.adaptive.readouts import ReadoutFit
+from inr_cli.fitting.adaptive.tiles import AdaptiveTiles
+from inr_cli.fitting.driver import Errors
+from inr_cli.loop import Reason, State
+
+FIRST_WEIGHT = 100.0  # over the root of the data's count
+_DROP, _LEAST_WEIGHT = 10.0, 1e-6
+_MOST_UNEVEN = 100.0  # the weights of two channels
+
+
+class TilesWithData(AdaptiveTiles):
+    most_steps = 30
+
+    def __init__(self, fit: ReadoutFit) -> None:
+        super().__init__(fit)
+        self.trace = [fit.estimates.constants.tolist()]  # at the start, and after each round
+        self._first_weight = float(fit.estimates.data_weights.min())
+
+    def refine(self, errors: Errors, spent: float) -> Reason | None:
+        self.trace.append(self.fit.estimates.constants.tolist())
+        weight = float(self.fit.estimates.data_weights.min())
+        is_open = errors.recent[-1] > self.setup.tolerance and not self.closing
+        if not (is_open and weight > _LEAST_WEIGHT and self._is_bent(errors, weight)):
+            return super().refine(errors, spent)
+        weights = weight / _DROP * self._precisions()
+        self.fit.estimates = self.fit.estimates._replace(data_weights=weights)
+        self.fit.converged = False
+        errors.recent, self.counts = errors.recent[-1:], [len(self.fit.ridge)]
+        return None
+
+    def _is_bent(self, errors: Errors, weight: float) -> bool:
+        """Whether the residual is owed to the data's pull, and not to tiles that are too coarse."""
+        exact, data = self.fit.loss
+        if data > exact:
+            return self.fit.linear_solution(self.fit.system(), with_misfit=False).loss < exact / 2
+        # The solution still follows the noise, and finer tiles only let it follow more closely.
+        return data > 0 and weight > self._first_weight / 1000 and errors.stalled(1, 3)
+
+    def _precisions(self) -> torch.Tensor:
+        """[channels], at least 1: each is weighed by the inverse of its own noise."""
+        fit = self.fit
+        noise = torch.zeros_like(fit.estimates.scale)
+        for term in (term for term in fit.terms if term.term.kind == "data"):
+            misfit = term.residuals(fit.readouts, fit.estimates.constants)
+            noise[term.samplers[0].channel] = misfit.square().mean().sqrt()
+        noise /= fit.estimates.scale
+        return (noise.max() / noise).clamp(max=_MOST_UNEVEN)
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"trace": torch.tensor(self.trace, dtype=torch.float64)}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.trace = state["trace"].tolist()

@@ -1,0 +1,97 @@
+"""What the data can say about fitted constants and fields."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from inr_cli.fields.derivatives import Linearization
+from inr_cli.fitting.adaptive.readouts import ReadoutFit
+from inr_cli.solvers.dense import lower_gram
+from inr_cli.terms.collocation import Collocation, Trained
+
+_LEAST_RESIDUAL = 1e-6  # a fit that is closer by luck determines nothing more
+_RIDGE = 1e-13  # of each diagonal entry of JᵀJ, which is singular in a network's weights
+
+
+class Constants(NamedTuple):
+    values: list[float]
+    errors: list[float]  # standard errors
+    inflation: list[float]  # of each variance, against what it would be if the others were known
+
+
+def _factorized(gram: Tensor) -> Tensor:
+    ridge = _RIDGE * (gram.diagonal() + 1e-3 * gram.diagonal().mean())
+    return torch.linalg.cholesky_ex(gram + ridge.diag()).L
+
+
+def _inflation(lower: Tensor) -> list[float]:
+    return (torch.cholesky_inverse(lower).diagonal() * lower.square().sum(1)).tolist()
+
+
+def on_tiles(fit: ReadoutFit, freedom: int) -> Constants:
+    """The equations are as good as exact, and the data are weighed by their noise, so this is
+    σ²(JᵀJ)⁻¹ of an ordinary regression. `freedom` is the data's count less the fit's."""
+    system = fit.system()
+    lower, loss = _factorized(fit.linear_solution(system).information), system.first_loss()
+    variances = torch.cholesky_inverse(lower).diagonal() * (
+        loss.data / max(freedom, 1) + loss.exact
+    )
+    errors = variances.sqrt() * system.weights.constants
+    return Constants(fit.estimates.constants.tolist(), errors.tolist(), _inflation(lower))
+
+
+class Sensitivity:
+    """Of one network. Near the optimum, any quantity q with gradient g is linear in the residuals:
+    δq = gᵀ(JᵀJ)⁻¹Jᵀ·δr. The data's noise passes through this, and so does what remains of the
+    equations' residual."""
+
+    def __init__(self, rows: Collocation, trained: Trained) -> None:
+        self.frame, self.trained = rows.frame, trained
+        residuals, jacobian = rows.linearize(trained.theta)
+        self._lower = _factorized(lower_gram(jacobian, rows.compute))
+        self._data: list[tuple[Tensor, float]] = []  # for each unknown: J's rows, and a variance
+        self._unmet = 0.0  # the same for the equations, whose residuals are not independent
+        numbers = rows.by_term(torch.arange(len(residuals), device=residuals.device))
+        for term, own in zip(rows.terms, map(torch.flatten, numbers), strict=True):
+            loss = float(residuals[own].square().sum())
+            if term.kind == "data":
+                leverage = torch.linalg.solve_triangular(self._lower, jacobian[own].T, upper=False)
+                freedom = max(len(own) - float(leverage.square().sum()), 1)
+                self._data.append((jacobian[own], loss / freedom))
+            elif term.kind != "smoothness":
+                self._unmet += loss / math.sqrt(len(own) or 1)
+
+    def _variances(self, gradients: Tensor, least_unmet: float = 0.0) -> Tensor:
+        """For gradients [quantities, θ]."""
+        solved = torch.cholesky_solve(gradients.T, self._lower)
+        rest, variance = (gradients.T * solved).sum(0), torch.zeros_like(solved[0])
+        for rows, noise in self._data:
+            gain = (rows @ solved).square().sum(0)
+            variance += noise * gain
+            rest -= gain
+        # What the data do not explain rests on the equations, or on nothing but the ridge.
+        largest = max(self._unmet, least_unmet, *(noise for _, noise in self._data))
+        return variance + rest.clamp(min=0) * largest
+
+    def constants(self) -> Constants:
+        size, lower = self.trained.bank.network.size, self._lower
+        picks = torch.eye(len(lower), dtype=lower.dtype, device=lower.device)[size:]
+        errors = self._variances(picks).sqrt() * lower.new_tensor(self.frame.constant_sizes)
+        values = self.frame.constants(self.trained.scalars).tolist()
+        # The last block of the factor is the information about the constants alone.
+        return Constants(values, errors.tolist(), _inflation(lower[size:, size:]))
+
+    def field_errors(self, x: Tensor) -> list[float]:
+        """Each channel's median standard error at x [axes, points], over its scale."""
+        bank = self.trained.bank
+        inputs = 2 * x.to(bank.theta.device)[None] - 1
+        linear, errors = Linearization(bank.network, bank.theta, inputs, [()]), []
+        gradients = inputs.new_zeros(x.shape[1], len(self._lower))
+        for channel in range(bank.network.outputs):
+            seeds = inputs.new_zeros(1, bank.network.outputs, x.shape[1])
+            seeds[0, channel] = 1
+            linear.rows(seeds, gradients[:, : bank.network.size])
+            errors.append(float(self._variances(gradients, _LEAST_RESIDUAL**2).median().sqrt()))
+        return errors
