@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -48,7 +48,7 @@ class FieldModel:
         return None
 
     @classmethod
-    def open(cls, stored: StoredModel, compute: Compute) -> Self:
+    def open(cls, stored: StoredModel, compute: Compute) -> "FieldModel":
         field = storage.rebuild(stored.meta["field"], stored.tensors)
         if field.banks[0].theta.dtype == torch.float64:
             compute = compute.for_float64()
@@ -64,7 +64,7 @@ class FieldModel:
                     f"--init {path} may have seen the samples that --holdout hides, and spoil "
                     "their score. Fit it again with the same --holdout and --seed, or drop one."
                 )
-            return cls.open(stored, compute)
+            return cast(Self, cls.open(stored, compute))
 
     def stored(self) -> StoredModel:
         description, tensors = storage.describe(self.field)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -16,6 +16,7 @@ from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
 from inr_cli.settings import Positive
 from inr_cli.tasks.image.model import ImageModel, ImageSignal
+from inr_cli.tasks.model import FieldModel
 
 
 class CtSignal(ImageSignal):
@@ -37,7 +38,7 @@ class CtModel(ImageModel):
     Signal = CtSignal
 
     @classmethod
-    def open(cls, stored: StoredModel, compute: Compute) -> Self:
+    def open(cls, stored: StoredModel, compute: Compute) -> FieldModel:
         if cls is CtModel and len(stored.meta["field"]["axes"]) == 3:
             return CtVolume.open(stored, compute)
         return super().open(stored, compute)
