@@ -87,6 +87,15 @@ def no_figures(monkeypatch):
     monkeypatch.setattr("inr_cli.runs.pages.write_figure", blank)
 
 
+@pytest.fixture
+def coarse_maps(monkeypatch):
+    """Likewise, the grid that a fit of points writes takes longer than a small fit."""
+    from inr_cli.tasks.points.model import LENGTHS
+
+    for axes, length in {1: 256, 2: 64, 3: 16, 5: 4}.items():
+        monkeypatch.setitem(LENGTHS, axes, length)
+
+
 @pytest.fixture(scope="session")
 def samples():
     return ROOT / "samples"

@@ -63,6 +63,13 @@ def test_a_version_3_model_gives_the_values_that_it_did(fixtures, name):
         assert (np.abs(model.at(saved["points"]) - saved["values"]) < tolerance).all()
 
 
+def test_a_version_4_map_takes_both_conventions_of_longitude(fixtures):
+    model = inr_cli.load(fixtures / "v4" / "date-line.safetensors")
+    with np.load(fixtures / "v4" / "date-line.npz") as saved:
+        for turn in ([0, 0], [-360, 0]):
+            np.testing.assert_allclose(model.at(saved["points"] + turn), saved["values"], atol=1e-6)
+
+
 def test_a_version_3_volume_keeps_its_place(fixtures, tmp_path):
     inr_cli.load(fixtures / "v3" / "placed-volume.safetensors").render_to(tmp_path / "a.nc")
     with netCDF4.Dataset(tmp_path / "a.nc") as file:

@@ -89,9 +89,11 @@ Volumes and points:
   metrics.rms_by_column.*: The same for each of several value columns.
   points.inputs: The columns of coordinates, in the order of `--at`.
   points.values: The fitted columns.
-  points.rows: Different rows without gaps.
-  points.held_out: How many of them were held out.
-  points.levels: "For each level, its networks' `width`, and the chosen `order`, `corner`, `stretch` and `penalties`."
+  metrics.estimated_error_by_column.*: "[The RMS error to expect](points.md#scores) in the rows' hull, for each of several value columns. With one, it is `metrics.estimated_error`."
+  points.rows: Rows with all coordinates and at least one value.
+  points.held_out: How many readings of a column were held out and scored, at most.
+  points.columns.*: "For each value column: its `readings`, those `held_out`, in how many `folds`, the sides of a `block` (null for single places), and the estimated `noise` of a reading."
+  points.levels: "For each `column` and level, its networks' `width`, and the chosen `order`, `corner`, `stretch` and `penalties`."
 
 CT:
   metrics.sinogram_error: The relative L2 error of the picture's projections, on the views that were fitted.

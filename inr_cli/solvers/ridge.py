@@ -1,55 +1,69 @@
-"""Ridge regression in float64: |y - Φc|² + λ|c|², and the leave-one-out error of every λ.
+"""Ridge regression in float64, and its reading as a Gaussian process.
 
-The Gram matrix is formed on the smaller side of Φ [rows, features]. With more rows than features,
-a solution needs Φ only in parts.
+In y = Φc + e, each weight has the prior variance s. Row i is the mean of mᵢ readings, and its error
+has the variance s·(floorᵢ + λ/mᵢ). So y has the covariance s·K, with K = ΦΦᵀ + diag(floor + λ/m).
 """
 
-from collections.abc import Callable
+import copy
+from typing import Self
 
 import torch
 from torch import Tensor
 
-# For rows of Φ with a norm near 1. Below 1e-11, rounding spoils the factorisation.
-PENALTIES = torch.logspace(-11, 3, 43, dtype=torch.float64)
-_ROWS_AT_ONCE = 2048
+PENALTIES = torch.logspace(-12, 3, 121, dtype=torch.float64)  # for rows of Φ with a norm near 1
+_ROUNDING = 2e-12  # of the mean of K's diagonal. With less, its factorisation can fail.
 
 
 class Ridge:
-    def __init__(self, design: Callable[[slice], Tensor], y: Tensor, features: int) -> None:
-        """`design` gives rows of Φ, and y is [rows, channels]."""
-        self.design, self.y, self.wide = design, y, len(y) <= features
-        if self.wide:
-            self.phi = design(slice(None))
-            self.gram, self.right = self.phi @ self.phi.T, y
-            return
-        self.gram, self.right = y.new_zeros(features, features), y.new_zeros(features, y.shape[1])
-        for start in range(0, len(y), _ROWS_AT_ONCE):
-            phi = design(rows := slice(start, start + _ROWS_AT_ONCE))
-            self.gram.addmm_(phi.T, phi)
-            self.right.addmm_(phi.T, y[rows])
+    def __init__(self, phi: Tensor, counts: Tensor, floor: Tensor) -> None:
+        """Φ is [rows, features]."""
+        self.phi, self.counts, self.gram = phi, counts, phi @ phi.T
+        self.floor = floor + _ROUNDING * self.gram.diagonal().mean()
+        self.gram.diagonal().add_(self.floor)
 
-    def left_out(self) -> Tensor:
-        """[penalties, channels]: the summed squared error at rows, each left out in turn. That
-        error is the row's residual over 1 - its leverage."""
-        values, vectors = torch.linalg.eigh(self.gram)
-        penalties = PENALTIES.to(values)[:, None]
-        inverse = 1 / (values.clamp(min=0) + penalties)
-        solutions = inverse[..., None] * (vectors.T @ self.right)
-        if self.wide:  # the factor λ, which both have, cancels
-            errors = vectors @ solutions / (inverse @ vectors.square().T)[..., None]
-            return errors.square().sum(1)
-        projected = self.design(slice(None)) @ vectors
-        leverage = (inverse @ projected.square().T).clamp(max=1 - 1e-12)
-        return ((self.y - projected @ solutions) / (1 - leverage[..., None])).square().sum(1)
+    def of_rows(self, rows: Tensor, counts: Tensor) -> Self:
+        """That of some of its rows, without forming ΦΦᵀ again."""
+        part = copy.copy(self)
+        part.phi, part.gram = self.phi[rows], self.gram[rows][:, rows]
+        part.counts, part.floor = counts, self.floor[rows]
+        return part
 
-    def solve(self, penalties: list[float]) -> Tensor:
-        """c [features, channels], given each channel's λ."""
-        columns, rounding = [], 1e-15 * self.gram.trace()
-        for penalty, right in zip(penalties, self.right.split(1, 1), strict=True):
-            shifted = self.gram.clone()
-            shifted.diagonal().add_(penalty + rounding)
-            columns.append(torch.cholesky_solve(right, torch.linalg.cholesky_ex(shifted).L))
-        return self.phi.T @ torch.cat(columns, 1) if self.wide else torch.cat(columns, 1)
+    def replace_rows(self, rows: Tensor, phi: Tensor) -> None:
+        self.phi[rows] = phi
+        self.gram[rows] = products = phi @ self.phi.T
+        self.gram[:, rows] = products.T
+        self.gram[rows, rows] += self.floor[rows]
+
+    def evidence(self, y: Tensor) -> Tensor:
+        """[2, penalties]: yᵀK⁻¹y and log det K, which make up the marginal likelihood."""
+        root = self.counts.sqrt()
+        values, vectors = torch.linalg.eigh(root[:, None] * self.gram * root)
+        shifted = values.maximum(self.floor.min()) + PENALTIES.to(values)[:, None]
+        misfit = ((root * y @ vectors).square() / shifted).sum(1)
+        return torch.stack([misfit, shifted.log().sum(1) - self.counts.log().sum()])
+
+    def solve(self, y: Tensor, penalty: float) -> Tensor:
+        """The posterior mean of c [features, columns], for y [rows, columns]."""
+        covariance = self.gram.clone()
+        covariance.diagonal().add_(penalty / self.counts)
+        return self.phi.T @ torch.cholesky_solve(y, torch.linalg.cholesky_ex(covariance).L)
+
+    def simulated(self, weights: Tensor, noise: Tensor, penalty: float) -> Tensor:
+        """y for s = 1, from standard normal draws [features, columns] and [rows, columns]. What
+        `solve` then misses of those weights is a draw of its error (Matheron's rule)."""
+        return self.phi @ weights + (self.floor + penalty / self.counts).sqrt()[:, None] * noise
+
+
+def by_normal_equations(
+    gram: Tensor, right: Tensor, penalty: float, draws: Tensor
+) -> tuple[Tensor, Tensor]:
+    """With no floor, from ΦᵀMΦ and ΦᵀMy, where M = diag(m): the posterior mean of c, and its errors
+    for standard normal draws. Their covariance is λ·(ΦᵀMΦ + λ)⁻¹."""
+    shifted, penalty = gram.clone(), max(penalty, 1e-15 * float(gram.trace()))
+    shifted.diagonal().add_(penalty)
+    lower = torch.linalg.cholesky_ex(shifted).L
+    errors = torch.linalg.solve_triangular(lower.T, draws, upper=True) * penalty**0.5
+    return torch.cholesky_solve(right, lower), errors
 
 
 def damped_solve(design: Tensor, y: Tensor, root_penalty: float) -> Tensor:

@@ -38,6 +38,13 @@ class BoxModel(FieldModel):
         """[2, variables]: where the default grid starts and ends."""
         return np.array(self.signal.ranges).T
 
+    def _cropped(self, crop: Sequence[float]) -> np.ndarray:
+        return np.reshape(crop, (2, -1)).cumsum(0, float)
+
+    def _box_positions(self, ends: np.ndarray) -> np.ndarray:
+        """Those of a grid's first and last point."""
+        return self._positions(ends)
+
     def grid(
         self,
         scale: float | None = None,
@@ -51,10 +58,8 @@ class BoxModel(FieldModel):
             raise InputError(f"The size needs a number of points for each of {', '.join(names)}.")
         if crop is not None and (len(crop) != 2 * axes or not min(crop[axes:]) > 0):
             raise InputError(f"The crop is the starts of {', '.join(names)}, then their lengths.")
-        ends = self._ends()
-        if crop is not None:
-            ends = np.reshape(crop, (2, axes)).cumsum(0)
-        first, last = self._positions(ends)
+        ends = self._ends() if crop is None else self._cropped(crop)
+        first, last = self._box_positions(ends)
         self._check_inside(first, last, "The crop")
         cells = (last - first)[:axes] * (1 if scale is None else scale)
         self._check_size(size or list(cells))

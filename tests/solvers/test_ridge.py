@@ -1,23 +1,53 @@
 import numpy as np
-import pytest
 import torch
+from scipy.stats import multivariate_normal
 
-from inr_cli.solvers.ridge import PENALTIES, Ridge
+from inr_cli.solvers.ridge import PENALTIES, Ridge, by_normal_equations
+
+RANDOM = np.random.default_rng(0)
+PHI, Y = RANDOM.normal(size=(9, 6)), RANDOM.normal(size=9)
+COUNTS, FLOOR = RANDOM.integers(1, 5, 9).astype(float), RANDOM.random(9)
+INDEX = 90
+PENALTY = float(PENALTIES[INDEX])
 
 
-def by_numpy(phi, y, penalty):
-    return np.linalg.solve(phi.T @ phi + penalty * np.eye(phi.shape[1]), phi.T @ y)
+def tensors(*arrays):
+    return map(torch.tensor, arrays)
 
 
-@pytest.mark.parametrize("rows, features", [(9, 20), (20, 6)])
-def test_the_solution_and_the_left_out_error_equal_those_of_refitting(rows, features):
-    random = np.random.default_rng(0)
-    phi, y = random.normal(size=(rows, features)), random.normal(size=(rows, 2))
-    ridge = Ridge(torch.from_numpy(phi).__getitem__, torch.from_numpy(y), features)
-    wanted = np.stack([by_numpy(phi, y[:, 0], 0.1), by_numpy(phi, y[:, 1], 5)], 1)
-    np.testing.assert_allclose(ridge.solve([0.1, 5]), wanted, atol=1e-10)
-    penalty, others = float(PENALTIES[33]), ~np.eye(rows, dtype=bool)
-    misses = [
-        y[k] - phi[k] @ by_numpy(phi[keep], y[keep], penalty) for k, keep in enumerate(others)
-    ]
-    np.testing.assert_allclose(ridge.left_out()[33], np.square(misses).sum(0))
+def posterior(phi, y, noise):
+    """The mean and the covariance of weights with a standard normal prior."""
+    covariance = np.linalg.inv(phi.T / noise @ phi + np.eye(phi.shape[1]))
+    return covariance @ phi.T @ (y / noise), covariance
+
+
+def test_the_evidence_is_the_normal_density():
+    misfit, volume = Ridge(*tensors(PHI, COUNTS, FLOOR)).evidence(torch.tensor(Y))[:, INDEX]
+    density = multivariate_normal(cov=PHI @ PHI.T + np.diag(FLOOR + PENALTY / COUNTS)).logpdf(Y)
+    np.testing.assert_allclose(misfit + volume + 9 * np.log(2 * np.pi), -2 * density)
+
+
+def test_the_solution_and_its_errors_are_the_posteriors():
+    mean, covariance = posterior(PHI, Y, FLOOR + PENALTY / COUNTS)
+    ridge = Ridge(*tensors(PHI, COUNTS, FLOOR))
+    np.testing.assert_allclose(ridge.solve(torch.tensor(Y[:, None]), PENALTY)[:, 0], mean)
+    weights, noise = torch.eye(15, dtype=torch.float64).split([6, 9])  # exactly uncorrelated draws
+    errors = weights - ridge.solve(ridge.simulated(weights, noise, PENALTY), PENALTY)
+    np.testing.assert_allclose(errors @ errors.T, covariance)
+
+
+def test_so_are_those_of_the_normal_equations():
+    mean, covariance = posterior(PHI, Y, PENALTY / COUNTS)
+    gram, right, draws = tensors(PHI.T * COUNTS @ PHI, PHI.T * COUNTS @ Y[:, None], np.eye(6))
+    found, errors = by_normal_equations(gram, right, PENALTY, draws)
+    np.testing.assert_allclose(found[:, 0], mean)
+    np.testing.assert_allclose(errors @ errors.T, covariance)
+
+
+def test_rows_can_be_dropped_and_replaced():
+    kept, phi = np.array([0, 2, 3, 7, 8]), PHI.copy()
+    phi[[2, 8]] = 2 - PHI[[1, 4]]
+    ridge = Ridge(*tensors(PHI, COUNTS, FLOOR)).of_rows(*tensors(kept, np.ones(5)))
+    ridge.replace_rows(*tensors([1, 4], phi[[2, 8]]))
+    mean, _ = posterior(phi[kept], Y[kept], FLOOR[kept] + PENALTY)
+    np.testing.assert_allclose(ridge.solve(torch.tensor(Y[kept, None]), PENALTY)[:, 0], mean)

@@ -8,7 +8,7 @@ from scipy.interpolate import RBFInterpolator
 import inr_cli
 from inr_cli.runs.listener import Listener
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_figures", "coarse_maps")
 
 
 def hill(unit):
@@ -45,7 +45,7 @@ def test_units_and_the_order_of_rows_change_nothing():
     table = np.column_stack([origin + scale * unit, 1e-20 * (1000 + values)])
     first, second = (
         inr_cli.fit("points", each, save=False).load().at(origin + scale * fresh)[:, 0]
-        for each in (table, np.vstack([table[::-1], table[:30]]))
+        for each in (table, table[::-1])
     )
     assert (first == second).all()
     assert rms(first * 1e20 - 1000 - truth) < 1e-2
@@ -55,7 +55,7 @@ def test_the_held_out_error_is_the_noise_and_the_fit_is_below_it():
     unit, values = rows(400)
     noisy = values + 0.1 * np.random.default_rng(3).standard_normal(400)
     run = inr_cli.fit("points", np.column_stack([unit, noisy]), save=False, holdout=0.3, params=800)
-    assert run.report["points"]["held_out"] == 120 and run.report["model"]["parameters"] <= 800
+    assert run.report["points"]["held_out"] == 240 and run.report["model"]["parameters"] <= 800
     for scores in (run.report["metrics"], run.report["baselines"]["rbf"]):
         assert 0.085 < scores["held_out"]["rms"] < 0.13
     assert rms(run.load().at(unit)[:, 0] - values) < 0.05
@@ -73,8 +73,8 @@ def test_columns_are_chosen_by_name_or_number_and_gaps_are_filled(inrfit):
     np.testing.assert_allclose(written["b"], 50 - 7 * values, atol=7e-2)
     with np.load("run/reconstruction.npz") as grid:
         assert grid["x"][[0, -1]] == pytest.approx([unit[:, 0].min(), unit[:, 0].max()])
-        middle = np.array([[grid["x"][60], grid["y"][170]]])
-        assert grid["a"][60, 170] == pytest.approx(hill(middle)[0], abs=1e-3)
+        middle = np.array([[grid["x"][15], grid["y"][42]]])
+        assert grid["a"][15, 42] == pytest.approx(hill(middle)[0], abs=1e-3)
     np.save("far.npy", [[0.5, 1.2]])
     assert "outside" in inrfit("render", "run", "--at", "far.npy", "--out", "v.npy").err
 
@@ -90,20 +90,23 @@ def test_tiles_add_the_detail_of_a_cluster_and_a_resumed_fit_is_the_same(tmp_pat
         settings = {"model.width": 128}  # too narrow for the first level to resolve the cluster
         return inr_cli.fit("points", table, out=tmp_path / out, settings=settings, **options)
 
-    coarse, whole = (run.load().at(fresh)[:, 0] for run in (fit("one", steps=1), fit("all")))
+    coarse, whole = (
+        run.load().at(fresh)[:, 0] for run in (fit("one", steps=1), fit("all", steps=2))
+    )
     assert rms(whole - bumpy(fresh)) < 0.2 * rms(coarse - bumpy(fresh))
     listener, steps = Listener(), []
 
     def interrupt_once(stage):
         steps.append(stage.outcome.steps)
-        if len(steps) == 1:
+        if steps[-1] == 1 and steps.count(1) == 1:
             signal.raise_signal(signal.SIGINT)
 
     listener.progress = interrupt_once
     with pytest.raises(KeyboardInterrupt):
-        fit("cut", listener=listener)
-    assert (fit("cut", listener=listener).load().at(fresh)[:, 0] == whole).all()
-    assert steps[:3] == [1, 2, 3]  # the third is the resumed fit's
+        fit("cut", steps=2, listener=listener)
+    assert steps[-1] == 1
+    assert (fit("cut", steps=2, listener=listener).load().at(fresh)[:, 0] == whole).all()
+    assert steps == sorted(steps) and steps[-1] == 2  # it went on, and did not start again
 
 
 def test_noise_alone_is_a_failure(inrfit):
@@ -116,7 +119,8 @@ def test_noise_alone_is_a_failure(inrfit):
     "change, flags, message",
     [
         (lambda t: t * [1, 0, 1], [], "column 'y' is constant"),
-        (lambda t: t[[0, 1, 2] * 9], [], "3 different rows"),
+        (lambda t: t[[0, 1] * 9], [], "18 value(s) of 'z', at 2 place(s)"),
+        (lambda t: t[:9], [], "9 value(s)"),
         (lambda t: t, ["--values", "zz"], "zz"),
         (lambda t: t, ["--inputs", "x,z", "--values", "z"], "named twice"),
         (lambda t: t, ["--inputs", "x,y,z"], "another one of values"),

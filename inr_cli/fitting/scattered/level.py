@@ -1,145 +1,125 @@
-"""One level of a scattered fit: shallow networks whose read-outs have a smoothness prior.
+"""Fit one level's tiles to what the coarser levels left: to all rows, and without each fold."""
 
-A neuron of frequency ω gets a read-out of prior variance (corner² + ω²)^-(order + axes/2), over the
-density of neurons at ω. With sines, that is a Gaussian process with a Matérn covariance. Order 1
-and a low corner give the thin-plate spline. The first layer keeps its initial weights.
-"""
-
-import math
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from inr_cli.fields.budget import smallest
-from inr_cli.fields.draws import Draws
 from inr_cli.fields.field import Bank, Field
-from inr_cli.fields.init import initialize
 from inr_cli.fields.layout import Layout
 from inr_cli.fields.network import Network
-from inr_cli.kernels.backend import REFERENCE
-from inr_cli.kernels.compute import Compute
-from inr_cli.solvers.ridge import PENALTIES, Ridge
+from inr_cli.fitting.scattered.basis import Basis
+from inr_cli.fitting.scattered.readouts import Readings, Readouts
+from inr_cli.fitting.scattered.rows import Piece, Rows, pieces
+from inr_cli.fitting.scattered.smoothness import Covariance
+from inr_cli.fitting.work import Work, completed
 
-# The top frequency, in radians per unit of ±1, is this times the neurons' number to the 1/axes.
-_REACH = {1: 1.0, 2: 1.8, 3: 1.8}
-_REACH_OTHERWISE = 2.5
-_CROWDED = 50  # frequencies, for each axis
 _FEWEST_ROWS = 4  # a tile with fewer adds nothing
-_SEARCHED_TILES = 12
-_SEARCHED_ROWS = 12_000  # of those. A penalty is noise over signal, so it suits any number of rows.
-
-Found = TypeVar("Found")
+_TILES_AT_ONCE = 16
 
 
-class Smoothness(NamedTuple):
-    order: float  # Matérn's ν: about the number of derivatives that the signal has
-    corner: float  # the frequency at which the spectrum starts to fall
-    stretch: tuple[float, ...]  # of the frequencies along each axis; their product is 1
+class Fits(NamedTuple):
+    """Several fits, made side by side. The first has all the rows."""
+
+    used: Tensor  # [rows, fits]: whether each has a row
+    places: Tensor  # [places, axes], where a variance is wanted,
+    asking: Tensor  # and of which fit
 
 
-class Piece(NamedTuple):
-    tile: int
-    x: Tensor  # [axes, rows], in the tile's own coordinates
-    y: Tensor  # [rows, channels]
+class Levels(NamedTuple):
+    """The sum of the levels so far."""
 
-    def thinned(self, most: int) -> "Piece":
-        if len(self.y) <= most:
-            return self
-        kept = torch.arange(most) * len(self.y) // most
-        return Piece(self.tile, self.x[:, kept], self.y[kept])
+    fields: list[Field]  # of the first fit, the coarsest first
+    residuals: Tensor  # [rows, fits]
+    variance: Tensor  # [places]
+    crowding: float  # the mean number of rows in a row's cell, on the finest level
 
 
-def pieces(layout: Layout, positions: Tensor, values: Tensor) -> list[Piece]:
-    """The rows in each tile and its margins, on the host."""
-    corners = list(layout.corners(positions))
-    rows = torch.cat([new.nonzero()[:, 0] for _, new in corners])
-    tile, order = torch.cat([tile[new] for tile, new in corners]).sort(stable=True)
-    x, _ = layout.seen_from(tile, positions[rows[order]])
-    tiles, counts = (each.tolist() for each in tile.unique_consecutive(return_counts=True))
-    found = map(Piece, tiles, x.T.split(counts, 1), values[rows[order]].split(counts))
-    return [piece for piece in found if len(piece.y) >= _FEWEST_ROWS]
+class _Tile(NamedTuple):
+    readout: Tensor
+    outputs: Tensor  # [its rows, fits]
+    variance: Tensor  # [its places]
+    crowding: Tensor  # [its rows]
 
 
-def blank_network(network: Network) -> Network:
-    """For a tile with no rows."""
-    settings = network.settings.model_copy(update={"width": None})
-    return smallest(settings, network.inputs, network.outputs)
+def blank_bank(network: Network, count: int, like: Tensor, tiles: Tensor | None = None) -> Bank:
+    """Zeros, for tiles with nothing to fit."""
+    blank = smallest(network.settings.model_copy(update={"width": None}), network.inputs, 1)
+    return Bank(blank, like.new_zeros(count, blank.size), tiles)
+
+
+def tiles_with_rows(layout: Layout, rows: Rows) -> dict[int, Piece]:
+    every = pieces(layout, rows.positions)
+    fewest = _FEWEST_ROWS if layout.networks > 1 else 1
+    return {tile: piece for tile, piece in every.items() if len(piece.rows) >= fewest}
 
 
 class Level:
-    def __init__(self, layout: Layout, network: Network, seed: int, compute: Compute) -> None:
-        self.layout, self.network, self.seed, self.compute = layout, network, seed, compute
+    """Each tile is fitted to at `most` so many cells."""
 
-    def _basis(self, smoothness: Smoothness) -> tuple[Tensor, Tensor]:
-        """θ [1, parameters], and the prior's standard deviation for each row of the read-out."""
-        network, axes, device = self.network, self.network.inputs, self.compute.device
-        settings, width, pairs = network.settings, network.width, -(-network.width // 2)
-        reach = _REACH.get(axes, _REACH_OTHERWISE) * width ** (1 / axes)
-        top = settings.omega or settings.bandwidth * reach
-        skew = settings.skew * (2 if axes == 1 else 1)
-        rank = (torch.arange(pairs, dtype=torch.float64, device=device) + 0.5) / pairs
-        # The lowest frequencies crowd together, since a smooth signal has no others.
-        crowding = (rank / (rank + _CROWDED * axes / pairs)).sqrt()
-        crowding = crowding / crowding[-1]
-        theta = self._paired(top * torch.tensor([smoothness.stretch]), skew, crowding)
-        frequency = top * rank**skew * crowding
-        spectrum = (1 + (frequency / smoothness.corner) ** 2) ** -(smoothness.order + axes / 2)
-        shells = frequency**axes  # the volume of frequencies within each
-        variance = (spectrum * shells.diff(prepend=shells.new_zeros(1))).repeat(2)[:width]
-        variance = torch.cat([variance / variance.sum(), variance.new_ones(1)])  # and the bias
-        return theta, variance.sqrt()
+    def __init__(self, layout: Layout, basis: Basis, most: int, covariance: Covariance) -> None:
+        self.layout, self.basis, self.most, self.compute = layout, basis, most, basis.compute
+        self.readouts, self.variance = Readouts(basis, covariance, most), covariance.variance
 
-    def _paired(self, omega: Tensor, skew: float, crowding: Tensor) -> Tensor:
-        """θ whose second half of neurons repeats the first, a quarter period on. With a sine and a
-        cosine at each frequency, the prior is the same everywhere."""
-        network, omega = self.network, self.compute.upload(omega)
-        draws = Draws(self.seed, torch.zeros(1, dtype=torch.long, device=omega.device))
-        settings = network.settings.model_copy(update={"width": len(crowding), "skew": skew})
-        half = Network(settings, network.inputs, 1)
-        sines = half.unpack(initialize(half, draws, omega))["layer0"].double()
-        sines[:, :-1] *= crowding.repeat_interleave(sines.shape[2] // len(crowding))
-        cosines = torch.cat([sines[:, :-1], sines[:, -1:] + math.pi / 2], 1)
-        theta = initialize(network, draws, omega).double()
-        first = network.unpack(theta)["layer0"]
-        first[:] = torch.cat([sines, cosines], 2)[..., : first.shape[2]]
-        return theta
+    def added_to(self, below: Levels, rows: Rows, fits: Fits) -> Work[Levels]:
+        parts = tiles_with_rows(self.layout, rows)
+        yield
+        asked, nowhere = pieces(self.layout, fits.places), next(iter(parts.values())).take(slice(0))
+        residuals, variance = below.residuals.clone(), below.variance.clone()
+        readouts, crowding = [], torch.zeros(len(residuals), dtype=torch.float64)
+        jobs = [(piece, asked.get(tile, nowhere)) for tile, piece in parts.items()]
+        for start in range(0, len(jobs), _TILES_AT_ONCE):
+            batch = jobs[start : start + _TILES_AT_ONCE]
+            work = [self._tile(*job, below, rows, fits) for job in batch]
+            done = self.compute.each(completed, work) if work[1:] else [(yield from work[0])]
+            for (piece, places), tile in zip(batch, done, strict=True):
+                residuals[piece.rows] -= piece.weight[:, None] * tile.outputs
+                crowding[piece.rows] += piece.weight * tile.crowding
+                change = tile.variance - below.variance[places.rows]
+                variance[places.rows] += places.weight * change
+                readouts.append(tile.readout)
+            yield
+        fields = [*below.fields, self._field(list(parts), torch.stack(readouts))]
+        return Levels(fields, residuals, variance.clamp(min=0), float(crowding.mean()))
 
-    def _each(
-        self, work: Callable[[Ridge], Found], parts: list[Piece], theta: Tensor, prior: Tensor
-    ) -> list[Found]:
-        weights = self.network.prepare(theta)
+    def _tile(
+        self, piece: Piece, places: Piece, below: Levels, rows: Rows, fits: Fits
+    ) -> Work[_Tile]:
+        counts, asking = rows.counts[piece.rows], fits.asking[places.rows]
+        data = Readings(piece.x, counts, fits.used[piece.rows], below.residuals[piece.rows], asking)
+        cell, tail_shares = self.basis.cells(piece.x, counts, self.most)
+        deviations, variance = self.readouts.deviations[:, None], below.variance[places.rows]
+        readouts = deviations.new_zeros(len(deviations), fits.used.shape[1])
+        for solution in (yield from self.readouts.solved(data, cell, tail_shares)):
+            readouts[:, self.compute.upload(solution.fits)] = solution.weights * deviations
+            if (mine := torch.isin(asking, solution.fits)).any():
+                errors = yield from self.basis.outputs(places.x[mine], solution.errors * deviations)
+                own = self.variance * (errors.square_().mean(1) + self.readouts.tail)
+                # A tile sees only some rows, so its variance is an upper bound, as a coarser is.
+                variance[mine] = own.minimum(variance[mine]) if below.fields else own
+        outputs = yield from self.basis.outputs(piece.x, readouts)
+        return _Tile(readouts[:, 0].clone(), outputs, variance, cell.bincount()[cell])
 
-        def one(piece: Piece) -> Found:
-            x = self.compute.upload(piece.x)
-
-            def design(rows: slice) -> Tensor:
-                features = self.network.features(weights, x[None, :, rows], REFERENCE)[0]
-                return torch.cat([features, torch.ones_like(features[:1])]).T.mul_(prior)
-
-            return work(Ridge(design, self.compute.upload(piece.y), len(prior)))
-
-        return self.compute.each(one, parts) if len(parts) > 1 else [one(parts[0])]
-
-    def error(self, parts: list[Piece], smoothness: Smoothness) -> tuple[float, list[float]]:
-        """The log of the leave-one-out error, as a mean over channels, and their best penalties."""
-        sample = parts[:: math.ceil(len(parts) / _SEARCHED_TILES)]
-        sample = [piece.thinned(_SEARCHED_ROWS // len(sample)) for piece in sample]
-        errors = torch.stack(self._each(Ridge.left_out, sample, *self._basis(smoothness))).sum(0)
-        least, best = errors.cpu().nan_to_num(math.inf).min(0)
-        return float(least.clamp(min=1e-300).log().mean()), PENALTIES[best].tolist()
-
-    def fit(self, parts: list[Piece], smoothness: Smoothness, penalties: list[float]) -> Field:
-        theta, prior = self._basis(smoothness)
-        solutions = self._each(lambda ridge: ridge.solve(penalties), parts, theta, prior)
-        theta = theta.repeat(len(parts), 1)
-        self.network.unpack(theta)["out"][:] = torch.stack(solutions) * prior[:, None]
-        if len(parts) == self.layout.networks:
-            return Field(self.layout, [Bank(self.network, theta)])
+    def _field(self, tiles: list[int], readouts: Tensor) -> Field:
+        network, theta = self.basis.network, self.basis.theta.repeat(len(tiles), 1)
+        network.unpack(theta)["out"][..., 0] = readouts
+        if len(tiles) == self.layout.networks:
+            return Field(self.layout, [Bank(network, theta)])
         used = torch.zeros(self.layout.networks, dtype=torch.bool)
-        used[[piece.tile for piece in parts]] = True
-        tiles, others = (self.compute.upload(mask.nonzero()[:, 0]) for mask in (used, ~used))
-        blank = blank_network(self.network)
-        zeros = Bank(blank, theta.new_zeros(len(others), blank.size), others)
-        return Field(self.layout, [Bank(self.network, theta, tiles), zeros])
+        used[tiles] = True
+        own, others = (self.compute.upload(mask.nonzero()[:, 0]) for mask in (used, ~used))
+        zeros = blank_bank(network, len(others), theta, others)
+        return Field(self.layout, [Bank(network, theta, own), zeros])
+
+
+def joined(channels: list[list[Field]]) -> Field:
+    """One field, from each channel's levels. A channel is zero on a level that only others have."""
+    by_layout = [{level.layout: level.banks for level in levels} for levels in channels]
+    like, field = channels[0][0].banks[0], None
+    for layout in sorted({key for each in by_layout for key in each}, key=lambda x: x.networks):
+        zeros = [blank_bank(like.network, layout.networks, like.theta)]
+        banks = [bank for each in by_layout for bank in each.get(layout, zeros)]
+        field = Field(layout, banks, coarse=field)
+    assert field is not None
+    return field

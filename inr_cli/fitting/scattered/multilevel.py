@@ -2,177 +2,212 @@
 
 import json
 import math
+import time
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from inr_cli.fields import render
 from inr_cli.fields.budget import largest
-from inr_cli.fields.field import Field
 from inr_cli.fields.layout import Axis, Layout
 from inr_cli.fields.network import Network
-from inr_cli.fitting.driver import Errors, Step
+from inr_cli.fitting.driver import Driver, Errors, Step
 from inr_cli.fitting.scattered import smoothness as search
-from inr_cli.fitting.scattered.level import Level, Piece, Smoothness, blank_network, pieces
+from inr_cli.fitting.scattered.basis import Basis, Smoothness, top_frequency
+from inr_cli.fitting.scattered.level import Level, Levels, blank_bank, tiles_with_rows
+from inr_cli.fitting.scattered.rows import Rows
+from inr_cli.fitting.scattered.smoothness import Covariance
+from inr_cli.fitting.scattered.validation import Validation, planned
 from inr_cli.fitting.settings import FieldSettings
+from inr_cli.fitting.work import Work, completed
 from inr_cli.kernels.compute import Compute
-from inr_cli.loop import Reason, State
+from inr_cli.loop import Progress, Reason, State
 
 # The factor between two levels' tiles, by the number of axes.
 _REFINEMENT = {1: 16, 2: 4, 3: 2}
 _MARGIN = 1 / 6  # of a tile's side
-_NEURONS_A_ROW, _FEWEST_NEURONS = 4, 512  # enough to interpolate
-# Up to this many rows, one network interpolates them. Beyond it, tiles do that for less.
-_MOST_INTERPOLATED = 3000
-_WIDEST, _COARSE_WIDTH, _TILE_WIDTH, _NARROWEST_TILE = 8192, 1024, 512, 32
-_SEARCHED_ROWS = 600  # for the first network's stretch
+_NEURONS_A_ROW, _FEWEST_NEURONS, _NARROWEST_TILE = 4, 512, 32  # enough to interpolate
+_STRETCH_ROWS, _DRAFT_ROWS = 400, 5000
 _LEAST_GAIN = 0.98  # of the held-out error, for a level to stay
-_FEWEST_TO_REFINE = 200  # rows in the fullest tile
+_LEAST_CROWDING = 1.3  # rows in a row's cell. With fewer, a level has seen all that there is.
+_FINER = 1.5  # a level's top frequency over that of the one before, at least
+_MOMENT = 0.2  # seconds
 
 
-class Rows(NamedTuple):
-    positions: Tensor  # [rows, axes] in the layout, on the host
-    values: Tensor  # [rows, channels], standardised
+class Size(NamedTuple):
+    """The most that a network has."""
 
-    def less(self, field: Field | None, compute: Compute) -> Tensor:
-        return self.values - (render.at(field, self.positions, compute) if field else 0)
+    width: int
+    cells: int
+
+
+_FIRST, _DRAFT, _TILE = Size(8192, 2048), Size(1024, 256), Size(512, 256)
+_MOST_FEATURES = 1 << 28  # rows times neurons of the first level. Beyond that, tiles cost less.
+
+
+def _first_size(rows: int, axes: int) -> Size:
+    narrowest = _FIRST.width // (4 if axes in _REFINEMENT else 2)
+    return _FIRST._replace(width=min(max(_MOST_FEATURES // rows, narrowest), _FIRST.width))
+
+
+class Survey(NamedTuple):
+    """What is to be fitted."""
+
+    rows: Rows  # with standardised values
+    length: int  # of the layout, along each axis
+    extents: list[float]  # of the axes, in their own units
+    places: Tensor  # [places, axes], where the uncertainty is wanted
+    holdout: float  # the share of the rows in a fold
 
 
 class LevelChoice(NamedTuple):
     tile: int
-    width: int
-    smoothness: Smoothness
-    penalties: list[float]
+    size: Size
+    covariance: Covariance
 
 
 class Multilevel:
     """Implements `Adaptive`. A round tries one more level, which stays if it lowers the error at
-    the held-out rows. The layout has `cells` along each axis, which span the `extents`."""
+    single held-out rows. A step is a moment's work on that."""
 
-    def __init__(
-        self,
-        rows: Rows,
-        held_out: Rows,
-        cells: int,
-        extents: list[float],
-        settings: FieldSettings,
-        compute: Compute,
-    ) -> None:
-        self.rows, self.held_out, self.cells, self.extents = rows, held_out, cells, extents
-        self.settings, self.compute, self.axes = settings, compute, len(extents)
+    validation: Validation
+    levels: Levels  # those that stayed
+
+    def __init__(self, survey: Survey, settings: FieldSettings, compute: Compute) -> None:
+        self.survey, self.settings, self.compute = survey, settings, compute
+        self.axes = len(survey.extents)
         self.choices: list[LevelChoice] = []
-        self.field: Field | None = None  # of the levels that stayed
-        self._finer: tuple[Level, list[Piece], int] | None = None  # the next, its rows and its tile
+        self.tried, self.drafted = 0, False
+        size = _first_size(len(survey.rows.values), self.axes)
+        self._round: Work[tuple[LevelChoice, Levels]] | None = self._first(size)
 
     def _layout(self, tile: int) -> Layout:
-        return Layout((Axis.cut(self.cells, tile, _MARGIN * tile),) * self.axes)
+        return Layout((Axis.cut(self.survey.length, tile, _MARGIN * tile),) * self.axes)
 
     def _network(self, width: int) -> Network:
-        model = self.settings.model.model_copy(update={"width": width})
-        return Network(model, self.axes, self.rows.values.shape[1])
+        return Network(self.settings.model.model_copy(update={"width": width}), self.axes, 1)
 
-    def _level(self, tile: int, width: int) -> Level:
-        return Level(self._layout(tile), self._network(width), self.settings.seed, self.compute)
-
-    def _pieces(self, tile: int, rows: Rows, below: Field | None) -> list[Piece]:
-        return pieces(self._layout(tile), rows.positions, rows.less(below, self.compute))
+    def _basis(self, width: int, stretch: tuple[float, ...]) -> Basis:
+        return Basis(self._network(width), stretch, self.settings.seed, self.compute)
 
     def _affordable(self, width: int, tile: int, used: int) -> int:
         """The width, or less if --params asks for that. `used` tiles have rows."""
-        if self.settings.model.width or not self.settings.params:
-            return self.settings.model.width or width
-        network = self._network(width)
-        blanks = blank_network(network).size * (self._layout(tile).networks - used)
-        left = self.settings.params - blanks - (self.field.parameters if self.field else 0)
-        model = self.settings.model
-        return min(width, largest(model, self.axes, network.outputs, left // used).width)
+        model, budget = self.settings.model, self.settings.params
+        if model.width or not budget:
+            return model.width or width
+        unused = self._layout(tile).networks - used
+        budget -= blank_bank(self._network(width), unused, torch.zeros(0)).parameters
+        budget -= sum(field.parameters for field in self.levels.fields) if self.choices else 0
+        return min(width, largest(model, self.axes, 1, budget // used).width)
 
-    def _first_choice(self) -> LevelChoice:
-        tile, count = self.cells, len(self.rows.values)
-        width = min(max(_NEURONS_A_ROW * count, _FEWEST_NEURONS), _WIDEST)
-        if count > _MOST_INTERPOLATED:
-            width = _COARSE_WIDTH if self.axes in _REFINEMENT else 2 * _COARSE_WIDTH
-        width, (whole,) = self._affordable(width, tile, 1), self._pieces(tile, self.rows, None)
-        few = whole.thinned(_SEARCHED_ROWS)
-        level = self._level(tile, min(width, _NEURONS_A_ROW * _SEARCHED_ROWS))
-        moves = [*search.stretches(self.axes), search.order, search.corner, search.order_and_corner]
-        best, penalties = search.best_smoothness(
-            level, [few], search.first_guesses(self.extents), 2 * moves
-        )
-        if count > _SEARCHED_ROWS:
-            level = self._level(tile, width)
-            best, penalties = search.best_smoothness(level, [whole], [best], [search.order])
-        return LevelChoice(tile, width, best, penalties)
+    def _first(self, size: Size) -> Work[tuple[LevelChoice, Levels]]:
+        rows, tile, extents = self.survey[:3]
+        width = min(max(_NEURONS_A_ROW * len(rows.values), _FEWEST_NEURONS), size.width)
+        width = self._affordable(width, tile, 1)
+        (whole,) = tiles_with_rows(self._layout(tile), rows).values()
+        few = whole.take(slice(min(_STRETCH_ROWS, size.cells)))
+        narrow = min(width, _NEURONS_A_ROW * _STRETCH_ROWS)
+        start = yield from search.best_stretch(lambda x: self._basis(narrow, x), rows, few, extents)
+        basis = self._basis(width, start.stretch)
+        covariance = yield from search.for_one_network(basis, rows, whole, size.cells, start)
+        choice = LevelChoice(tile, Size(width, size.cells), covariance)
+        return choice, (yield from self._with(choice))
 
-    def _finer_level(self) -> tuple[Level, list[Piece], int] | None:
-        last = self.choices[-1]
-        if self.axes not in _REFINEMENT or last.tile == 1:
+    def _finer(self) -> Work[tuple[LevelChoice, Levels]] | None:
+        last, rows = self.choices[-1], self.survey.rows
+        if self.axes not in _REFINEMENT or self.levels.crowding < _LEAST_CROWDING:
             return None
-        if max(len(p.y) for p in self._pieces(last.tile, self.rows, None)) < _FEWEST_TO_REFINE:
-            return None
+        widest = self._network(self.settings.model.width or _TILE.width)
+        ratio = top_frequency(widest) / top_frequency(self._network(last.size.width))
         tile = last.tile // _REFINEMENT[self.axes]
-        parts = self._pieces(tile, self.rows, self.field)
-        wanted = _NEURONS_A_ROW * sum(len(piece.y) for piece in parts) // len(parts)
-        width = self._affordable(min(max(wanted, _NARROWEST_TILE), _TILE_WIDTH), tile, len(parts))
-        return (self._level(tile, width), parts, tile) if width >= _NARROWEST_TILE else None
+        while tile and ratio * last.tile / tile < _FINER:
+            tile //= _REFINEMENT[self.axes]
+        parts = list(tiles_with_rows(self._layout(tile), rows).values()) if tile else []
+        if not parts:
+            return None
+        wanted = _NEURONS_A_ROW * sum(len(piece.rows) for piece in parts) // len(parts)
+        width = self._affordable(min(max(wanted, _NARROWEST_TILE), _TILE.width), tile, len(parts))
 
-    def _finer_choice(self, level: Level, parts: list[Piece], tile: int) -> LevelChoice:
-        start = self.choices[-1].smoothness._replace(corner=4.0)
-        moves = [search.order, search.corner, search.order_and_corner]
-        return LevelChoice(
-            tile, level.network.width, *search.best_smoothness(level, parts, [start], moves)
-        )
+        def work() -> Work[tuple[LevelChoice, Levels]]:
+            basis = self._basis(width, last.covariance.smoothness.stretch)
+            start = last.covariance.smoothness
+            start = start._replace(corner=max(start.corner * tile / last.tile, 1.0))
+            covariance = yield from search.for_tiles(basis, rows, parts, _TILE.cells, start)
+            choice = LevelChoice(tile, Size(width, _TILE.cells), covariance)
+            return choice, (yield from self._with(choice))
 
-    def _with(self, choice: LevelChoice, rows: Rows, below: Field | None) -> Field:
-        parts = self._pieces(choice.tile, rows, below)
-        field = self._level(choice.tile, choice.width).fit(
-            parts, choice.smoothness, choice.penalties
-        )
-        field.coarse = below
-        return field
+        return work() if width >= _NARROWEST_TILE else None
+
+    def _with(self, choice: LevelChoice) -> Work[Levels]:
+        """The levels so far, and this one."""
+        (rows, _, _, places, holdout), (tile, size, covariance) = self.survey, choice
+        stretch = covariance.smoothness.stretch
+        if not self.choices:
+            self.validation = yield from planned(rows, places, stretch, holdout, self.settings.seed)
+            self.levels = self.validation.nothing_fitted()
+        level = Level(self._layout(tile), self._basis(size.width, stretch), size.cells, covariance)
+        return (yield from level.added_to(self.levels, rows, self.validation.fits))
 
     def solve(self) -> Step:
-        choice = self._finer_choice(*self._finer) if self._finer else self._first_choice()
-        self._trial = choice, self._with(choice, self.rows, self.field)
-        return Step(math.nan)  # a direct solve needs no loss
+        assert self._round is not None
+        until = time.perf_counter() + _MOMENT
+        try:
+            while time.perf_counter() < until:
+                next(self._round)
+        except StopIteration as end:
+            self._trial, self.tried = end.value, self.tried + 1
+            return Step(math.nan)  # a direct solve needs no loss
+        return Step(math.nan, ends_round=False)
 
     def measure(self) -> float:
-        return float(self.held_out.less(self._trial[1], self.compute).square().mean())
+        return self.validation.error_beside_rows(self._trial[1])
 
     def keep(self, error: float, best: float) -> bool:
-        (choice, field), budget = self._trial, self.settings.params or math.inf
-        if self.field and not (error < _LEAST_GAIN * best and field.parameters <= budget):
+        choice, levels = self._trial
+        affordable = sum(x.parameters for x in levels.fields) <= (self.settings.params or math.inf)
+        if self.choices and not (error < _LEAST_GAIN * best and affordable):
             return False
         self.choices.append(choice)
-        self.field = field
+        self.levels = levels
         return True
 
     def refine(self, errors: Errors, spent: float) -> Reason | None:
-        if self.field is not self._trial[1]:
+        if self.levels is not self._trial[1]:
             errors.recent.pop()  # so that the last one shown is the result's
             return "converged"
-        self._finer = self._finer_level()
-        return None if self._finer else "converged"
+        self._round = self._finer()
+        return None if self._round else "converged"
 
-    def fitted_to(self, rows: Rows) -> Field:
-        """The chosen levels, on other rows."""
-        field = None
-        for choice in self.choices:
-            field = self._with(choice, rows, field)
-        assert field is not None
-        return field
+    def finish(self) -> None:
+        """If it was stopped before the first level, a small network on some rows stands in."""
+        self._round = None
+        if not self.choices:
+            self.survey = self.survey._replace(rows=self.survey.rows.take(slice(_DRAFT_ROWS)))
+            choice, self.levels = completed(self._first(_DRAFT))
+            self.choices, self.drafted = [choice], True
 
     def state_dict(self) -> State:
-        """The choices alone, since the weights follow from them."""
-        return {"choices": torch.tensor(list(json.dumps(self.choices).encode()), dtype=torch.uint8)}
+        """The choices alone, since the weights follow from them. A round that was under way starts
+        again."""
+        text = json.dumps([self.tried, self.choices])
+        return {"choices": torch.tensor(list(text.encode()), dtype=torch.uint8)}
 
     def load_state_dict(self, state: State) -> None:
-        self.choices = [
-            LevelChoice(tile, width, Smoothness(order, corner, tuple(stretch)), penalties)
-            for tile, width, (order, corner, stretch), penalties in json.loads(
-                bytes(state["choices"].tolist())
-            )
-        ]
-        self.field = self.fitted_to(self.rows)
-        self._finer = self._finer_level()
+        self.tried, choices = json.loads(bytes(state["choices"].tolist()))
+        for tile, size, ((order, corner, stretch), *numbers) in choices:
+            covariance = Covariance(Smoothness(order, corner, tuple(stretch)), *numbers)
+            choice = LevelChoice(tile, Size(*size), covariance)
+            self.levels = completed(self._with(choice))
+            self.choices.append(choice)
+        if self.choices:
+            self._round = self._finer()
+
+
+class LevelDriver(Driver):
+    """For the user, a step is a level that was tried."""
+
+    adaptive: Multilevel
+
+    def advance(self, spent: float) -> Progress:
+        return replace(super().advance(spent), steps=self.adaptive.tried)

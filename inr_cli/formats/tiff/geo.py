@@ -16,7 +16,7 @@ from inr_cli.formats.grid import Geometry, ignored, number, scaled
 _SCALE, _TIEPOINTS, _MATRIX, _GDAL, _NO_DATA, _RPC = 33550, 33922, 34264, 42112, 42113, 50844
 _KEY_TAGS = {34735: "H", 34736: "d", 34737: "s"}  # the coordinate system, and their types
 _MODEL_TYPE, _RASTER_TYPE, _LINEAR_UNITS = 1024, 1025, 3076  # keys
-_GEOGRAPHIC, _PIXEL_IS_POINT, _METRE = 2, 2, 9001  # their values
+_GEOGRAPHIC, _PIXEL_IS_AREA, _PIXEL_IS_POINT, _METRE = 2, 1, 2, 9001  # their values
 _WORLD_FILES = (".tfw", ".tifw", ".pgw", ".jgw", ".wld")
 _TERMS = ("scale", "offset")  # roles of GDAL's items
 
@@ -64,6 +64,18 @@ def describe(page: Any, notes: list[str]) -> dict[str, Any]:
         "space": 0,
         "header": {"geotiff": header},
     }
+
+
+def north_up(first: tuple[float, float], steps: tuple[float, float], bands: int) -> Geometry:
+    """A map's, from the centre of its north-west pixel and its steps, each east and then north. Its
+    coordinate system is not known."""
+    affine = np.diag([steps[0], -steps[1], 1, 1])
+    affine[:2, 3] = first
+    keys = [1, 1, 0, 1, _RASTER_TYPE, 0, 1, _PIXEL_IS_AREA]
+    header = {"geotiff": {"tags": {"34735": keys}, "metadata": "", "extra": [0] * (bands - 1)}}
+    return Geometry.plain(
+        "tiff", 2, spacing=steps[::-1], affine=affine.tolist(), space=0, header=header
+    )
 
 
 def _transform(page: Any, notes: list[str]) -> np.ndarray | None:

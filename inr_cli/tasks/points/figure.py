@@ -1,4 +1,4 @@
-"""The rows, the fitted function, and its errors at held-out rows."""
+"""The rows, the fitted function, its uncertainty, and its errors at held-out rows."""
 
 from functools import partial
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 
 from inr_cli.figures import plots
 from inr_cli.loop import Stage
+from inr_cli.tasks.points.column import ColumnFit
 from inr_cli.tasks.points.model import PointsModel
 from inr_cli.tasks.points.reading import read_scattered
 
@@ -37,8 +38,9 @@ def _frame(axes: "Axes", model: PointsModel, drawn: Any, title: str) -> None:
 def _rows(
     axes: "Axes", model: PointsModel, points: np.ndarray, values: np.ndarray, column: int = 0
 ) -> None:
-    name, colours = model.signal.values[column], values[:_MOST_DOTS, column]
-    points, size = points[:_MOST_DOTS], np.clip(8000 / len(colours), 1, 20)
+    shown = np.random.default_rng(0).permutation(len(values))[:_MOST_DOTS]
+    name, colours = model.signal.values[column], values[shown]
+    points, size = points[shown], np.clip(8000 / len(colours), 1, 20)
     if points.shape[1] == 1:
         axes.scatter(points, colours, s=size, c="grey", linewidths=0)
         _label(axes, [*model.coordinates, name], f"{len(values):,} rows")
@@ -61,39 +63,50 @@ def _function(
         axes.plot(grid[0], fitted)
         _label(axes, [*model.coordinates, model.signal.values[column]], title)
         return
-    low, high = values[:, column].min(), values[:, column].max()
+    low, high = values.min(), values.max()
     surface = fitted.reshape(_SIDE, _SIDE).T
     drawn = axes.pcolormesh(*grid[:2], surface, vmin=low, vmax=high, rasterized=True)
     axes.contour(*grid[:2], surface, 12, colors="black", linewidths=0.3)
     _frame(axes, model, drawn, title)
 
 
-def draw(
-    model: PointsModel,
-    points: np.ndarray,
-    values: np.ndarray,
-    held_values: np.ndarray,
-    held_estimate: np.ndarray,
-    figure: "Figure",
-    stages: list[Stage],
-) -> None:
-    names = model.signal.values[:_MOST_COLUMNS]
-    figure.set_size_inches(14, 0.7 + 3.5 * len(names))
-    for k, (rows, fitted, errors) in enumerate(figure.subplots(len(names), 3, squeeze=False)):
-        _rows(rows, model, points, values, k)
-        _function(fitted, model, values, "fit", k)
-        error = held_estimate[:, k] - held_values[:, k]
-        errors.axhline(0, color="grey", linewidth=0.5)
-        errors.scatter(held_values[:, k], error, 6, linewidths=0)
-        title = f"{len(error):,} held-out rows: RMS error {np.sqrt(np.mean(error**2)):.3g}"
-        _label(errors, [names[k], "fit less value"], title)
+def _uncertainty(axes: "Axes", model: PointsModel, fit: ColumnFit, column: int) -> None:
+    """With one input, as a band about the fit; and else as a map, cut as that of the fit is."""
+    grid, title = model.signal.grid(), f"{fit.estimated_error:.3g} RMS in the rows' hull"
+    if len(grid) == 1:
+        fitted = model.on_grid(grid)[:, column]
+        axes.fill_between(grid[0], fitted - 2 * fit.std, fitted + 2 * fit.std, alpha=0.4, lw=0)
+        axes.plot(grid[0], fitted, linewidth=0.5)
+        _label(axes, [*model.coordinates, model.signal.values[column]], f"fit ± 2 std\n{title}")
+        return
+    std = fit.std[(..., *(len(x) // 2 for x in grid[2:]))].T
+    top = np.quantile(std, 0.98)  # the corners would leave all else black
+    drawn = axes.pcolormesh(*grid[:2], std, vmin=0, vmax=top, cmap="magma", rasterized=True)
+    _frame(axes, model, drawn, f"standard deviation\n{title}")
+
+
+def _errors(axes: "Axes", fit: ColumnFit, name: str) -> None:
+    values, errors = fit.held_out()
+    axes.axhline(0, color="grey", linewidth=0.5)
+    axes.scatter(values, errors, 6, linewidths=0)
+    title = f"{len(values):,} places held out{' in blocks' if fit.folds.side else ''}"
+    _label(axes, [name, "fit less value"], f"{title}\nRMS error {fit.mse(fit.misses) ** 0.5:.3g}")
+
+
+def draw(model: PointsModel, fits: list[ColumnFit], figure: "Figure", stages: list[Stage]) -> None:
+    fits = fits[:_MOST_COLUMNS]
+    figure.set_size_inches(18, 0.9 + 3.5 * len(fits))
+    panels = figure.subplots(len(fits), 4, squeeze=False)
+    for k, (fit, (rows, fitted, spread, errors)) in enumerate(zip(fits, panels, strict=True)):
+        _rows(rows, model, fit.points, fit.values, k)
+        _function(fitted, model, fit.values, "fit", k)
+        _uncertainty(spread, model, fit, k)
+        _errors(errors, fit, model.signal.values[k])
 
 
 def compared(
     path: Path, settings: Any, folder: Path, models: dict[str, Any]
 ) -> list[plots.Drawing]:
-    points, values = read_scattered(path, settings).usable()
-    order = np.random.default_rng(0).permutation(len(points))
-    first = next(iter(models.values()))
-    rows = partial(_rows, model=first, points=points[order], values=values[order])
+    points, values = read_scattered(path, settings).readings(0)
+    rows = partial(_rows, model=next(iter(models.values())), points=points, values=values)
     return [rows, *(partial(_function, model=m, values=values, title=t) for t, m in models.items())]

@@ -1,5 +1,4 @@
-"""Fit a function to scattered rows. Some are held out, to choose and to score it; the saved
-model is then fitted to all of them."""
+"""Fit a function to scattered rows, one value column after another."""
 
 import math
 from functools import partial
@@ -7,156 +6,176 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from inr_cli.errors import InputError
 from inr_cli.fields.budget import smallest
-from inr_cli.fields.field import Field
-from inr_cli.fitting import holdout
-from inr_cli.fitting.driver import Driver
-from inr_cli.fitting.scattered.multilevel import Multilevel, Rows
+from inr_cli.fitting.scattered.level import joined
 from inr_cli.fitting.settings import over_budget
+from inr_cli.formats.arrays import write_npz
 from inr_cli.formats.delimited import Column, Table
 from inr_cli.formats.models import StoredModel
 from inr_cli.formats.tables import write_table
 from inr_cli.kernels.compute import Compute
-from inr_cli.loop import Limits, LossDisplay, Trainer
+from inr_cli.loop import Limits, Trainer
 from inr_cli.metrics import decibels
-from inr_cli.tasks import box
 from inr_cli.tasks.base import Result
-from inr_cli.tasks.points.baseline import thin_plate
+from inr_cli.tasks.points.column import ColumnFit
 from inr_cli.tasks.points.figure import draw
 from inr_cli.tasks.points.model import BEYOND, PointsModel, PointsSignal
 from inr_cli.tasks.points.reading import read_scattered
 from inr_cli.tasks.points.task import PointsSettings
 
-_CELLS = box.CELLS | {1: 4096, 3: 64}  # of the layout along each axis: tiles must divide them
-_HELD_OUT = (3, 4000)  # rows, at least and at most
-_LEAST_GAIN = 0.95  # of the mean's error
 _AS_GOOD_AS_EXACT = 100  # dB
 _FAR_BEHIND = 1.5  # times the spline's error
+_LEAST_SECONDS = 1e-3  # for a column; a limit of 0 would be none
 
 
 class PointsJob:
     def __init__(self, path: Path, settings: PointsSettings, compute: Compute) -> None:
         self.settings, self.compute = settings, compute.for_float64()
-        self.data = read_scattered(path, settings)
-        points, values = self.data.usable()
-        # Any stride through the rows must be a fair sample of them.
-        order = np.random.default_rng(settings.seed).permutation(len(points))
-        self.points, self.values = points[order], values[order]
-        held = int(np.clip(round(settings.holdout * len(points)), *_HELD_OUT))
-        self.held = holdout.held_out(len(points), held, settings.seed)
-        self.trained = ~self.held
-        self.mean, self.spread = values.mean(0), values.std(0)
-        self.extents = np.ptp(points, axis=0)
-        low, high = points.min(0) - BEYOND * self.extents, points.max(0) + BEYOND * self.extents
-        ranges = list(zip(low.tolist(), high.tolist(), strict=True))
-        self.signal = PointsSignal(
-            variables=self.data.inputs, ranges=ranges, values=self.data.outputs
-        )
+        self.data = data = read_scattered(path, settings)
         self._check_model()
+        points = data.unwrapped[data.measured.any(1)]
+        margin = BEYOND * np.ptp(points, axis=0)
+        low, high = (points.min(0) - margin).tolist(), (points.max(0) + margin).tolist()
+        self.signal = PointsSignal(
+            variables=data.inputs,
+            ranges=list(zip(low, high, strict=True)),
+            values=data.outputs,
+            longitude=data.longitude,
+        )
+        budget = settings.params and settings.params // len(data.outputs)
+        each = settings.model_copy(update={"params": budget})
+        self.columns = {
+            name: ColumnFit(*data.readings(k), self.signal, each, self.compute)
+            for k, name in enumerate(data.outputs)
+        }
 
     def _check_model(self) -> None:
         model, budget = self.settings.model, self.settings.params
-        network = smallest(model, len(self.data.inputs), len(self.data.outputs))
+        network = smallest(model, len(self.data.inputs), 1)
         if network.encoding or model.depth != 1 or network.blocks[-1].shape[0] != network.width + 1:
             raise InputError(
                 f"Scattered points need one layer of real neurons on the coordinates, and this "
                 f"{model.name} is not that. Use siren or lrnn, with model.depth=1."
             )
-        if budget and network.size > budget:
-            raise over_budget(network.size, budget, model)
-
-    def _rows(self, part: np.ndarray | slice) -> Rows:
-        low, high = np.array(self.signal.ranges).T
-        positions = (self.points[part] - low) / (high - low) * _CELLS[len(low)]
-        values = (self.values[part] - self.mean) / self.spread
-        return Rows(torch.from_numpy(positions), torch.from_numpy(values))
-
-    def _in_units(self, field: Field) -> PointsModel:
-        """Each read-out is scaled in place, and the coarsest takes the mean."""
-        mean, spread = (
-            self.compute.upload(torch.tensor(x[None])) for x in (self.mean, self.spread)
-        )
-        level: Field | None = field
-        while level:
-            for bank in level.banks:
-                bank.theta = bank.network.rescaled(bank.theta, spread, mean * (not level.coarse))
-            level = level.coarse
-        return PointsModel(field, self.signal, self.compute)
+        if budget and (needed := network.size * len(self.data.outputs)) > budget:
+            raise over_budget(needed, budget, model)
 
     def fit(self, trainer: Trainer) -> None:
-        settings, rows, held = self.settings, self._rows(self.trained), self._rows(self.held)
-        cells, extents = _CELLS[len(self.extents)], self.extents.tolist()
-        self.levels = Multilevel(rows, held, cells, extents, settings, self.compute)
-        display = LossDisplay("held_out_mse", "held-out MSE / variance")
-        trainer.run(Driver(self.levels), Limits(settings.steps, settings.time), "fit", display)
-        assert self.levels.field is not None
-        self.held_estimate = self._in_units(self.levels.field).at(self.points[self.held])
-        self.model = self._in_units(self.levels.fitted_to(self._rows(slice(None))))
+        """The columns share --time, and each passes on what it does not need."""
+        left, count = self.settings.time, len(self.columns)
+        for k, (name, column) in enumerate(self.columns.items()):
+            limits = Limits(self.settings.steps, left and left / (count - k))
+            outcome = column.run(trainer, limits, "fit" if count == 1 else f"fit {name}")
+            left = left and max(left - outcome.seconds, _LEAST_SECONDS)
+        field = joined([column.fields() for column in self.columns.values()])
+        self.model = PointsModel(field, self.signal, self.compute)
 
     def stored(self) -> StoredModel:
         return self.model.stored()
 
-    def _scores(self, estimate: np.ndarray, part: np.ndarray | slice) -> dict[str, Any]:
-        """The PSNR is over each column's range. Several columns each get their own RMS error."""
-        errors = np.square(estimate - self.values[part]).mean(0)
-        rms = dict(zip(self.data.outputs, np.sqrt(errors).tolist(), strict=True))
-        psnr = decibels(1, float((errors / np.ptp(self.values, axis=0) ** 2).mean()))
-        if len(rms) > 1:
-            return {"psnr": psnr, "rms_by_column": rms}
-        return {"psnr": psnr, "mse": float(errors[0]), "rms": math.sqrt(errors[0])}
+    def _scores(self, errors: list[float]) -> dict[str, Any]:
+        """From each column's mean squared error. The PSNR is over each column's range."""
+        ranges = [np.ptp(column.values) for column in self.columns.values()]
+        psnr = decibels(1, float(np.mean(errors / np.square(ranges))))
+        if len(errors) > 1:
+            return {"psnr": psnr, "rms_by_column": self._by_column(np.sqrt(errors).tolist())}
+        return {"psnr": psnr, "mse": errors[0], "rms": math.sqrt(errors[0])}
+
+    def _by_column(self, items: list[Any]) -> dict[str, Any]:
+        return dict(zip(self.columns, items, strict=True))
+
+    def _metrics(self, fitted: np.ndarray) -> dict[str, Any]:
+        columns = self.columns.values()
+        held_out = self._scores([column.mse(column.misses) for column in columns])
+        at_rows = self._scores(np.nanmean((fitted - self.data.values) ** 2, 0).tolist())
+        errors = [column.estimated_error for column in columns]
+        if len(errors) > 1:
+            estimate = {"estimated_error_by_column": self._by_column(errors)}
+            return {"held_out": held_out} | estimate | at_rows
+        return {"held_out": held_out, "estimated_error": errors[0]} | at_rows
 
     def _baselines(self) -> dict[str, Any]:
-        rows = (x[part] for part in (self.trained, self.held) for x in (self.points, self.values))
-        estimates = {"rbf": thin_plate(*rows), "mean": self.values[self.trained].mean(0)}
-        found = {name: y for name, y in estimates.items() if y is not None}
-        return {name: {"held_out": self._scores(y, self.held)} for name, y in found.items()}
+        errors: dict[str, list[float]] = {}
+        for column in self.columns.values():
+            for name, misses in column.baselines().items():
+                errors.setdefault(name, []).append(column.mse(misses))
+        whole = {name: each for name, each in errors.items() if len(each) == len(self.columns)}
+        return {name: {"held_out": self._scores(each)} for name, each in whole.items()}
+
+    def _verdict(self, psnr: float, baselines: dict[str, Any]) -> tuple[list[str], str | None]:
+        """The warnings and the failure, given the held-out PSNR."""
+        warnings, columns = list(self.data.notes), self.columns
+        if drafts := [name for name, column in columns.items() if column.drafted]:
+            warnings.append(
+                f"The fit of {', '.join(drafts)} was stopped before its first level, so a small "
+                "network on at most 5,000 places stands in."
+            )
+        if taken := [f"{name}_std" for name in columns if f"{name}_std" in self._names]:
+            warnings.append(f"{', '.join(taken)} in reconstruction.npz is the table's own column.")
+        futile = [name for name, column in columns.items() if not column.beats_the_mean()]
+        if len(futile) == len(columns):
+            return warnings, "At held-out rows, the fit is no better than the mean. Check --inputs."
+        if futile:
+            warnings.append(f"The fit of {', '.join(futile)} is no better than the mean.")
+        behind = {k: 10 ** ((x["held_out"]["psnr"] - psnr) / 20) for k, x in baselines.items()}
+        if behind["mean"] > 1:
+            warnings.append("Across the gaps between the rows, the fit is no better than the mean.")
+        elif behind.get("rbf", 0) > _FAR_BEHIND and psnr < _AS_GOOD_AS_EXACT:
+            warnings.append(f"The held-out error is {behind['rbf']:.2g} times that of SciPy's RBF.")
+        return warnings, None
+
+    @property
+    def _names(self) -> list[str]:
+        return self.data.inputs + self.data.outputs
+
+    def _about(self) -> dict[str, Any]:
+        summaries = [column.summary() for column in self.columns.values()]
+        return {
+            "inputs": self.data.inputs,
+            "values": self.data.outputs,
+            "rows": int(self.data.measured.any(1).sum()),
+            "held_out": max(summary["held_out"] for summary in summaries),
+            "columns": self._by_column(summaries),
+            "levels": [
+                {"column": name} | level
+                for name, column in self.columns.items()
+                for level in column.levels()
+            ],
+        }
 
     def result(self) -> Result:
-        estimate, baselines = self.model.at(self.points), self._baselines()
-        held_out = self._scores(self.held_estimate, self.held)
-        behind = {
-            name: 10 ** ((other["held_out"]["psnr"] - held_out["psnr"]) / 20)
-            for name, other in baselines.items()
-        }
-        warnings, failure = list(self.data.notes), None
-        if not behind["mean"] < _LEAST_GAIN:
-            failure = "At held-out rows, the fit is no better than the mean. Check --inputs."
-        elif behind.get("rbf", 0) > _FAR_BEHIND and held_out["psnr"] < _AS_GOOD_AS_EXACT:
-            warnings.append(f"The held-out error is {behind['rbf']:.2g} times that of SciPy's RBF.")
-        levels = [
-            {"width": c.width, **c.smoothness._asdict(), "penalties": c.penalties}
-            for c in self.levels.choices
-        ]
-        about = {"inputs": self.data.inputs, "values": self.data.outputs, "rows": len(estimate)}
-        held = self.values[self.held], self.held_estimate
+        points, (low, high) = self.data.unwrapped, np.array(self.signal.ranges).T
+        inside = ((points >= low) & (points <= high)).all(1)
+        fitted = np.full(self.data.values.shape, np.nan)
+        fitted[inside] = self.model.at(points[inside])
+        metrics, baselines = self._metrics(fitted), self._baselines()
+        warnings, failure = self._verdict(metrics["held_out"]["psnr"], baselines)
         return Result(
             stored=self.model.stored(),
-            model=self.model.summary(self.values.size),
-            shape=[len(self.data.points), len(self.data.inputs) + len(self.data.outputs)],
-            metrics={"held_out": held_out} | self._scores(estimate, slice(None)),
+            model=self.model.summary(int(self.data.measured.sum())),
+            shape=[len(points), len(self._names)],
+            metrics=metrics,
             baselines=baselines,
-            write=self._write,
-            draw=partial(draw, self.model, self.points, self.values, *held),
+            write=partial(self._write, fitted),
+            draw=partial(draw, self.model, list(self.columns.values())),
             warnings=warnings,
             failure=failure,
-            extra={"points": about | {"held_out": len(self.held_estimate), "levels": levels}},
+            extra={"points": self._about()},
         )
 
-    def _write(self, folder: Path) -> dict[str, Any]:
+    def _write(self, fitted: np.ndarray, folder: Path) -> dict[str, Any]:
         """The file's rows with fitted values, which fills their gaps; and a regular grid."""
-        points, (low, high) = self.data.points, np.array(self.signal.ranges).T
-        inside = ((points >= low) & (points <= high)).all(1)
-        values = np.full(self.data.values.shape, np.nan)
-        values[inside] = self.model.at(points[inside])
-        names, dates = self.data.inputs + self.data.outputs, self.data.dates
+        names, dates = self._names, self.data.dates
         table = Table(
-            np.delete(np.hstack([points, values]), list(dates), 1),
+            np.delete(np.hstack([self.data.points, fitted]), list(dates), 1),
             [name for k, name in enumerate(names) if k not in dates],
             text={Column(k + 1, names[k]): cells for k, cells in dates.items()},
         )
         write_table(folder / "reconstruction.csv", table)
-        self.model.render_to(folder / "reconstruction.npz")
+        grid = self.signal.grid()
+        arrays = zip(names, [*grid, *np.moveaxis(self.model.on_grid(grid), -1, 0)], strict=True)
+        deviations = {f"{name}_std": column.std for name, column in self.columns.items()}
+        write_npz(folder / "reconstruction.npz", deviations | dict(arrays))
         return {"file": "reconstruction.csv"}

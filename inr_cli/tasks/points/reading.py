@@ -1,6 +1,7 @@
 """A table's rows as points and values."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ from inr_cli.formats.arrays import require_magnitude
 from inr_cli.formats.delimited import Column
 from inr_cli.formats.tables import read_table
 from inr_cli.tasks.box import CELLS
+from inr_cli.tasks.points import longitude
 from inr_cli.tasks.points.task import MOST_ROWS, PointsSettings
 
-_FEWEST_ROWS, _MOST_VALUES = 10, 32
+_FEWEST_ROWS, _FEWEST_PLACES, _MOST_VALUES = 10, 3, 32
 _MAGNITUDES = (1e-140, 1e140)  # their squares must fit float64
 
 
@@ -26,12 +28,27 @@ class Scattered:
     notes: list[str]
     dates: dict[int, list[str]]  # the inputs that are dates, as the file has them
 
-    def usable(self) -> tuple[np.ndarray, np.ndarray]:
-        """The whole rows, sorted and without repeats: a row's twin would give its value away when
-        it is held out."""
-        rows = np.hstack([self.points, self.values])
-        rows = np.unique(rows[~np.isnan(rows).any(1)], axis=0)
-        return rows[:, : len(self.inputs)], rows[:, len(self.inputs) :]
+    @cached_property
+    def longitude(self) -> int | None:
+        return longitude.find(self.inputs, self.points)
+
+    @cached_property
+    def unwrapped(self) -> np.ndarray:
+        """The points, with no jump among their longitudes."""
+        points = self.points.copy()
+        if self.longitude is not None:
+            points[:, self.longitude] = longitude.unwrapped(points[:, self.longitude])
+        return points
+
+    @cached_property
+    def measured(self) -> np.ndarray:
+        """[rows, outputs]: the values that are there, and have their coordinates."""
+        return ~np.isnan(self.values) & ~np.isnan(self.points).any(1, keepdims=True)
+
+    def readings(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """The points and the values of one value column."""
+        rows = self.measured[:, column]
+        return self.unwrapped[rows], self.values[rows, column]
 
 
 def read_scattered(path: Path, settings: PointsSettings) -> Scattered:
@@ -52,8 +69,14 @@ def read_scattered(path: Path, settings: PointsSettings) -> Scattered:
     dates = {k: table.text[column] for k, column in enumerate(inputs) if column in table.text}
     data = Scattered(names[:count], names[count:], points, values, table.notes + notes, dates)
     if gaps := int(np.isnan(table.values).any(1).sum()):
-        data.notes.append(f"{gaps:,} row(s) with a gap were left out of the fit.")
+        whole = int((~data.measured.any(1)).sum())
+        rest = f" Of {gaps - whole:,}, the other values are used." * (gaps > whole)
+        data.notes.append(f"{gaps:,} row(s) have a gap, and {whole:,} were left out.{rest}")
     _check(data, path)
+    if not np.array_equal(data.unwrapped, points, equal_nan=True):
+        degrees = data.unwrapped[:, data.longitude]
+        west, east = np.nanmin(degrees), np.nanmax(degrees)
+        data.notes.append(f"The longitudes were unwrapped, and run from {west:g} to {east:g}.")
     return data
 
 
@@ -91,6 +114,14 @@ def _roles(
     return inputs, outputs
 
 
+def _places(points: np.ndarray) -> int:
+    """How many differ, as far as that matters."""
+    count = 0
+    while len(points) and count < _FEWEST_ROWS:
+        points, count = points[(points != points[0]).any(1)], count + 1
+    return count
+
+
 def _check(data: Scattered, path: Path) -> None:
     for name, column in zip(
         data.inputs + data.outputs, [*data.points.T, *data.values.T], strict=True
@@ -99,12 +130,17 @@ def _check(data: Scattered, path: Path) -> None:
             raise InputError(
                 f"In {path}, column '{name}' is empty. Leave it out with --skip-column."
             )
-    points, values = data.usable()
-    if len(points) < _FEWEST_ROWS:
-        raise InputError(
-            f"{path} has {len(points)} different rows without gaps. A fit needs {_FEWEST_ROWS}."
-        )
-    for name, column in zip(data.inputs + data.outputs, [*points.T, *values.T], strict=True):
+    values = []
+    for k, name in enumerate(data.outputs):
+        points, column = data.readings(k)
+        if len(column) < _FEWEST_ROWS or _places(points) < _FEWEST_PLACES:
+            raise InputError(
+                f"{path} has {len(column):,} value(s) of '{name}', at {_places(points)} place(s). "
+                f"A fit needs {_FEWEST_ROWS} values, at {_FEWEST_PLACES} places."
+            )
+        values.append(column)
+    points = data.unwrapped[data.measured.any(1)]
+    for name, column in zip(data.inputs + data.outputs, [*points.T, *values], strict=True):
         require_magnitude(column, path, *_MAGNITUDES)
         if np.ptp(column) == 0:
             flag = "--inputs" if name in data.inputs else "--values"

@@ -26,7 +26,7 @@ Columns = Annotated[str | tuple[str, ...] | None, BeforeValidator(_as_words)]
 class PointsSettings(FieldSettings):
     inputs: Columns = None  # names, or positions in the file from 1; None: all the others
     values: Columns = None  # the same for the values; None: the last column that is no input
-    holdout: float = Field(0.1, gt=0, le=0.5)  # the share of the rows that is scored; 4,000 at most
+    holdout: float = Field(0.1, gt=0, le=0.5)  # the share of the places, or blocks, in a fold
     table: TableOptions = TableOptions()
 
     def unread(self) -> dict[str, str]:
@@ -49,5 +49,5 @@ TASK = Task(
     check_input=check_input,
     headline=("held_out.psnr",),
     comparison=CompareRules("inr_cli.tasks.points.figure:compared", {"params": 4000}, True),
-    checkpoint=2,
+    checkpoint=3,
 )
