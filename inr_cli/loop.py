@@ -16,8 +16,8 @@ State = dict[str, Tensor]
 
 
 def prefixed(name: str, state: State) -> State:
-    """As a part of another state."""
-    return {f"{name}.{key}": tensor for key, tensor in state.items()}
+    """A copy, as a part of another state. A file takes no two names for one tensor."""
+    return {f"{name}.{key}": tensor.contiguous().clone() for key, tensor in state.items()}
 
 
 def within(name: str, state: State) -> State:

@@ -1,5 +1,6 @@
 """What can be told about a problem before it is solved."""
 
+from inr_cli.equations.edges import require_conditions
 from inr_cli.equations.names import stream_name
 from inr_cli.equations.places import Place
 from inr_cli.equations.problem import Equation, Problem
@@ -14,11 +15,12 @@ _POINTS = 1024
 def posing_warnings(problem: Problem) -> list[str]:
     """Counts conditions against the orders of the derivatives. What is surely wrong is raised."""
     _require_equations(problem)
+    require_conditions(problem)
     warnings: list[str | None] = []
     for k in range(len(problem.unknowns)):
         if not problem.observations:  # data may stand in for any condition
             warnings += [_miscount(problem, k, axis) for axis in range(problem.domain.axes)]
-        warnings.append(_floating(problem, k))
+        warnings.append(floating(problem, k))
     if problem.parameters and not problem.observations and not _has_spare_conditions(problem):
         warnings.append(
             f"Nothing seems to determine {', '.join(problem.parameters)}. Give 'data', or one "
@@ -62,12 +64,12 @@ def _require_equations(problem: Problem) -> None:
         )
 
 
-def _floating(problem: Problem, unknown: int) -> str | None:
+def floating(problem: Problem, unknown: int) -> str | None:
     """An unknown that occurs only in derivatives, such as a pressure, needs its value somewhere.
     It needs it at every value of a variable by which it is never differentiated, such as t."""
     value, name = Symbol("unknown", unknown), problem.unknowns[unknown]
     places = [
-        part.place
+        Place(dict.fromkeys(range(problem.domain.axes), 0)) if part.kind == "total" else part.place
         for part in problem.constraints
         if not part.is_paired and any(value in equation.unknowns for equation in part.equations)
     ]
@@ -110,7 +112,8 @@ def _given(problem: Problem, axis: int, unknown: int | None = None) -> int:
 def _has_spare_conditions(problem: Problem) -> bool:
     if problem.domain.axes > 1:  # they cannot be counted; the standard errors will tell
         return True
-    return _given(problem, 0) >= len(problem.continuous(0)) + len(problem.parameters)
+    totals = len({part.equations[0].label for part in problem.of_kind("total")})
+    return _given(problem, 0) + totals >= len(problem.continuous(0)) + len(problem.constants)
 
 
 def _miscount(problem: Problem, unknown: int, axis: int) -> str | None:

@@ -21,6 +21,7 @@ from inr_cli.formats.kinds import identify
 from inr_cli.formats.tables import read_table
 
 MOST_VALUES = 20_000  # that are trained on; each is a row of the Jacobian
+_STD = "_std"  # ends the name of a column of noise
 _OVERHANG = 1e-4  # of the box: coordinates with four digits may lie this far outside the domain
 
 
@@ -31,6 +32,7 @@ class Measurements:
     values: np.ndarray  # (points, unknowns); NaN where it says nothing
     grid: list[np.ndarray] | None = None  # if the points are one: each axis's ascending values
     notes: list[str] = field(default_factory=list)
+    noise: dict[int, np.ndarray] = field(default_factory=dict)  # of each point, where it is stated
 
 
 def read_data(problem: Problem, path: Path) -> Measurements:
@@ -45,6 +47,7 @@ def read_data(problem: Problem, path: Path) -> Measurements:
         raise InputError(f"{path} has no rows. Give a row for each measurement.")
     data = from_arrays(problem, path, arrays)
     data.notes += [f"{path}: {note}" for note in notes]
+    data.noise = _stated_noise(problem, path, arrays, data)
     used = ~np.isnan(data.values).all(1)
     if not used.any() or np.isinf(data.values).any():
         fault = "an infinite value" if used.any() else "no value of an unknown"
@@ -60,11 +63,36 @@ def read_data(problem: Problem, path: Path) -> Measurements:
     return data
 
 
+def _stated_noise(
+    problem: Problem, path: Path, arrays: dict[str, np.ndarray], data: Measurements
+) -> dict[int, np.ndarray]:
+    noise = {}
+    for name in (name for name in problem.unknowns if name + _STD in arrays):
+        if name not in arrays:
+            raise InputError(f"{path} has {name}{_STD}, but no {name}. Add it, or remove that.")
+        if arrays[name + _STD].size not in (1, arrays[name].size):
+            raise InputError(f"In {path}, {name}{_STD} needs one value, or the shape of {name}.")
+        own = {name: np.resize(arrays[name + _STD], arrays[name].shape)}
+        k, axes = problem.unknowns.index(name), {key: arrays[key] for key in problem.variables}
+        noise[k] = from_arrays(problem, path, axes | own).values[:, 0]
+        is_bad = np.isfinite(data.values[:, data.unknowns.index(k)]) & ~(noise[k] > 0)
+        if is_bad.any():
+            first = is_bad.argmax()
+            found = "missing" if np.isnan(noise[k][first]) else f"{noise[k][first]:g}"
+            raise InputError(
+                f"In {path}, {name}{_STD} is {found} at "
+                f"{problem.describe(data.points[first].tolist())}. A standard deviation must be "
+                "above 0. Correct it, or leave that value out."
+            )
+    return noise
+
+
 def _used(problem: Problem, path: Path, names: Collection[str], notes: list[str]) -> list[str]:
     """Those of variables and unknowns. A misspelt one would lose its data, so that is an error."""
-    known = (*problem.variables, *problem.unknowns)
+    needed = (*problem.variables, *problem.unknowns)
+    known = (*needed, *(name + _STD for name in problem.unknowns))
     others = [name for name in names if name not in known]
-    absent = {name.casefold(): name for name in known if name not in names}
+    absent = {name.casefold(): name for name in needed if name not in names}
     for other in others:
         first_word = re.split(r"[\W_]", other.casefold())[0]  # as in 'u (m/s)' or 'u_measured'
         near = get_close_matches(other.casefold(), absent, 1) or absent.keys() & {first_word}
@@ -103,7 +131,7 @@ def _columns(problem: Problem, path: Path, notes: list[str]) -> dict[str, np.nda
 
 
 def data_constraints(
-    problem: Problem, files: list[Measurements], where: str
+    problem: Problem, files: list[Measurements], where: str, is_relative: bool
 ) -> tuple[list[Constraint], list[str]]:
     """One for each unknown that was measured, and any notes."""
     total = sum(int(np.isfinite(data.values).sum()) for data in files)
@@ -111,23 +139,52 @@ def data_constraints(
     if total > MOST_VALUES:
         notes.append(f"Of the data's {total:,} values, about {MOST_VALUES:,} random ones are used.")
     for k, name in enumerate(problem.unknowns):
-        tables = [
-            np.column_stack([data.points, data.values[:, data.unknowns.index(k)]])
-            for data in files
-            if k in data.unknowns
-        ]
-        rows = np.concatenate(tables or [np.empty((0, 1))])
-        rows = rows[np.isfinite(rows[:, -1])]
+        rows = _rows(files, k)
         if not len(rows):
             continue
         kept = np.random.default_rng(0).permutation(len(rows))[
             : -(-len(rows) * MOST_VALUES // total)
         ]
-        columns = torch.from_numpy(rows[np.sort(kept)].T.copy())
-        place = Observed(points=Points.at(columns[:-1])._replace(measured=columns[-1:]))
-        misfit = leaf(Symbol("unknown", k)) - leaf(Symbol("measured", 0))
+        *x, values, stated = torch.from_numpy(rows[np.sort(kept)].T.copy())
+        if 0 < stated.isnan().sum() < len(stated):
+            raise InputError(
+                f"{where}: some files give {name}{_STD}, and others do not. Give it in all."
+            )
+        is_stated = not stated.isnan().any()
+        noise = (
+            stated
+            if is_stated
+            else _proportional(values)
+            if is_relative
+            else torch.ones_like(values)
+        )
+        typical = float(noise.log().nan_to_num(posinf=torch.nan).nanmean().exp())
+        points = Points.at(torch.stack(x))._replace(measured=torch.stack([values, typical / noise]))
+        misfit = (leaf(Symbol("unknown", k)) - leaf(Symbol("measured", 0))) * leaf(
+            Symbol("measured", 1)
+        )
+        place = Observed(points=points, noise=typical * is_stated)
         constraints.append(Constraint(place, (Equation(name, where, misfit),), kind="data"))
     return constraints, notes
+
+
+def _rows(files: list[Measurements], unknown: int) -> np.ndarray:
+    """The coordinates of each value, the value, and its stated noise or NaN."""
+    tables = []
+    for data in files:
+        values = (
+            data.values[:, data.unknowns.index(unknown)] if unknown in data.unknowns else np.nan
+        )
+        columns = np.broadcast_arrays(*data.points.T, values, data.noise.get(unknown, np.nan))
+        tables.append(np.column_stack(columns))
+    rows = np.concatenate(tables or [np.empty((0, 2))])
+    return rows[np.isfinite(rows[:, -2])]
+
+
+def _proportional(values: torch.Tensor) -> torch.Tensor:
+    """A reading of 0 is as noisy as the smallest other one."""
+    sizes = values.abs()
+    return sizes.clamp(min=sizes[sizes > 0].min()) if sizes.any() else sizes + 1
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ from itertools import product
 
 from inr_cli.equations.complex_numbers import IMAGINARY_UNIT, PART_FUNCTIONS, combine, pair, parts
 from inr_cli.equations.parser import NAME, checked
+from inr_cli.equations.places import Integral, Place
 from inr_cli.equations.polygons import polygon_level
 from inr_cli.equations.tree import (
     FUNCTIONS,
@@ -44,7 +45,9 @@ def stream_name(name: str, stream: MultiIndex, variables: Sequence[str]) -> str:
 
 
 class Scope:
-    def __init__(self) -> None:
+    def __init__(self, places: Callable[[str, bool], list[Place]]) -> None:
+        """`places` reads those of an integral, or if told so, the point of a value."""
+        self.places, self.integrals = places, list[Integral]()
         self.variables: list[str] = []
         self.space: list[int] = []  # the axes that a Laplacian sums over
         self.unknowns: list[str] = []  # real ones
@@ -139,7 +142,9 @@ class Scope:
         if name in ("diff", "laplacian"):
             return self._differential(name, arguments[0], arguments[1:])
         if name not in FUNCTIONS and name not in PART_FUNCTIONS:
-            raise unknown("function", name, {*_CALLS, *PART_FUNCTIONS} - set(_ALIASES))
+            raise unknown(
+                "function", name, {*_CALLS, *PART_FUNCTIONS, "integral", "value"} - set(_ALIASES)
+            )
         if name in ("min", "max") and len(arguments) > 2:
             return reduce(partial(combine, name), arguments)
         wanted = len(FUNCTIONS[name].slopes) if name in FUNCTIONS else 1
@@ -149,10 +154,36 @@ class Scope:
             return PART_FUNCTIONS[name](*parts(arguments[0]))
         node = combine(name, *arguments)
         if name in JUMPS and not node.is_known:
-            if node.of_kind("parameter") and not node.of_kind("unknown"):
+            if (node.of_kind("parameter") or node.of_kind("integral")) and not node.of_kind(
+                "unknown"
+            ):
                 raise InputError("The place of a jump cannot be fitted. Smooth it with tanh.")
             self._moving_jumps.add(node)
         return node
+
+    def is_defined(self, name: str) -> bool:
+        return name in self._meanings
+
+    def is_reduction(self, name: str) -> bool:
+        return name in ("integral", "value") and name not in self._meanings
+
+    def reduce(self, name: str, node: Node, place: str, text: str) -> Node:
+        if node.op == "complex":
+            texts = (f"{text} ({suffix[1:]})" for suffix in PART_SUFFIXES)
+            return pair(
+                *(
+                    self.reduce(name, own, place, text)
+                    for own, text in zip(node.args, texts, strict=True)
+                )
+            )
+        places, total = self.places(place, name == "value"), ZERO
+        for k, own in enumerate(places, 1):
+            if node.of_kind("normal") and not (own.fixed or own.surface):
+                raise InputError("A normal derivative needs a place: integral(u_n, boundary).")
+            label = f"{text}, part {k}" if len(places) > 1 else text
+            total += leaf(Symbol("integral", len(self.integrals)))
+            self.integrals.append(Integral(own, node, label))
+        return total
 
     def polygon(self, corners: list[tuple[Node, Node]]) -> Node:
         """In the plane of the first two variables of space."""

@@ -13,19 +13,26 @@ from torch import Tensor
 from inr_cli.equations.discontinuities import jump_discount
 from inr_cli.equations.places import Domain, Points
 from inr_cli.equations.problem import Constraint, Equation, Problem
+from inr_cli.equations.quadrature import quadrature
 from inr_cli.equations.residual import EquationsAt
 from inr_cli.equations.scaling import estimate
-from inr_cli.equations.window import Window
+from inr_cli.equations.tree import Symbol
+from inr_cli.equations.window import Solved, Window
 from inr_cli.fields.jets import Jet
 from inr_cli.fields.network import Network
 from inr_cli.kernels.compute import Compute
 from inr_cli.terms.collocation import Collocation, Frame, Trained
 from inr_cli.terms.local import Kind, LocalTerm, Side
+from inr_cli.terms.outliers import outliers
+from inr_cli.terms.sizes import Found, term_sizes
 
 _FACE_DENSITY = 2  # times the points that a grid of the inner ones would have on a face
 _ALL = 1 << 24  # separate points, such as data, are never thinned
 _CROWDING = 2.0  # a jump spreads with the root of time
 _STEEPNESS_POWER = 0.7  # below 1, so that a front does not take all the points
+_SIZE_POINTS = 1024
+_CONSTANT = 1e-2  # of its mean: the least spread that one network's residual is judged by
+_FITTED = ("unknown", "parameter", "integral")
 _MISJUDGED = 10.0  # constants that change a residual's size by more call for new units
 
 
@@ -49,6 +56,8 @@ def counts(problem: Problem, inside: int) -> list[int]:
 
     def count(part: Constraint) -> int:
         dimension = part.place.dimension(domain)
+        if part.kind == "total":
+            return _ALL
         if dimension == domain.axes:
             return math.ceil(inside / 2)
         return (
@@ -69,6 +78,25 @@ class OnNetwork:
     def frame(self) -> Frame:
         return self.window.frame
 
+    @cached_property
+    def _quadratures(self) -> dict[Equation, Sample]:
+        problem = self.window.problem
+        rules = {
+            p.equations[0]: quadrature(p.place, problem.domain) for p in problem.of_kind("total")
+        }
+        return {equation: Sample(points, w.sqrt()) for equation, (points, w) in rules.items()}
+
+    def size(self, equation: Equation) -> float:
+        """Of its terms, as estimated. A total has those of all its integrals."""
+        units, parts = self.window.units, self._quadratures.items()
+        if equation not in self._quadratures:
+            return units.size(equation)
+        return sum(
+            units.size(e) * float(s.root_weight.square().sum())
+            for e, s in parts
+            if e.label == equation.label
+        )
+
     def samples(self, points: int, seed: int, reach: float = 1) -> list[Sample]:
         """Evenly spread points in the first share `reach` of the time range. Their weights make
         each constraint count by its mean square."""
@@ -77,12 +105,16 @@ class OnNetwork:
         for index, (part, size) in enumerate(
             zip(problem.constraints, counts(problem, points), strict=True)
         ):
-            on_host = part.place.sample(domain, size, (seed * 257 + index) % 2**63)
+            on_host = part.place.sample(
+                domain, 1 if part.kind == "total" else size, (seed * 257 + index) % 2**63
+            )
             count = on_host.x.shape[1]
             sample = Sample(on_host, on_host.x.new_full((count,), (count or 1) ** -0.5))
             if index == 0 and _starts_with_a_jump(problem):
                 sample = _crowded_at_start(sample, domain)
-            if problem.discontinuities and part.kind != "data":
+            if part.kind == "total":
+                sample = self._quadratures[part.equations[0]]
+            elif problem.discontinuities and part.kind != "data":
                 discount = jump_discount(problem, sample.points.x)
                 sample = sample.weighted(discount if index else discount**2)
             samples.append(Sample(Points(*map(upload, sample.points)), upload(sample.root_weight)))
@@ -103,13 +135,16 @@ class OnNetwork:
         symbols = {symbol for equation in part.equations for symbol in equation.residual.symbols}
         for points in part.sides(sample.points, domain) if part.is_paired else [sample.points]:
             residual = EquationsAt(
-                part.equations, window.known_values(points, symbols), points.x[0]
+                part.equations,
+                window.problem.constants,
+                window.known_values(points, symbols),
+                points.x[0],
             )
             tile = torch.zeros_like(points.x[0], dtype=torch.long)
             sides.append(Side(domain.positions(points.x), tile, residual))
         share = (sample.root_weight * weights.get(kind, 1)).square()
-        names, sizes = zip(*((e.label, window.units.size(e)) for e in part.equations), strict=True)
-        return LocalTerm(tuple(sides), share, kind, names, sizes)
+        names, sizes = zip(*((e.label, self.size(e)) for e in part.equations), strict=True)
+        return LocalTerm(tuple(sides), share, kind, names, sizes, part.noise)
 
     def draw(
         self, network: Network, points: int, seed: int, weights: Mapping[Kind, float]
@@ -119,6 +154,11 @@ class OnNetwork:
     def validate(self, trained: Trained, points: int, seed: int, reach: float = 1) -> "Validation":
         samples, network = self.samples(points, seed, reach), trained.bank.network
         residuals, output = self.rows(network, samples, {}).inspect(trained.theta)
+        for k, part in enumerate(self.window.problem.constraints):
+            if part.kind == "data":
+                x = self.window.problem.domain.to_unit(samples[k].points.x)
+                is_kept = ~outliers(x, residuals[k][0] / samples[k].root_weight, 1.0)
+                samples[k], residuals[k] = samples[k].weighted(is_kept), residuals[k] * is_kept
         return Validation(self, network, samples, residuals, self._steepness(output))
 
     def _steepness(self, output: Jet) -> Tensor:
@@ -132,10 +172,10 @@ class OnNetwork:
     def better_units(self, constants: Tensor) -> Window | None:
         """Units come from the first guesses. If those were far off, this has the constants'."""
         window, guesses = self.window, self.window.problem.parameters
-        fitted = dict(zip(guesses, constants.tolist(), strict=True))
+        fitted = dict(zip(guesses, constants.tolist(), strict=False))
         if all(
             0.5 < value / size < 2
-            for value, size in zip(fitted.values(), self.frame.constant_sizes, strict=True)
+            for value, size in zip(fitted.values(), self.frame.constant_sizes, strict=False)
         ):
             return None
         problem = replace(window.problem, parameters=fitted)
@@ -198,6 +238,29 @@ class Validation:
         """Over the equations of one kind of constraint."""
         squares = [self.mean_squares[e] for p in self.problem.of_kind(kind) for e in p.equations]
         return math.sqrt(sum(squares) / (len(squares) or 1))
+
+    def found_sizes(self, solved: Solved) -> dict[Equation, float]:
+        """Of the equations' terms in this solution, whatever the spec suggested."""
+        problem, terms = self.problem, {}
+        for k, (part, sample) in enumerate(zip(problem.constraints, self.samples, strict=True)):
+            points = Points(*(tensor[:, :_SIZE_POINTS].cpu() for tensor in sample.points))
+            if points.x.numel() and part.term_kind(k == 0) in ("equation", "condition"):
+                known = solved.on_host(points, part.equations)
+                fixed = {s: own for s, own in known.items() if s.kind not in _FITTED}
+                residual = EquationsAt(part.equations, problem.constants, fixed, points.x[0])
+                values = torch.stack([known[symbol] for symbol in residual.unknowns])
+                own, slopes, _ = residual.linearize(values, solved.constants)
+                share = torch.full_like(values[0], 1 / values.shape[1])
+                terms[k] = Found(
+                    residual.derivatives, values, slopes, share, own * (not part.is_paired)
+                )
+        symbols = [Symbol("unknown", k) for k in range(len(problem.unknowns))]
+        x = self.samples[0].points.x[:, :_SIZE_POINTS].cpu()
+        spread, mean = torch.std_mean(torch.stack([*solved.values(x, symbols).values()]), 1)
+        spread = spread.maximum(_CONSTANT * mean.abs())
+        sizes = term_sizes([*terms.values()], mean, spread, problem.domain.lengths)
+        equations = (equation for k in terms for equation in problem.constraints[k].equations)
+        return dict(zip(equations, torch.cat(sizes).tolist(), strict=True))
 
     def undefined(self) -> str | None:
         return next(

@@ -18,19 +18,17 @@ from inr_cli.equations.discontinuities import jump_discount
 from inr_cli.equations.patches import Finder, Found, everywhere
 from inr_cli.equations.places import Observed, Place, Points
 from inr_cli.equations.problem import Constraint, Equation, Problem
+from inr_cli.equations.quadrature import quadrature
 from inr_cli.equations.residual import EquationsAt
 from inr_cli.equations.tree import leaf
 from inr_cli.equations.units import point_values
 from inr_cli.fields.boxes import Boxes
 from inr_cli.fitting.adaptive.basis import Resolution
-from inr_cli.fitting.adaptive.cells import Tiles, neighbours
+from inr_cli.fitting.adaptive.cells import UNEVEN, Tiles, neighbours
 from inr_cli.terms.local import LocalTerm, Side
 from inr_cli.terms.readouts import TiledField
 
 _SIDE_WIDTH = 1e-6
-# A cut at a round number would run along edges of the domain, and the tile beyond it would then be
-# asked for the values there.
-_UNEVEN = 0.4937
 
 
 class _Placed(NamedTuple):
@@ -45,11 +43,13 @@ class OnTiles:
     """Implements `Statement`. `sizes` are those of the equations' terms, where they are known."""
 
     def __init__(self, problem: Problem, sizes: dict[Equation, float]) -> None:
-        self.problem, self.domain, self.sizes = problem, problem.domain, sizes
+        self.problem, self.domain, self.sizes = problem, problem.domain, dict(sizes)
+        for part in problem.of_kind("total"):  # whose sizes are those of their integrands
+            self.sizes.pop(part.equations[0], None)
         self.lengths = problem.domain.lengths
         slopes = (slope for equation in problem.all_equations for slope in equation.slopes)
-        self.is_linear = not (problem.parameters or any(s.of_kind("unknown") for s in slopes))
-        self.split = _UNEVEN if self.domain.levels or self.domain.interfaces else 0.5
+        self.is_linear = not (problem.constants or any(s.of_kind("unknown") for s in slopes))
+        self.split = UNEVEN if self.domain.levels or self.domain.interfaces else 0.5
         self.periodic = [part.periodic for part in problem.conditions if part.periodic is not None]
         self._constraints = [*problem.constraints, *_between_tiles(problem)]
         self._earlier: TiledField | None = None
@@ -110,20 +110,21 @@ class OnTiles:
         return Found(torch.stack([codes[side], whole[cell].double()]), cell)
 
     def terms(self, layout: Boxes, resolution: Resolution, fresh: bool) -> list[LocalTerm]:
-        terms = (self._term(part, layout, resolution, fresh) for part in self._constraints)
+        """Data and totals have no fresh points."""
+        parts = (own for own in self._constraints if not (fresh and own.kind in ("data", "total")))
+        terms = (self._term(part, layout, resolution, fresh) for part in parts)
         return [term for term in terms if term]
 
     def _term(
         self, part: Constraint, layout: Boxes, resolution: Resolution, fresh: bool
     ) -> LocalTerm | None:
         is_first = part is self._constraints[0]
-        if isinstance(part.place, Observed):
-            x = self.domain.positions(part.place.points.x)
+        if part.kind in ("data", "total"):
+            points, share = self._given_points(part.place, layout)
+            x = self.domain.positions(points.x)
             tile, order = layout.tile_of(x.T).sort(stable=True)
-            points = part.place.points.take(order)
-            placed = _Placed(
-                x[: self.domain.axes, order], [tile], torch.full_like(x[0], 1 / len(tile))
-            )
+            points = points.take(order)
+            placed = _Placed(x[: self.domain.axes, order], [tile], share[order])
         else:
             placed = self._placed(part, layout, resolution, fresh)
             points = part.place.at(self.domain, self.domain.from_unit(placed.x))
@@ -141,7 +142,12 @@ class OnTiles:
         names, sizes = zip(
             *((e.label, self.sizes.get(e, math.inf)) for e in part.equations), strict=True
         )
-        return LocalTerm(sides, share, part.term_kind(is_first), names, sizes)
+        return LocalTerm(sides, share, part.term_kind(is_first), names, sizes, part.noise)
+
+    def _given_points(self, place: Place, layout: Boxes) -> tuple[Points, Tensor]:
+        if isinstance(place, Observed):
+            return place.points, torch.full_like(place.points.x[0], 1 / place.points.x.shape[1])
+        return quadrature(place, self.domain, layout.boxes)
 
     def _placed(
         self, part: Constraint, layout: Boxes, resolution: Resolution, fresh: bool
@@ -219,7 +225,7 @@ class OnTiles:
             positions = torch.cat([x, self.domain.positions(points.x)[len(x) :]])
             values = self._earlier.at(positions, [(s.which, s.stream) for s in earlier])
             known |= dict(zip(earlier, values, strict=True))
-        return EquationsAt(equations, known, points.x[0])
+        return EquationsAt(equations, self.problem.constants, known, points.x[0])
 
 
 def _both_ends(part: Constraint, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ sum        = product (("+" | "-") product)*
 product    = signed (("*" | "/") signed)*
 signed     = ("+" | "-") signed | atom ("^" signed)?
 atom       = number | name | name "(" sum ("," sum)* ")" | "(" sum ")"
+           | ("integral" | "value") "(" sum ("," place)? ")"
 
 region     = all ("or" all)*
 all        = term (("and" | ",") term)*
@@ -39,6 +40,7 @@ _TYPESET = str.maketrans(
 )
 _SAME_SIGN = {"**": "^", "==": "=", "<=": "<", ">=": ">"}
 _OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
+_DEPTH = {"(": 1, ")": -1, "": -1}  # the end closes what is open
 _UNBALANCED = (
     "The brackets do not balance. Within [...] or {...}, YAML splits text at every comma: "
     "put such an expression in single quotes."
@@ -51,6 +53,11 @@ class Names(Protocol):
     def value(self, name: str) -> Node: ...
 
     def call(self, name: str, arguments: list[Node]) -> Node: ...
+
+    def is_reduction(self, name: str) -> bool:
+        """Whether it takes an expression and then a place."""
+
+    def reduce(self, name: str, node: Node, place: str, text: str) -> Node: ...
 
     def polygon(self, corners: list[tuple[Node, Node]]) -> Node:
         """An expression that is negative inside it."""
@@ -239,7 +246,21 @@ class _Parser:
             return number(float(text))
         if not self._take("("):
             return self.names.value(text)
+        if self.names.is_reduction(text):
+            return self._reduction(text)
         return self._closed(self.names.call(text, self._list(self._sum, ",")))
+
+    def _reduction(self, name: str) -> Node:
+        first, node = self.place, self._sum()
+        has_place, start, depth = self._take(","), self.place, 1
+        while has_place and (depth := depth + _DEPTH.get(self.tokens[self.place].text, 0)):
+            self.place += 1
+        if has_place and self.place == start:
+            raise self._unexpected("a place")
+        place, text = (
+            " ".join(t.text for t in self.tokens[k : self.place]) for k in (start, first)
+        )
+        return self._closed(self.names.reduce(name, node, place, f"{name}({text})"))
 
     def _closed(self, parsed: Parsed) -> Parsed:
         if not self._take(")"):

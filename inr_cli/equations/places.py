@@ -21,11 +21,11 @@ _ROOT_CHORDS = 2048  # that look for all the separate points of a place such as 
 class Points(NamedTuple):
     x: Tensor
     normal: Tensor  # outward and of length 1; 0 away from a boundary
-    measured: Tensor  # [1, samples], from a data file; 0 elsewhere
+    measured: Tensor  # [2, samples]: a data file's values, and their relative precision
 
     @staticmethod
     def at(x: Tensor) -> "Points":
-        return Points(x, torch.zeros_like(x), torch.zeros_like(x[:1]))
+        return Points(x, torch.zeros_like(x), x.new_zeros(2, x.shape[1]))
 
     def take(self, which: Tensor | slice) -> "Points":
         return Points(*(tensor[:, which] for tensor in self))
@@ -130,6 +130,17 @@ def gradient(level: Node, x: Tensor) -> Tensor:
     return at_points(_slopes(level, len(x)), x)
 
 
+def gradient_beside(level: Node, domain: Domain, x: Tensor) -> Tensor:
+    """For points where the level is 0. Exactly on a polygon's edge, its slope is that of |0|."""
+    slopes = gradient(level, x).nan_to_num()
+    if (is_flat := ~slopes.any(0)).any():
+        aside = (1e-12 * _column(domain.lengths) + 1e-15 * x.abs()) * torch.arange(
+            2, len(x) + 2
+        ).sqrt()[:, None]
+        slopes = gradient(level, x + aside).nan_to_num().where(is_flat, slopes)
+    return slopes
+
+
 @dataclass(frozen=True)
 class Place:
     """The points of the domain where some variables are fixed, and where `surface` is 0."""
@@ -184,7 +195,7 @@ class Place:
     def _normal(self, domain: Domain, x: Tensor) -> Tensor:
         normal = torch.zeros_like(x)
         if self.surface is not None:
-            normal = gradient(self.surface, x).nan_to_num()
+            normal = gradient_beside(self.surface, domain, x)
         else:
             for axis, value in self.fixed.items():
                 normal[axis] = (value == domain.high[axis]) - (value == domain.low[axis])
@@ -202,12 +213,21 @@ class Observed(Place):
     """The points at which one unknown was measured."""
 
     points: Points
+    noise: float = 0.0  # at a relative precision of 1, if the file states it
 
     def dimension(self, domain: Domain) -> int:
         return 0
 
     def sample(self, domain: Domain, count: int, seed: int) -> Points:
         return self.points
+
+
+class Integral(NamedTuple):
+    """Over separate points it is a sum, so a value at a point is one too."""
+
+    place: Place
+    integrand: Node
+    text: str
 
 
 def is_convex(domain: Domain) -> bool:

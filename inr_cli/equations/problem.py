@@ -9,9 +9,11 @@ from typing import Literal, NamedTuple
 from torch import Tensor
 
 from inr_cli.equations.names import stream_name
-from inr_cli.equations.places import Domain, Place, Points
+from inr_cli.equations.places import Domain, Integral, Observed, Place, Points
 from inr_cli.equations.tree import Node, Symbol, at_points, leaf, partial
 from inr_cli.terms.local import Kind
+
+_TERM_KINDS: dict[str, Kind] = {"total": "total", "data": "data", "smoothness": "smoothness"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,9 @@ class Equation:
 
     @cached_property
     def parameter_slopes(self) -> dict[Symbol, Node]:
-        return {s: partial(self.residual, s) for s in self.residual.of_kind("parameter")}
+        """By each number that is fitted."""
+        fitted = (*self.residual.of_kind("parameter"), *self.residual.of_kind("integral"))
+        return {symbol: partial(self.residual, symbol) for symbol in fitted}
 
 
 @dataclass(frozen=True)
@@ -43,15 +47,22 @@ class Constraint:
     # With an axis here, each residual is its value at the place less that on the opposite face.
     periodic: int | None = None
     # `flat` keeps an unknown constant along the variables that it does not depend on, and
-    # `smoothness` keeps an unknown function from following the noise in the data.
-    kind: Literal["written", "interface", "flat", "data", "smoothness", "tiles"] = "written"
+    # `smoothness` keeps an unknown function from following the noise in the data. The `total`s of
+    # one label are the parts of a sum of integrals, which must be 0.
+    kind: Literal["written", "interface", "flat", "data", "smoothness", "tiles", "total"] = (
+        "written"
+    )
     across: tuple[Node, ...] = ()  # of an interface: a tiny step through it, along each axis
     between: int | None = None  # it holds on the faces between two tiles, along this axis
 
     def term_kind(self, is_first: bool) -> Kind:
-        if self.kind in ("data", "smoothness"):
-            return "data" if self.kind == "data" else "smoothness"
-        return "equation" if is_first or self.kind != "written" else "condition"
+        if self.kind == "written" and not is_first:
+            return "condition"
+        return _TERM_KINDS.get(self.kind, "equation")
+
+    @property
+    def noise(self) -> float:
+        return self.place.noise if isinstance(self.place, Observed) else 0.0
 
     @property
     def is_paired(self) -> bool:
@@ -87,6 +98,17 @@ class Problem:
     swept: tuple[str, ...] = ()  # the variables that are constants with a range
     discontinuities: tuple[Discontinuity, ...] = ()  # of the conditions
     notes: tuple[str, ...] = ()  # warnings from reading it
+    guess: dict[int, Node] = field(default_factory=dict)  # of an unknown, to start from
+    integrals: tuple[Integral, ...] = ()
+    outputs: dict[str, Node] = field(default_factory=dict)
+
+    @cached_property
+    def constants(self) -> dict[Symbol, float]:
+        """All the numbers that are fitted, with their first guesses: the parameters, and then the
+        integrals that occur in equations at points."""
+        own = {Symbol("parameter", k): guess for k, guess in enumerate(self.parameters.values())}
+        used = {s for equation in self.all_equations for s in equation.residual.of_kind("integral")}
+        return own | dict.fromkeys(sorted(used), 1.0)
 
     @property
     def equations(self) -> tuple[Equation, ...]:
@@ -173,7 +195,7 @@ class Problem:
     def is_initial_value(self) -> bool:
         """Whether it can be solved forward in time, window after window."""
         time = self.domain.time
-        if time is None or not self.evolves or self.is_inverse:
+        if time is None or not self.evolves or self.is_inverse or self.of_kind("total"):
             return False
         start = self.domain.low[time]
         return all(

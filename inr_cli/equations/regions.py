@@ -9,13 +9,14 @@ from itertools import product
 from inr_cli.equations.names import Scope
 from inr_cli.equations.parser import Comparison, Logic, Region, parse_region
 from inr_cli.equations.places import Domain, Place
-from inr_cli.equations.tree import Node, apply
+from inr_cli.equations.tree import Node, apply, number, variable
 from inr_cli.errors import InputError, unknown
 
 MOST_INEQUALITIES = 1000
 _MOST_ALTERNATIVES = 256  # places that one line may stand for
 _PART_OF_BOUNDARY = re.compile(r"boundary\s*(?:,|\band\b)(.*)", re.DOTALL)
 _PROBES = 64  # points that a place must give to count
+_APART = 1e-8  # of the box
 _TOUCHING = 5e-3  # in local coordinates: a face with less spread only touches the domain
 
 
@@ -61,6 +62,15 @@ def edges(domain: Domain, axes: list[int]) -> list[Place]:
     faces = [Place({axis: end}) for axis in axes for end in (domain.low[axis], domain.high[axis])]
     curves = [Place(surface=level) for level in domain.levels]
     return [edge for edge in faces + curves if not is_empty(edge, domain)]
+
+
+def without_overlap(places: list[Place], domain: Domain) -> list[Place]:
+    """The edges of a domain, with no curve running along a face, where it would count twice."""
+    faces = [(axis, end) for place in places for axis, end in place.fixed.items()]
+    apart = tuple(
+        number(_APART * domain.lengths[k]) - apply("abs", variable(k) - end) for k, end in faces
+    )
+    return [p if p.surface is None else replace(p, within=p.within + apart) for p in places]
 
 
 def read_places(text: str, scope: Scope, domain: Domain, walled: list[int]) -> list[Place]:

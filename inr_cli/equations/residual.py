@@ -1,5 +1,6 @@
 """Equations at fixed points, as the engine's local terms take them."""
 
+from collections.abc import Iterable
 from copy import copy
 from typing import Self
 
@@ -15,10 +16,15 @@ class EquationsAt:
     """Implements `Residual`. What depends on nothing that is fitted is evaluated only once."""
 
     def __init__(
-        self, equations: tuple[Equation, ...], known: dict[Symbol, Tensor], like: Tensor
+        self,
+        equations: tuple[Equation, ...],
+        constants: Iterable[Symbol],
+        known: dict[Symbol, Tensor],
+        like: Tensor,
     ) -> None:
-        self.equations, self.like = equations, like
-        self.unknowns = sorted({symbol for equation in equations for symbol in equation.unknowns})
+        self.equations, self.constants, self.like = equations, list(constants), like
+        used = {symbol for equation in equations for symbol in equation.unknowns}
+        self.unknowns = sorted(used or {Symbol("unknown", 0)})  # an integrand may have none
         self.derivatives = [(symbol.which, symbol.stream) for symbol in self.unknowns]
         roots = [root for equation in equations for root in (equation.residual, *equation.slopes)]
         nodes = walk(roots)
@@ -35,7 +41,7 @@ class EquationsAt:
         return part
 
     def _symbols(self, values: Tensor, constants: Tensor) -> dict[Symbol, Tensor]:
-        fitted = {Symbol("parameter", k): value for k, value in enumerate(constants)}
+        fitted = dict(zip(self.constants, constants, strict=True))
         return fitted | dict(zip(self.unknowns, values, strict=True))
 
     def __call__(self, values: Tensor, constants: Tensor) -> Tensor:

@@ -14,13 +14,14 @@ from torch import Tensor
 from inr_cli.equations.places import Points
 from inr_cli.equations.problem import Equation, Problem
 from inr_cli.equations.stability import rates
-from inr_cli.equations.tree import Node, Symbol, evaluate, partial
+from inr_cli.equations.tree import Node, Symbol, at_points, evaluate, partial
 from inr_cli.equations.units import Scaling, constant_values, guessed_values, point_values, rms
 
 SLOWEST, FASTEST = math.pi / 2, 40.0  # in a network's coordinates; the first is half a wave
 _POINTS = 1024
 _MINOR = 1e-2  # data below this share of their equation's terms set no frequency
 _ROUNDING, _NUDGE = 1e-14, 1e-12  # relative to an input's size
+_MOST_GROWTH = 1e20
 _VARIOGRAM_POINTS = 500
 
 Earlier = Callable[[Points, Iterable[Symbol]], dict[Symbol, Tensor]]  # see `Solved.left`
@@ -98,10 +99,14 @@ def estimate(
 ) -> Scaling:
     """For a later time window, `earlier` gives its start, and `least` its smallest units."""
     probes = [Probe(problem, equation, earlier) for equation in problem.all_equations]
+    guesses = at_points([*problem.guess.values()], probes[0].points.x)
+    guessed = {} if least else dict(zip(problem.guess, guesses, strict=True))
     inside, edge = probes[: len(problem.equations)], probes[len(problem.equations) :]
     count, half = len(problem.unknowns), problem.domain.half
     offset = [_offset(edge, unknown, count) for unknown in range(count)]
-    least = least or Scaling(offset, [0.0] * count, [SLOWEST] * len(half), half)
+    offset = [float(guessed[k].mean()) if k in guessed else own for k, own in enumerate(offset)]
+    spread = [float(guessed[k].std()) if k in guessed else 0.0 for k in range(count)]
+    least = least or Scaling(offset, spread, [SLOWEST] * len(half), half)
     units = Scaling(offset, [size or 1.0 for size in least.scale], least.frequency, half)
     for _ in range(3):  # each estimate improves the other
         units = replace(units, scale=_scales(probes, units, least.scale))
@@ -114,10 +119,18 @@ def estimate(
     return replace(units, residual=sizes)
 
 
+def is_solved_by(problem: Problem, offset: list[float]) -> bool:
+    """Whether unknowns with these constant values satisfy it, but for rounding."""
+    probes = (Probe(problem, equation, None) for equation in problem.all_equations)
+    has_numbers = problem.observations or problem.of_kind("total")
+    return not has_numbers and not any(probe.data(offset) for probe in probes)
+
+
 def _offset(conditions: list[Probe], unknown: int, count: int) -> float:
     """The mean of the values that conditions give an unknown. Robin conditions are the fallback."""
     value, zeros, means = Symbol("unknown", unknown), [0.0] * count, []
-    own = [p for p in conditions if not p.paired and value in p.equation.unknowns]
+    conditions = [p for p in conditions if not p.paired and p.kind != "total"]
+    own = [p for p in conditions if value in p.equation.unknowns]
     own = [p for p in own if all(s.which == unknown for s in p.equation.unknowns)]
     for probe in [p for p in own if p.equation.unknowns == [value]] or own:
         residual = probe.equation.residual
@@ -141,12 +154,14 @@ def _scales(probes: list[Probe], units: Scaling, least: list[float]) -> list[flo
     scale = list(least)
     for k in unknowns:
         scale[k] = max([scale[k], *(balance(k, *term) for term in terms if len(term[1]) == 1)])
+    most = _MOST_GROWTH * max(*scale, *map(abs, units.offset))  # products would feed on each other
     unmeasured = [k for k in unknowns if k not in problem.observations]
     for _, k in product(unknowns, unmeasured):  # a size passes along a chain, one link a sweep
         own = (
             term for e, term in zip(problem.equations, terms, strict=False) if _moves(problem, e, k)
         )
         scale[k] = max([scale[k], *(balance(k, *term) for term in own)])
+        scale[k] = min(scale[k], most or math.inf)
     for _, k in product(unknowns, unknowns):
         scale[k] = scale[k] or min(filter(None, (balance(k, *term) for term in terms)), default=0.0)
     return [size or abs(offset) or 1.0 for size, offset in zip(scale, units.offset, strict=True)]
@@ -173,12 +188,12 @@ def _sampled_frequency(points: Points, problem: Problem) -> float:
     mean square of 2·(1 - cos(k·h)) variances, which is one variance at h = π/(3k)."""
     few = points.take(slice(None, None, 1 + points.x.shape[1] // _VARIOGRAM_POINTS))
     distances, order = torch.pdist(problem.domain.to_local(few.x).T).sort()
-    squares = torch.pdist(few.measured.T)[order].square()
+    squares = torch.pdist(few.measured[:1].T)[order].square()
     run = few.x.shape[1] - 1  # pairs in one mean
     if run < 2:
         return 0.0
     lags, means = (values.unfold(0, run, run).mean(1) for values in (distances, squares))
-    lags = lags[(means > few.measured.var()) & (lags > 0)]
+    lags = lags[(means > few.measured[0].var()) & (lags > 0)]
     return min(math.pi / 3 / float(lags[0]), FASTEST) if len(lags) else 0.0
 
 

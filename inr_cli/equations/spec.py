@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from inr_cli.equations import regions
 from inr_cli.equations.complex_numbers import parts
 from inr_cli.equations.discontinuities import discontinuities
 from inr_cli.equations.document import MOST, Document, all_text, one_line
+from inr_cli.equations.integrals import is_total, with_totals
 from inr_cli.equations.interfaces import with_interfaces
 from inr_cli.equations.measurements import data_constraints, read_data
 from inr_cli.equations.names import TIME, Scope
@@ -39,7 +40,8 @@ def read_spec(path: Path) -> Problem:
 
 class _Reader:
     def __init__(self, document: Document, is_complex: bool) -> None:
-        self.document, self.is_complex, self.scope = document, is_complex, Scope()
+        self.document, self.is_complex, self.scope = document, is_complex, Scope(self._places)
+        self.totals: list[Equation] = []  # the equations of integrals alone
         self.reading, self.section = document.reading, document.section
         constants = self.section("constants", dict)
         self.swept = {name: ends for name, ends in constants.items() if isinstance(ends, list)}
@@ -48,7 +50,7 @@ class _Reader:
 
     def problem(self) -> Problem:
         self._define_names()
-        domain, texts = self._domain(), self.section("equations", list)
+        domain, texts = self.domain, self.section("equations", list)
         self.document.limit("equations", len(texts))
         problem = Problem(
             tuple(self.scope.variables),
@@ -59,14 +61,22 @@ class _Reader:
             swept=tuple(self.swept),
             notes=self._laplacian_notes(),
         )
+        if not problem.equations:
+            raise InputError(
+                f"{self.totals[0].where}: an equation that holds at points is missing."
+            )
         periodic = self._periodic(problem)
         added = [*self._conditions(problem, periodic), *periodic, *self._flat(problem)]
         problem = replace(
             problem,
             constraints=(*problem.constraints, *added),
-            exact=self._exact(),
+            exact=self._functions("exact"),
+            guess=self._functions("guess"),
             reference=self._reference(),
+            outputs=self._outputs(),
+            integrals=tuple(self.scope.integrals),
         )
+        problem = with_totals(problem, self.totals)
         problem = self._with_data(replace(problem, parameters=self._parameters(problem)))
         with self.reading(self.document.key("equations")):
             problem = with_interfaces(_with_time(problem), self.scope.fluxes)
@@ -132,7 +142,36 @@ class _Reader:
                 raise InputError("Its range is beyond float64's precision. Shift or rescale it.")
         return low, high
 
-    def _domain(self) -> Domain:
+    def _places(self, text: str, is_point: bool) -> list[Place]:
+        """Of an integral or a value."""
+        domain, scope = self.domain, self.scope
+        periodic = [
+            k for k, name in enumerate(scope.variables) if name in self.section("periodic", list)
+        ]
+        if "=" in text.replace("<=", "").replace(">=", "") or text.startswith(
+            ("boundary", "polygon")
+        ):
+            places = regions.read_places(text, scope, domain, sorted({*scope.space} - {*periodic}))
+        elif re.search("[<>]", text):
+            places = [Place(within=tuple(regions.levels(parse_region(text, scope))))]
+        elif text:
+            raise unknown("place", text, ["boundary", f"{scope.variables[0]} = {domain.low[0]:g}"])
+        else:
+            places = [Place()]
+        places = regions.without_overlap(places, domain) if text.startswith("boundary") else places
+        if regions.is_empty(places[0], domain):
+            raise InputError("The domain has no such place.")
+        if is_point and sum(place.sample(domain, 2, 0).x.shape[1] for place in places) != 1:
+            example = ", ".join(
+                f"{name} = {x:g}" for name, x in zip(scope.variables, domain.low, strict=True)
+            )
+            raise InputError(
+                f"A value needs one point, as in value({self.declared[0]}, {example})."
+            )
+        return places
+
+    @cached_property
+    def domain(self) -> Domain:
         low, high = zip(*(self._range(*entry) for entry in self.ranges.items()), strict=True)
         time = self.scope.variables.index(TIME) if TIME in self.scope.variables else None
         domain = Domain(low, high, time=time)
@@ -150,14 +189,16 @@ class _Reader:
         return domain
 
     def _equations(self, texts: list[str], prefix: str, has_normal: bool) -> tuple[Equation, ...]:
-        equations = []
+        equations: list[Equation] = []
         for text in texts:
             with self.reading(text):
                 residuals = self._residuals(text)
                 if not has_normal and any(r.of_kind("normal") for r in residuals.values()):
                     raise InputError("A normal derivative exists only on the boundary.")
             label, where = prefix + one_line(text), self.document.where(text)
-            equations += [Equation(label + part, where, r) for part, r in residuals.items()]
+            for part, residual in residuals.items():
+                own = self.totals if is_total(residual) else equations
+                own.append(Equation(label + part, where, residual))
         return tuple(equations)
 
     def _residuals(self, text: str) -> dict[str, Node]:
@@ -175,9 +216,14 @@ class _Reader:
             raise _IsComplex
         residuals = {"": real} if imaginary.value == 0 else {" (re)": real, " (im)": imaginary}
         residuals = {part: node for part, node in residuals.items() if node.value != 0}
-        if not residuals or not all(node.of_kind("unknown") for node in residuals.values()):
+        if not residuals or not all(map(self._has_unknowns, residuals.values())):
             raise InputError(f"It has none of the unknowns: {', '.join(self.declared)}.")
         return residuals
+
+    def _has_unknowns(self, residual: Node) -> bool:
+        integrals = (self.scope.integrals[s.which] for s in residual.of_kind("integral"))
+        nodes = [own.integrand for own in integrals] if is_total(residual) else [residual]
+        return any(node.of_kind("unknown") for node in nodes)
 
     def _laplacian_notes(self) -> tuple[str, ...]:
         space = [self.scope.variables[axis] for axis in self.scope.space]
@@ -217,7 +263,7 @@ class _Reader:
             has_normal = all(place.sample(problem.domain, 8, 0).normal.any() for place in places)
             texts = self.document.equations(key, value)
             equations = self._equations(texts, f"{one_line(key)}: ", has_normal)
-            constraints += [Constraint(place, equations) for place in places]
+            constraints += [Constraint(place, equations) for place in places if equations]
         return constraints
 
     def _flat(self, problem: Problem) -> list[Constraint]:
@@ -227,7 +273,11 @@ class _Reader:
         return [Constraint(Place(), equations, kind="flat")] if equations else []
 
     def _parameters(self, problem: Problem) -> dict[str, float]:
-        used = {symbol.which for e in problem.all_equations for symbol in e.parameter_slopes}
+        used = {
+            symbol.which
+            for e in problem.all_equations
+            for symbol in e.residual.of_kind("parameter")
+        }
         guesses = {}
         for k, (name, text) in enumerate(self.section("parameters", dict).items()):
             guesses[str(name)] = self._number(self.document.definition(name, text))
@@ -243,7 +293,11 @@ class _Reader:
         paths = [self.document.file("data", name) for name in self.section("data", list)]
         files = [read_data(problem, path) for path in paths]
         where = self.document.where(self.document.key("data"))
-        data, notes = data_constraints(problem, files, where)
+        noise = self.document.sections.get("noise") or "absolute"
+        with self.reading(self.document.key("noise")):
+            if noise not in ("absolute", "relative"):
+                raise unknown("kind of noise", str(noise), ("absolute", "relative"))
+        data, notes = data_constraints(problem, files, where, noise == "relative")
         problem = replace(
             problem, constraints=(*problem.constraints, *data), notes=(*problem.notes, *notes)
         )
@@ -259,10 +313,23 @@ class _Reader:
         smoothness = Constraint(Place(), equations, kind="smoothness")
         return replace(problem, constraints=(*problem.constraints, smoothness))
 
-    def _exact(self) -> dict[int, Node]:
-        exact, given = {}, self.document.sections.get("exact")
+    def _outputs(self) -> dict[str, Node]:
+        """One may use those above it."""
+        outputs, taken = {}, (*self.scope.variables, *self.scope.unknowns, *self.declared)
+        for name, text in self.section("outputs", dict).items():
+            outputs[str(name)] = node = self._expression(self.document.definition(name, text))
+            with self.reading(name):
+                if node.of_kind("normal"):
+                    raise InputError("A normal derivative needs a place: integral(u_n, boundary).")
+                if name in taken or not self.scope.is_defined(name):
+                    self.scope.define(name, node)  # which refuses a name that is taken
+        return outputs
+
+    def _functions(self, section: str) -> dict[int, Node]:
+        """An expression of the variables, for any of the unknowns."""
+        functions, given = {}, self.document.sections.get(section)
         alone = isinstance(given, str) and len(self.declared) == 1
-        entries = {self.declared[0]: given} if alone else self.section("exact", dict)
+        entries = {self.declared[0]: given} if alone else self.section(section, dict)
         for name, text in entries.items():
             with self.reading(name):
                 definition = self.document.definition(name, text)
@@ -274,8 +341,8 @@ class _Reader:
                 for symbol, part in zip(
                     targets, parts(node) if self.is_complex else [node], strict=True
                 ):
-                    exact[symbol.which] = only(part, "variable")
-        return exact
+                    functions[symbol.which] = only(part, "variable")
+        return functions
 
     def _reference(self) -> Path | None:
         name = self.document.sections.get("reference")

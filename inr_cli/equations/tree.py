@@ -20,13 +20,21 @@ class Symbol(NamedTuple):
 
     `earlier` is an unknown as the previous time window left it, `normal` is a component of a
     boundary's outward unit normal, `parameter` is a constant that is fitted, and `measured` is the
-    value in a data file. A `placeholder` stands for a subtree while an equation is analysed.
+    value in a data file, or its relative precision. An `integral` is a number that the whole
+    solution gives. A `placeholder` stands for a subtree while an equation is analysed.
     """
 
     kind: Literal[
-        "variable", "unknown", "earlier", "normal", "parameter", "measured", "placeholder"
+        "variable",
+        "unknown",
+        "earlier",
+        "normal",
+        "parameter",
+        "integral",
+        "measured",
+        "placeholder",
     ]
-    which: int  # the axis, the unknown or the parameter
+    which: int  # the axis, the unknown, the parameter or the integral
     stream: MultiIndex = ()
 
 

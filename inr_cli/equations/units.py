@@ -35,12 +35,13 @@ class Scaling:
 
 def point_values(points: Points) -> dict[Symbol, Tensor]:
     normals = {Symbol("normal", axis): row for axis, row in enumerate(points.normal)}
-    return variables(points.x) | normals | {Symbol("measured", 0): points.measured[0]}
+    measured = {Symbol("measured", k): row for k, row in enumerate(points.measured)}
+    return variables(points.x) | normals | measured
 
 
 def guessed_values(problem: Problem) -> dict[Symbol, Tensor]:
-    guesses = torch.tensor(list(problem.parameters.values()), dtype=torch.float64)
-    return {Symbol("parameter", k): guess for k, guess in enumerate(guesses)}
+    guesses = torch.tensor(list(problem.constants.values()), dtype=torch.float64)
+    return dict(zip(problem.constants, guesses, strict=True))
 
 
 def constant_values(symbols: Iterable[Symbol], offset: list[float]) -> dict[Symbol, Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from inr_cli.equations.places import Points
 from inr_cli.equations.problem import Equation, Problem
-from inr_cli.equations.tree import Symbol
+from inr_cli.equations.tree import Symbol, at_points
 from inr_cli.equations.units import Scaling, point_values
 from inr_cli.terms.collocation import Frame, Trained
 from inr_cli.terms.local import Derivative
@@ -25,7 +25,7 @@ class Window:
 
     @cached_property
     def frame(self) -> Frame:
-        guesses = list(self.problem.parameters.values())
+        guesses = list(self.problem.constants.values())
         return Frame(self.units.offset, self.units.scale, self.problem.domain.lengths, guesses)
 
     def known_values(self, points: Points, symbols: Iterable[Symbol]) -> dict[Symbol, Tensor]:
@@ -59,11 +59,19 @@ class Solved:
         """The values of all the equations' symbols, at points on the host."""
         symbols = {symbol for equation in equations for symbol in equation.residual.symbols}
         unknowns = self.values(points.x, [s for s in symbols if s.kind == "unknown"])
-        constants = {Symbol("parameter", k): value for k, value in enumerate(self.constants)}
+        constants = dict(zip(self.window.problem.constants, self.constants, strict=True))
         return self.window.known_values(points, symbols) | unknowns | constants
 
 
-def constant(values: list[float], x: Tensor, derivatives: list[Derivative] | None = None) -> Tensor:
-    """Unknowns that are the same everywhere, as a `Solved.function`."""
-    own = values if derivatives is None else [0 if index else values[k] for k, index in derivatives]
-    return torch.tensor(own, dtype=torch.float64)[:, None].expand(-1, x.shape[1])
+def first_guess(window: Window, x: Tensor, bump: float = 0.0) -> Tensor:
+    """[unknowns, points] at positions x: the spec's guess, or else the unknown's offset plus a bump
+    of this height, in units of its scale. The bump is lopsided, so that it has no symmetry."""
+    problem, shares = window.problem, x[: window.problem.domain.axes]
+    offset, scale = x.new_tensor([window.units.offset, window.units.scale])[..., None]
+    values = offset + scale * bump * (0.1 + (torch.pi * shares).sin() * (0.8 + 0.4 * shares)).prod(
+        0
+    )
+    values[[*problem.guess]] = at_points(
+        [*problem.guess.values()], problem.domain.from_unit(shares)
+    )
+    return values

@@ -86,6 +86,7 @@ class _Lane:
         self.indices = closure(index for side in sides for _, index in side.residual.derivatives)
         roots = [[term.share.sqrt() / size for size in term.sizes] for term in terms]
         self.weight = torch.cat([torch.stack(own) for own in roots], 1)  # [equations, points]
+        self.shape = tuple(self.weight.shape)  # of its rows
 
     def _rows(self, residuals: list[Tensor]) -> Tensor:
         return (
@@ -144,6 +145,24 @@ class _Lane:
         return self._rows([own.residuals for own in slopes])
 
 
+class _Total(_Lane):
+    """Terms whose residuals add up to one row."""
+
+    def __init__(self, frame: Frame, terms: list[LocalTerm]) -> None:
+        super().__init__(frame, terms)
+        self.weight = torch.cat([term.share / term.sizes[0] for term in terms])[None]
+        self.shape = (1, 1)
+
+    def _rows(self, residuals: list[Tensor]) -> Tensor:
+        return super()._rows(residuals).sum(0, keepdim=True)
+
+    def linearize(self, network: Network, theta: Tensor, jacobian: Tensor) -> Tensor:
+        rows = theta.new_empty(self.weight.numel(), theta.shape[1])
+        residual = super().linearize(network, theta, rows)
+        torch.sum(rows, 0, keepdim=True, out=jacobian)
+        return residual
+
+
 def _consecutive(lengths: list[int]) -> list[slice]:
     return [slice(end - n, end) for n, end in zip(lengths, accumulate(lengths), strict=True)]
 
@@ -169,12 +188,16 @@ class Collocation:
         self._is_shared = lanes > 1
         parts = even_slices(count, lanes if compute.device.type == "cpu" else 1)
         groups = [{0: _part(terms[0], part)} for part in parts]
-        alike: dict[tuple[int, int], dict[int, LocalTerm]] = {}
+        alike: dict[object, dict[int, LocalTerm]] = {}
         for k, term in enumerate(terms[1:], 1):
-            alike.setdefault((len(term.names), len(term.sides)), {})[k] = term
+            key = term.names if term.kind == "total" else (len(term.names), len(term.sides))
+            alike.setdefault(key, {})[k] = term
         self._groups = groups + list(alike.values())
-        self.lanes = [_Lane(frame, list(group.values())) for group in self._groups]
-        self._rows = _consecutive([lane.weight.numel() for lane in self.lanes])
+        self.lanes = [
+            (_Total if terms[min(group)].kind == "total" else _Lane)(frame, list(group.values()))
+            for group in self._groups
+        ]
+        self._rows = _consecutive([math.prod(lane.shape) for lane in self.lanes])
 
     def _each(self, work: Callable[[_Lane], Value]) -> list[Value]:
         jobs = [[lane] for lane in self.lanes] if self._is_shared else [self.lanes]
@@ -217,10 +240,14 @@ class Collocation:
         return self.by_term(torch.cat(residuals)), Jet(joined)
 
     def by_term(self, rows: Tensor) -> list[Tensor]:
-        """A value for each row, as [equations, points] for each term."""
+        """A value for each row, as [equations, points] for each term. A total is one point, in
+        the first of its terms."""
         parts: list[list[Tensor]] = [[] for _ in self.terms]
         for group, lane, own in zip(self._groups, self.lanes, self._rows, strict=True):
             counts = [len(term.share) for term in group.values()]
-            for k, part in zip(group, rows[own].view_as(lane.weight).split(counts, 1), strict=True):
+            ends = list(accumulate(counts))[:-1]
+            for k, part in zip(
+                group, rows[own].view(lane.shape).tensor_split(ends, 1), strict=True
+            ):
                 parts[k].append(part)
         return [torch.cat(own, 1) for own in parts]

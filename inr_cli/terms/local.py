@@ -9,8 +9,9 @@ from torch import Tensor
 from inr_cli.fields.jets import MultiIndex
 
 Derivative = tuple[int, MultiIndex]  # of a channel
-# The first two hold exactly. `smoothness` keeps an unknown function from following noise.
-Kind = Literal["equation", "condition", "data", "smoothness"]
+# The first three hold exactly. The `total`s of one name make one row, the sum of their residuals
+# times their shares. `smoothness` keeps an unknown function from following noise.
+Kind = Literal["equation", "condition", "total", "data", "smoothness"]
 SOFT: tuple[Kind, ...] = ("data", "smoothness")
 
 
@@ -49,6 +50,7 @@ class LocalTerm:
     kind: Kind
     names: tuple[str, ...]  # of the equations
     sizes: tuple[float, ...]  # of their terms, as far as they are known beforehand; else infinite
+    noise: float = 0.0  # of data: the residuals' standard deviation, if it was stated
 
 
 def difference(sides: Sequence[Tensor]) -> Tensor:

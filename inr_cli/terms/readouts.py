@@ -4,7 +4,7 @@ All tiles share their hidden layers, so a derivative of the field is linear in t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, product
 
@@ -14,8 +14,10 @@ from torch import Tensor
 
 from inr_cli.fields.boxes import Boxes
 from inr_cli.fields.derivatives import feature_jet
+from inr_cli.fields.field import Bank, Field
 from inr_cli.fields.jets import MultiIndex
 from inr_cli.fields.network import Network
+from inr_cli.fields.units import Units
 from inr_cli.terms.local import Derivative, LocalTerm, Slopes, difference, values_of
 
 _POINTS_AT_ONCE = 256  # their jets stay in the cache
@@ -36,6 +38,8 @@ class Basis:
 
     def features(self, x: Tensor, indices: Sequence[MultiIndex] = ((),)) -> Tensor:
         """[points, indices, features], at x [axes, points] in a tile's own coordinates."""
+        # In whole vectors, a point's features do not depend on which others come with it.
+        count, x = x.shape[1], torch.nn.functional.pad(x, (0, -x.shape[1] % 32))
         result = x.new_empty(x.shape[1], len(indices), self.size)
         result[:, :, -1] = x.new_tensor([not index for index in indices])
         for part, out in zip(
@@ -44,7 +48,7 @@ class Basis:
             jet = feature_jet(self.network, self._weights, part[None], list(indices))
             for k, index in enumerate(indices):
                 out[:, k, :-1] = jet.streams[index][0].T
-        return result
+        return result[:count]
 
     def of_patches(
         self, x: Tensor, patches: list[slice], indices: tuple[MultiIndex, ...]
@@ -82,18 +86,58 @@ class Space:
         """[tiles, axes], in shares of each axis."""
         return self.boxes[:, 1] - self.boxes[:, 0]
 
+    def local(self, x: Tensor, tile: Tensor) -> Tensor:
+        """Positions [axes, points] in their tiles' own coordinates."""
+        return 2 * (x[: len(self.lengths)] - self.boxes[tile, 0].T) / self.widths[tile].T - 1
+
+    def stretch(self, derivatives: list[Derivative]) -> Tensor:
+        """[derivatives, tiles]: from those coordinates to the signal's."""
+        rates = 2 / (self.widths * self.widths.new_tensor(self.lengths))
+        return torch.stack([rates[:, [*index]].prod(1) for _, index in derivatives])
+
 
 @dataclass(frozen=True)
 class TiledField:
     space: Space
     readouts: Tensor  # in the signal's units
 
+    @staticmethod
+    def joined(parts: "list[TiledField]") -> "TiledField":
+        layout = Boxes.of(np.concatenate([part.space.layout.boxes for part in parts]))
+        readouts = torch.cat([part.readouts for part in parts])
+        return TiledField(replace(parts[0].space, layout=layout), readouts)
+
+    def as_field(self, shape: tuple[int, ...], probes: Tensor) -> Field:
+        """With so many samples along each axis. Its outputs at the probes [axes, points] are about
+        1 in size, so that float32 loses no digits to an offset."""
+        values, basis, boxes = (
+            self.at(probes).nan_to_num(0, 0, 0),
+            self.space.basis,
+            self.space.layout.boxes,
+        )
+        offset = values.mean(1)
+        scale = (values - offset[:, None]).abs().amax(1)
+        scale = scale.where(scale > 0, 1)
+        theta = self.readouts.clone()
+        theta[..., -1] -= offset
+        theta = (theta / scale[:, None]).mT.flatten(1)
+        bank = Bank(basis.network, theta, hidden=basis.theta[:, : -theta.shape[1]])
+        sided = boxes.shape[2] > len(shape)
+        units = Units(offset=tuple(offset.tolist()), scale=tuple(scale.tolist()))
+        return Field(Boxes.of(boxes, shape + (1,) * sided, sided), [bank], units=units)
+
     def at(self, x: Tensor, derivatives: list[Derivative] | None = None) -> Tensor:
         """[derivatives, points] at positions [axes, points]; by default, each channel's value."""
-        tile, order = self.space.layout.tile_of(x.T).sort(stable=True)
         derivatives = derivatives or values_of(self.readouts.shape[1])
-        sampler = Sampler(self.space, x[:, order], tile, runs([tile]), derivatives)
-        return sampler(self.readouts)[:, order.argsort()]
+        indices = sorted({index for _, index in derivatives})
+        channel, slot = torch.tensor([(k, indices.index(index)) for k, index in derivatives]).T
+        tile = self.space.layout.tile_of(x.T)
+        local = self.space.local(x, tile)
+        jets = [
+            self.space.basis.features(part, indices) @ self.readouts[own].mT
+            for part, own in zip(local.split(4096, 1), tile.split(4096), strict=True)
+        ]
+        return torch.cat(jets)[:, slot, channel].T * self.space.stretch(derivatives)[:, tile]
 
 
 def runs(tiles: Sequence[Tensor]) -> list[slice]:
@@ -120,24 +164,14 @@ class Sampler:
         self.channel, self.slot, self.order = torch.tensor(
             [(channel, self.indices.index(index), len(index)) for channel, index in derivatives]
         ).T
-        local = 2 * (x[: len(space.lengths)] - space.boxes[tile, 0].T) / space.widths[tile].T - 1
-        self.features = space.basis.of_patches(local, patches, self.indices)
-        rates = 2 / (space.widths * x.new_tensor(space.lengths))
-        # [derivatives, points]: from a tile's own coordinates to the signal's
-        self.stretch = torch.stack([rates[:, [*index]].prod(1) for _, index in derivatives])[
-            :, tile
-        ]
+        self.features = space.basis.of_patches(space.local(x, tile), patches, self.indices)
+        self.stretch = space.stretch(derivatives)[:, tile]
 
     def __call__(self, readouts: Tensor) -> Tensor:
         """[derivatives, points]."""
         pairs = zip(self.features, readouts.mT[self.tiles], strict=True)
         jets = torch.cat([features @ readout for features, readout in pairs])
         return jets[:, self.slot, self.channel].T * self.stretch
-
-    def by_channel(self, sizes: Tensor, channels: int) -> Tensor:
-        """From [equations, derivatives, ...] to their sums [equations, channels, ...]."""
-        sums = sizes.new_zeros(len(sizes), channels, *sizes.shape[2:])
-        return sums.index_add_(1, self.channel, sizes)
 
 
 class TiledTerm:

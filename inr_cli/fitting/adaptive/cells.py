@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+# A cut at a round number would run along edges of the domain, and the tile beyond it would then be
+# asked for the values there.
+UNEVEN = 0.4937
+
 
 class Tiles(NamedTuple):
     boxes: np.ndarray  # several tiles may share a cell; a further axis then tells them apart

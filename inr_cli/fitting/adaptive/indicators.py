@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -9,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inr_cli.fitting.adaptive.readouts import ReadoutFit
-from inr_cli.terms.local import SOFT, difference
+from inr_cli.fitting.adaptive.readouts import OFFSET_ROUNDING, ReadoutFit
+from inr_cli.terms.local import SOFT
 from inr_cli.terms.readouts import TiledTerm
-from inr_cli.terms.tile_system import TileSystem, balanced
+from inr_cli.terms.sizes import Found, term_sizes
+from inr_cli.terms.tile_system import TileSystem
 
 _MARKED = 0.1  # of the largest residual of a tile
 _SMOOTH = 1e-4  # of the whole residual
@@ -38,49 +40,69 @@ def residuals(fit: ReadoutFit) -> Residuals:
     measured on fresh points. It acts only nearby, so in a narrow tile it counts as the error that
     it causes does, with the root of the tile's width."""
     boxes = fit.space.boxes
-    relative_widths = fit.space.widths / (boxes[:, 1].amax(0) - boxes[:, 0].amin(0))
-    reach = (relative_widths.amin(1) / _NARROW).sqrt().clamp(max=1)
-    fresh, means = (
-        _measured(fit, fit.bound_terms(fresh=True), reach),
-        _measured(fit, fit.terms, None),
-    )
-    by_name = {name: mean + fresh.by_name.get(name, 0) for name, mean in means.by_name.items()}
-    return Residuals(by_name, means.sizes, fresh.by_tile)
-
-
-def _measured(fit: ReadoutFit, terms: list[TiledTerm], reach: Tensor | None) -> Residuals:
-    """One equation on several faces gets their mean."""
-    terms = [term for term in terms if term.term.kind not in SOFT]
-    faces = Counter(name for term in terms for name in term.term.names)
-    found = Residuals(
-        dict.fromkeys(faces, 0.0), dict.fromkeys(faces, 0.0), np.zeros(len(fit.ridge))
-    )
-    mean, units = fit.moments()[0], None
-    for term in terms:
-        at, share = term.samplers[0], term.term.share
-        sides = term.linearize(fit.readouts, fit.estimates.constants)
-        slopes = sides[0].by_derivative.abs() * share
-        # At the least, a derivative is as large as that of a field which varies across the domain.
-        rates = [
-            math.prod(2 / fit.space.lengths[axis] for axis in index) for _, index in at.derivatives
-        ]
-        gain = at.by_channel(slopes.sum(2) * slopes.new_tensor(rates), len(mean))
-        units = balanced(gain, fit.estimates.scale) if units is None else units
-        variation = at(fit.readouts) - (mean[at.channel] * (at.order == 0))[:, None]
-        size = (slopes * variation.abs()).sum((1, 2)) + gain @ units
-        size = size.where(size > 0, 1).minimum(_UNEXPECTED * size.new_tensor(term.term.sizes))
-        own = difference([side.residuals for side in sides])
-        own = own / size[:, None] / faces[term.term.names[0]]
-        means = term.means(own)[:, term.patch]
-        parts = (means if reach is None else (own - means) * reach[at.tile]).abs() * share
-        for name, part, own_size in zip(term.term.names, parts.sum(1), size, strict=True):
-            found.by_name[name] += float(part)
-            found.sizes[name] += float(own_size) / faces[name]
+    reach = ((fit.space.widths / _extent(fit)).amin(1) / _NARROW).sqrt().clamp(max=1)
+    exact = [term for term in fit.terms if term.term.kind not in SOFT]
+    sizes = _sizes(fit, exact)
+    by_name, by_tile = dict.fromkeys(sizes, 0.0), boxes.new_zeros(len(boxes))
+    totals = {term.term.names[0]: 0.0 for term in exact if term.term.kind == "total"}
+    for term, own in _relative(fit, exact, sizes):
+        if term.term.kind == "total":
+            totals[term.term.names[0]] += float(own[0] @ term.term.share)
+        else:
+            _add(by_name, term, term.means(own)[:, term.patch].abs() @ term.term.share)
+    fresh = [term for term in fit.bound_terms(fresh=True) if set(term.term.names) <= sizes.keys()]
+    for term, own in _relative(fit, fresh, sizes):
+        rest = (own - term.means(own)[:, term.patch]).abs()
+        rest *= reach[term.samplers[0].tile] * term.term.share
+        _add(by_name, term, rest.sum(1))
         for sampler in term.samplers:
-            found.by_tile[:] += sampler.tile.bincount(
-                parts.sum(0) / len(sides), len(fit.ridge)
-            ).numpy()
-    return found
+            by_tile.index_add_(0, sampler.tile, rest.sum(0) / len(term.samplers))
+    by_name |= {name: abs(total) for name, total in totals.items()}
+    return Residuals(by_name, sizes, by_tile.numpy())
+
+
+def _extent(fit: ReadoutFit) -> Tensor:
+    """Of all its tiles, which for a slab is less than the domain's."""
+    return fit.space.boxes[:, 1].amax(0) - fit.space.boxes[:, 0].amin(0)
+
+
+def _add(by_name: dict[str, float], term: TiledTerm, amounts: Tensor) -> None:
+    for name, amount in zip(term.term.names, amounts.tolist(), strict=True):
+        by_name[name] += amount
+
+
+def _faces(terms: list[TiledTerm]) -> dict[str, int]:
+    """An equation on several faces gets their mean, and a total their sum."""
+    counts = Counter(name for term in terms for name in term.term.names)
+    return dict(counts) | {term.term.names[0]: 1 for term in terms if term.term.kind == "total"}
+
+
+def _sizes(fit: ReadoutFit, terms: list[TiledTerm]) -> dict[str, float]:
+    found = []
+    for term in terms:
+        at, residual = term.samplers[0], term.term.sides[0].residual
+        values = at(fit.readouts)
+        own, slopes, _ = residual.linearize(values, fit.estimates.constants)
+        is_joint = len(term.samplers) == 2  # whose sides are no residuals
+        found.append(Found(at.derivatives, values, slopes, term.term.share, own * (not is_joint)))
+    faces, lengths = _faces(terms), (_extent(fit) * fit.x.new_tensor(fit.space.lengths)).tolist()
+    sizes, (mean, _) = dict.fromkeys(faces, 0.0), fit.moments()
+    each = term_sizes(
+        found, mean, fit.estimates.scale.maximum(OFFSET_ROUNDING * mean.abs()), lengths
+    )
+    for term, size in zip(terms, each, strict=True):
+        capped = size.minimum(_UNEXPECTED * size.new_tensor(term.term.sizes))
+        _add(sizes, term, capped / faces[term.term.names[0]])
+    return sizes
+
+
+def _relative(
+    fit: ReadoutFit, terms: list[TiledTerm], sizes: dict[str, float]
+) -> Iterator[tuple[TiledTerm, Tensor]]:
+    faces = _faces(terms)
+    for term in terms:
+        own = term.residuals(fit.readouts, fit.estimates.constants)
+        yield term, own / own.new_tensor([[sizes[name] * faces[name]] for name in term.term.names])
 
 
 def marked(found: Residuals, tolerance: float) -> np.ndarray:

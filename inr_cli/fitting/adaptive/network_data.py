@@ -21,6 +21,7 @@ _DROP = 3.0  # of the weight, in one round
 _TENSION = 0.25  # the share of the equations' residual that the pull of the noise may cause
 _OVERFITTING = 0.5  # a larger weight lets the network follow the noise, which hides that pull
 _STEADY = 0.05  # the misfit is noise once a round lowers it by less than this share
+_SLOW = 0.25  # or by less than this, while the residual does not fall at all
 _SETTLED = 1e-4  # a constant has settled once a round moves it by less than this share
 # Noise of this relative size makes a residual below the tolerance pointless; more, in proportion.
 _HARMLESS_NOISE = 5e-5
@@ -67,7 +68,8 @@ class NetworkWithData(GrowingNetwork):
         assert isinstance(rows, Collocation)
         # Few data can be followed ever more closely. Then it is the residual that stops falling.
         is_stuck = len(errors.recent) > 1 and errors.recent[-1] > (1 - _STEADY) * errors.recent[-2]
-        is_noise = self._is_steady() or (is_stuck and self._has_settled(_STEADY))
+        is_slow = self._has_settled(_STEADY) or self._is_steady(_SLOW)
+        is_noise = self._is_steady(_STEADY) or (is_stuck and is_slow)
         if is_noise and (self.data_weight > _OVERFITTING or self._tension(rows) > _TENSION):
             self.data_weight = max(self.data_weight / _DROP, _LEAST_WEIGHT)
         # As in MacKay's evidence rule. It vanishes with the noise, so exact data are not smoothed.
@@ -87,8 +89,8 @@ class NetworkWithData(GrowingNetwork):
         caused, whole = ((own * (1 - is_soft)).norm() for own in (at.jacobian @ step, at.residuals))
         return float((caused / whole).nan_to_num())
 
-    def _is_steady(self) -> bool:
-        return len(self.misfits) > 1 and self.misfits[-1] >= (1 - _STEADY) * self.misfits[-2]
+    def _is_steady(self, share: float) -> bool:
+        return len(self.misfits) > 1 and self.misfits[-1] >= (1 - share) * self.misfits[-2]
 
     def _has_settled(self, share: float) -> bool:
         pairs = zip(*self.trace[-2:], strict=True)
@@ -103,7 +105,7 @@ class NetworkWithData(GrowingNetwork):
             return residual <= tolerance
         slack = min(max(1, misfit / _HARMLESS_NOISE), _MOST_SLACK)
         settled = self._has_settled(max(_SETTLED, misfit / 2))
-        return residual <= tolerance * slack and self._is_steady() and settled
+        return residual <= tolerance * slack and self._is_steady(_STEADY) and settled
 
     def is_stalled(self, errors: Errors, rounds: int, gain: float) -> bool:
         misfits = self.misfits

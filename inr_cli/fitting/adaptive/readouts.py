@@ -23,7 +23,7 @@ from inr_cli.terms.tile_system import Loss, TileSystem, Weights
 Function = Callable[[Tensor], Tensor]  # from positions [axes, points] to [channels, points]
 _HALVINGS = 6  # of a step that raises the loss
 _TRANSFER_RIDGE = 1e-7
-_OFFSET_ROUNDING = 1e-5  # of a channel's mean: the least spread that a residual can resolve
+OFFSET_ROUNDING = 1e-5  # of a channel's mean: the least spread that a residual can resolve
 _FREE_CONSTANT = 1e-7  # of the data's weight: damps a constant that nothing determines
 
 
@@ -48,7 +48,8 @@ class Statement(Protocol):
 class Estimates(NamedTuple):
     """What a fit hands on to the next, beside its field."""
 
-    scale: Tensor  # [channels]: the field's spread
+    scale: Tensor  # [channels]: the field's spread; 0 while it is constant
+    expected: Tensor  # [channels]: a guess of it. No residual is judged by that.
     least_scale: Tensor  # [channels]
     constants: Tensor
     data_weights: Tensor  # [channels]: of a misfit as large as `scale`
@@ -125,38 +126,27 @@ class ReadoutFit:
         return self
 
     def system(self) -> TileSystem:
-        scale, _, constants, data = self.estimates
-        sizes = constants.abs().where(constants != 0, 1)
-        return TileSystem(
-            self.terms, self.readouts, constants, Weights(scale, sizes, self.ridge, data / scale)
-        )
+        scale, expected, _, constants, data = self.estimates
+        weights = Weights(scale, expected, self.ridge, data)
+        return TileSystem(self.terms, self.readouts, constants, weights)
 
     def linear_solution(self, system: TileSystem, with_misfit: bool = True) -> coupled.Solution:
-        patches, (_, _, constants, data) = system.patches(with_misfit), self.estimates
+        (patches, totals), (*_, constants, data) = system.assemble(with_misfit), self.estimates
         damping = max(self.damping, _FREE_CONSTANT * min(float(data.min()), 1))
         return coupled.solve(
             lambda tile: system.rows(tile, patches[tile], self.damping),
+            totals,
+            torch.full_like(constants, damping),
             self.space.layout.tree,
-            torch.full_like(constants, damping**2),
             self.setup.compute,
         )
 
     def step(self) -> None:
-        """It is halved until the loss falls, and the next is damped if that took long."""
+        """After a step that had to be much shortened, the next is damped."""
         system = self.system()
         first, step = system.first_loss(), self.linear_solution(system)
-        change = step.own.view_as(self.readouts) * system.units[..., None]
-        length, self.loss = 0.0, first
-        for trial in (0.5**k for k in range(_HALVINGS + 1)):
-            readouts = self.readouts + trial * change
-            constants = self.estimates.constants + trial * step.constants * system.weights.constants
-            loss = system.loss(readouts, constants)
-            if sum(loss) <= sum(first) or (
-                self.setup.statement.is_linear and math.isfinite(sum(loss))
-            ):
-                length, self.loss, self.readouts = trial, loss, readouts
-                self.estimates = self.estimates._replace(constants=constants)
-                break
+        self.loss = first
+        length = self._take(step, system)
         self.rescale()
         self.converged = self._has_converged(first, step.loss, length)
         misfit = math.sqrt(first.exact / len(self.ridge))
@@ -164,6 +154,19 @@ class ReadoutFit:
             self.damping = max(10 * self.damping, misfit / 100)
         elif length == 1:
             self.damping = self.damping / 10 if self.damping > misfit / 1000 else 0.0
+
+    def _take(self, step: coupled.Solution, system: TileSystem) -> float:
+        """It is halved until the loss falls. Returns the share of it that was taken."""
+        change = step.own.view_as(self.readouts) * system.units[..., None]
+        allowed = math.inf if self.setup.statement.is_linear else sum(self.loss)
+        for length in (0.5**k for k in range(_HALVINGS + 1)):
+            readouts = self.readouts + length * change
+            constants = self.estimates.constants + length * step.constants * system.constant_units
+            if sum(loss := system.loss(readouts, constants)) < allowed:
+                self.loss, self.readouts = loss, readouts
+                self.estimates = self.estimates._replace(constants=constants)
+                return length
+        return 0.0
 
     def _has_converged(self, first: Loss, predicted: float, length: float) -> bool:
         """Whether the linearisation was as good as the tiles are, or little was left to gain."""
@@ -182,11 +185,10 @@ class ReadoutFit:
         return mean, ((values - mean[:, None]).square() @ self.share).sqrt()
 
     def rescale(self) -> None:
-        """Follow the field's spread, unless it is still constant."""
-        (mean, spread), (scale, least, *_) = self.moments(), self.estimates
-        found = spread.maximum(_OFFSET_ROUNDING * mean.abs()).maximum(least)
-        found = found.where(spread > 1e-14 * mean.abs(), scale)
-        self.estimates = self.estimates._replace(scale=found)
+        """Follow the field's spread."""
+        mean, spread = self.moments()
+        found = spread.maximum(OFFSET_ROUNDING * mean.abs()) * (spread > 1e-14 * mean.abs())
+        self.estimates = self.estimates._replace(scale=found.maximum(self.estimates.least_scale))
 
     def state_dict(self) -> State:
         numbers = self.ridge.new_tensor([self.damping, self.converged, *self.loss])

@@ -120,7 +120,12 @@ class Marching:
             guess = slab.fit.field.at
         if slab.fit.converged and math.isfinite(slab.residuals.total):
             finer = slab.finer_cells(slab.cuts())
-        self._begin(first, (last - first) / 2, Wanted(finer, cells.widths(finer)), guess)
+        self._begin(
+            first,
+            (last - first) / (2 if slab.fit.converged else 4),
+            Wanted(finer, cells.widths(finer)),
+            guess,
+        )
 
     def _record(self) -> ReadoutFit:
         fit = self.slab.to_best()
@@ -180,12 +185,16 @@ class Marching:
         }
         for k, slab in enumerate(self.done):
             state |= prefixed(f"slab{k}", slab.state)
-        return state | self.estimates._asdict() | prefixed("present", self.driver.state_dict())
+        return (
+            state
+            | prefixed("begun", self.estimates._asdict())
+            | prefixed("present", self.driver.state_dict())
+        )
 
     def load_state_dict(self, state: State) -> None:
         measures = json.loads(state["measures"].numpy().tobytes())
         self.done = [Marched(within(f"slab{k}", state), *own) for k, own in enumerate(measures)]
         self.steps, self.largest = int(state["steps"]), state["largest"]
-        self.estimates = Estimates(*(state[name] for name in Estimates._fields))
+        self.estimates = Estimates(**within("begun", state))
         self._run(ReadoutFit.restored(self._slab_setup(), within("present.fit", state)))
         self.driver.load_state_dict(within("present", state))

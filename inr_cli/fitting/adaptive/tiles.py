@@ -97,10 +97,12 @@ class AdaptiveTiles:
             if not self.is_stalled(errors) and self.split(self.cuts(), is_singular):
                 return None
         was_refused = self.closing and error != errors.best
-        self.closing, fit = True, self.to_best()
+        self.closing, fit = self.closing or error > tolerance, self.to_best()
         is_wild = (self._readout_sizes() > _READOUTS[1]) & (fit.ridge < _LARGEST_RIDGE)
         if errors.best < UNSOLVED and is_wild.any() and not was_refused:
             fit.ridge = self._steered_ridge().where(is_wild, fit.ridge)
+            if not self.closing:  # finer tiles can still make up for the larger ridge
+                errors.best, errors.recent, self.changes = math.inf, [], [math.inf]
             return None
         return "target" if errors.best <= tolerance else "converged"
 
@@ -114,6 +116,9 @@ class AdaptiveTiles:
         def since(growth: float) -> int:
             return sum(growth * count > counts[-1] for count in counts)
 
+        is_settled = errors.recent[-1] < UNSOLVED and self.changes[-1] < _RESOLVED
+        if is_settled and since(1.5) == 1 and errors.stalled(1, 2 * _GAIN):
+            return True  # at the rounding errors of an ill-conditioned problem
         if min(errors.recent) < _RESOLVED:
             rounds = min(4, since(2.5))
         elif self.fit.readouts.numel() > _FEW_UNKNOWNS:
@@ -158,6 +163,7 @@ class AdaptiveTiles:
         parent = before.space.layout.tile_of(torch.tensor(fit.tiles.boxes.mean(1)))
         is_new = torch.tensor((before.tiles.boxes[parent.numpy()] != fit.tiles.boxes).any((1, 2)))
         fit.readouts = before.readouts[parent]
+        fit.ridge = fit.ridge.where(is_new, before.ridge[parent])
         if is_singular:  # the new tiles will fit little better than their parents
             fit.ridge = (ridge[parent] / (1 + 3 * is_new)).clamp(min=RIDGE)
         self.before = fit.adopt(before.field.at, is_new.nonzero()[:, 0].tolist()).readouts

@@ -13,6 +13,7 @@ from inr_cli.loop import Reason, State
 
 FIRST_WEIGHT = 100.0  # over the root of the data's count
 _DROP, _LEAST_WEIGHT = 10.0, 1e-6
+_STIFF = 20.0  # with a misfit of so many residuals, the equations have the upper hand
 _MOST_UNEVEN = 100.0  # the weights of two channels
 
 
@@ -40,18 +41,22 @@ class TilesWithData(AdaptiveTiles):
         """Whether the residual is owed to the data's pull, and not to tiles that are too coarse."""
         exact, data = self.fit.loss
         if data > exact:
-            return self.fit.linear_solution(self.fit.system(), with_misfit=False).loss < exact / 2
+            released = self.fit.linear_solution(self.fit.system(), with_misfit=False)
+            if released.loss < exact / 2:
+                return True
         # The solution still follows the noise, and finer tiles only let it follow more closely.
-        return data > 0 and weight > self._first_weight / 1000 and errors.stalled(1, 3)
+        is_following = 0 < data < _STIFF * exact and weight > self._first_weight / 1000
+        return is_following and errors.stalled(1, 3)
 
     def _precisions(self) -> torch.Tensor:
         """[channels], at least 1: each is weighed by the inverse of its own noise."""
-        fit = self.fit
-        noise = torch.zeros_like(fit.estimates.scale)
-        for term in (term for term in fit.terms if term.term.kind == "data"):
-            misfit = term.residuals(fit.readouts, fit.estimates.constants)
-            noise[term.samplers[0].channel] = misfit.square().mean().sqrt()
-        noise /= fit.estimates.scale
+        system = self.fit.system()
+        noise = torch.zeros_like(system.scale)
+        for own, factor in system.factors.items():
+            if own.kind == "data":
+                misfit = own.residuals[factor > 0].square().mean().sqrt()
+                noise[own.term.samplers[0].channel] = misfit.clamp(min=own.term.term.noise)
+        noise /= system.scale
         return (noise.max() / noise).clamp(max=_MOST_UNEVEN)
 
     def state_dict(self) -> State:

@@ -30,16 +30,26 @@ def _inflation(lower: Tensor) -> list[float]:
     return (torch.cholesky_inverse(lower).diagonal() * lower.square().sum(1)).tolist()
 
 
-def on_tiles(fit: ReadoutFit, freedom: int) -> Constants:
+def on_tiles(fit: ReadoutFit, fitted: int) -> Constants:
     """The equations are as good as exact, and the data are weighed by their noise, so this is
-    σ²(JᵀJ)⁻¹ of an ordinary regression. `freedom` is the data's count less the fit's."""
+    σ²(JᵀJ)⁻¹ of an ordinary regression. The data must fix `fitted` numbers."""
     system = fit.system()
     lower, loss = _factorized(fit.linear_solution(system).information), system.first_loss()
-    variances = torch.cholesky_inverse(lower).diagonal() * (
-        loss.data / max(freedom, 1) + loss.exact
-    )
-    errors = variances.sqrt() * system.weights.constants
+    data = {term: factor for term, factor in system.factors.items() if term.kind == "data"}
+    stated = max((float(w.max()) * term.term.term.noise for term, w in data.items()), default=0)
+    freedom = sum(int(factor.count_nonzero()) for factor in data.values()) - fitted
+    variance = _noise(loss.data, freedom, stated) if data else 0.0
+    errors = (torch.cholesky_inverse(lower).diagonal() * (variance + loss.exact)).sqrt()
+    errors = (errors * system.constant_units).where(system.constant_units > 0, math.inf)
     return Constants(fit.estimates.constants.tolist(), errors.tolist(), _inflation(lower))
+
+
+def _noise(loss: float, freedom: float, stated: float) -> float:
+    """The variance of a row of data: what the misfit shows, but no less than was stated. It is NaN
+    if the fit has used up all the rows, and nothing was stated."""
+    if freedom < 0.5:
+        return stated**2 or math.nan
+    return max(loss / freedom, stated**2)
 
 
 class Sensitivity:
@@ -58,27 +68,31 @@ class Sensitivity:
             loss = float(residuals[own].square().sum())
             if term.kind == "data":
                 leverage = torch.linalg.solve_triangular(self._lower, jacobian[own].T, upper=False)
-                freedom = max(len(own) - float(leverage.square().sum()), 1)
-                self._data.append((jacobian[own], loss / freedom))
+                freedom = int(term.share.count_nonzero()) - float(leverage.square().sum())
+                stated = term.noise * float(term.share.max()) ** 0.5 / term.sizes[0]
+                self._data.append((jacobian[own], _noise(loss, freedom, stated)))
             elif term.kind != "smoothness":
                 self._unmet += loss / math.sqrt(len(own) or 1)
 
-    def _variances(self, gradients: Tensor, least_unmet: float = 0.0) -> Tensor:
+    def _variances(self, gradients: Tensor, least_unmet: float, unknown_noise: float) -> Tensor:
         """For gradients [quantities, θ]."""
         solved = torch.cholesky_solve(gradients.T, self._lower)
         rest, variance = (gradients.T * solved).sum(0), torch.zeros_like(solved[0])
-        for rows, noise in self._data:
+        data = [(rows, unknown_noise if math.isnan(own) else own) for rows, own in self._data]
+        for rows, noise in data:
             gain = (rows @ solved).square().sum(0)
             variance += noise * gain
             rest -= gain
         # What the data do not explain rests on the equations, or on nothing but the ridge.
-        largest = max(self._unmet, least_unmet, *(noise for _, noise in self._data))
+        largest = max(self._unmet, least_unmet, *(noise for _, noise in data))
         return variance + rest.clamp(min=0) * largest
 
     def constants(self) -> Constants:
         size, lower = self.trained.bank.network.size, self._lower
         picks = torch.eye(len(lower), dtype=lower.dtype, device=lower.device)[size:]
-        errors = self._variances(picks).sqrt() * lower.new_tensor(self.frame.constant_sizes)
+        errors = self._variances(picks, 0, math.nan).sqrt() * lower.new_tensor(
+            self.frame.constant_sizes
+        )
         values = self.frame.constants(self.trained.scalars).tolist()
         # The last block of the factor is the information about the constants alone.
         return Constants(values, errors.tolist(), _inflation(lower[size:, size:]))
@@ -93,5 +107,5 @@ class Sensitivity:
             seeds = inputs.new_zeros(1, bank.network.outputs, x.shape[1])
             seeds[0, channel] = 1
             linear.rows(seeds, gradients[:, : bank.network.size])
-            errors.append(float(self._variances(gradients, _LEAST_RESIDUAL**2).median().sqrt()))
+            errors.append(float(self._variances(gradients, _LEAST_RESIDUAL**2, 0).median().sqrt()))
         return errors

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from inr_cli.equations.outputs import Outputs
 from inr_cli.equations.places import mesh_points
 from inr_cli.equations.problem import Problem
 from inr_cli.fields.boxes import Boxes
@@ -19,7 +20,7 @@ from inr_cli.tasks.pde.truth import Truth, exact_at
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure, SubFigure
 
 _MOST_ROWS = 4
 _BOTH_SIGNS = 0.2  # the smaller extreme, as a share of the larger
@@ -47,6 +48,7 @@ class Summary:
     residuals: dict[str, float]
     failed: bool
     trace: list[list[float]]  # the fitted constants, at the start and after each round
+    outputs: Outputs
 
     @property
     def shown(self) -> list[int]:
@@ -62,17 +64,25 @@ class Summary:
         per_unknown = 2 if sliced and self.truth else 1
         measured = bool(self.problem.observations) and self.problem.domain.axes > 1
         columns = (3 if sliced else 1 + (len(self.shown) == 2) + bool(self.truth)) + measured
-        heights = [rows * per_unknown, 1, *([0.8] if self.problem.parameters else [])]
+        derived = self.outputs.field_names[:_MOST_ROWS]
+        heights = [
+            rows * per_unknown,
+            *[1] * bool(derived),
+            1,
+            *[0.8] * bool(self.problem.parameters),
+        ]
         figure.set_size_inches(13, (3.3 if len(self.shown) == 2 else 2.6) * sum(heights) + 0.3)
         bands = figure.add_gridspec(len(heights), 1, height_ratios=heights)
-        top, bottom, *last = (figure.add_subfigure(bands[k]) for k in range(len(heights)))
+        top, *below = (figure.add_subfigure(bands[k]) for k in range(len(heights)))
         panels = top.subplots(rows * per_unknown, columns, squeeze=False)
         planes = [self._plane(share) for share in (_SHARES if sliced else _SHARES[:1])]
         for unknown, block in enumerate(panels.reshape(rows, per_unknown, -1)):
             self._draw_unknown(unknown, list(block[:, : columns - measured].flat), planes)
             if measured:
                 self._draw_data(list(block[:, -1]), unknown)
-        layout = self.model.field.layout
+        if derived:
+            self._draw_outputs(below.pop(0), derived, planes[len(planes) // 2].grid)
+        (bottom, *last), layout = below, self.model.field.layout
         *first, bars, curve = bottom.subplots(1, 2 + isinstance(layout, Boxes))
         if isinstance(layout, Boxes):
             self._draw_tiles(first[0], layout, planes[len(planes) // 2])
@@ -80,6 +90,13 @@ class Summary:
         plots.convergence(curve, stages)
         for band in last:
             constants(band, self.model.signal.parameters, self.trace)
+
+    def _draw_outputs(self, band: "SubFigure", names: list[str], grid: list[np.ndarray]) -> None:
+        fields = self.outputs.on_grid(grid)
+        for panel, name in zip(band.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+            is_complex = np.iscomplexobj(fields[name])
+            values = np.abs(fields[name]) if is_complex else fields[name]
+            self._show(panel, grid, values, f"|{name}|" if is_complex else name, _style(values))
 
     def _draw_tiles(self, panel: "Axes", layout: Boxes, plane: Plane) -> None:
         """Those that the plane passes through, over the domain in grey."""

@@ -31,7 +31,9 @@ class FittedConstant(Settings):
 
     def text(self) -> str:
         """With the digits that the error leaves."""
-        std = math.inf if self.std is None else self.std
+        if self.std is None:
+            return f"{self.value:.6g}, with no error bar"
+        std = self.std
         digits = np.log10(np.clip(abs(self.value) / max(std, 1e-300), 1, 1e8))
         return f"{self.value:#.{int(digits) + 2}g} ± {std:.2g}"
 
@@ -142,6 +144,11 @@ class PdeModel(BoxModel):
         if self.region.levels:
             self._blank_outside(values.reshape(-1, values.shape[-1]), mesh_points(grid))
         return values
+
+    def arrays(self, grid: list[np.ndarray]) -> dict[str, np.ndarray]:
+        """The variables and the unknowns, by name."""
+        unknowns = self._named(np.moveaxis(self.on_grid(grid), -1, 0))
+        return dict(zip(self.coordinates, grid, strict=True)) | unknowns
 
     def _named(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         arrays = dict(zip(self.signal.unknowns, outputs, strict=True))

@@ -11,7 +11,7 @@ from inr_cli.equations.problem import Problem
 from inr_cli.equations.scaling import FASTEST, SLOWEST
 from inr_cli.equations.stability import rates
 from inr_cli.equations.units import Scaling
-from inr_cli.equations.window import Window
+from inr_cli.equations.window import Window, first_guess
 from inr_cli.errors import InputError
 from inr_cli.fields import budget
 from inr_cli.fields.field import Bank
@@ -41,7 +41,7 @@ class PdePlan:
     schedule: Schedule
     windows: int
     warm: Bank | None = None  # from `--init`: a network for each window, in the user's units
-    guess: Function | None = None  # from an `--init` on tiles: the solution over the whole domain
+    guess: Function | None = None  # over the whole domain: the spec's, or an `--init` on tiles
 
     def first(self, index: int, window: Window, compute: Compute) -> Bank:
         """The weights that a window starts from."""
@@ -100,7 +100,8 @@ def plan(problem: Problem, units: Scaling, settings: PdeSettings, device: torch.
         # An ODE's time is better spent on shorter windows.
         patient=bool(settings.steps or (settings.time and not problem.is_marched_ode)),
     )
-    return PdePlan(settings, schedule, windows)
+    guess = partial(first_guess, Window(problem, units)) if problem.guess else None
+    return PdePlan(settings, schedule, windows, guess=guess)
 
 
 def window_frequency(problem: Problem, units: Scaling, windows: int) -> list[float]:

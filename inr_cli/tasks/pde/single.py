@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from inr_cli.equations import stability
+from inr_cli.equations.checks import floating
 from inr_cli.equations.on_network import OnNetwork, Validation
 from inr_cli.equations.places import Place
 from inr_cli.equations.scaling import estimate
@@ -16,6 +17,7 @@ from inr_cli.equations.window import Solved, Window
 from inr_cli.fields.field import Bank, Field
 from inr_cli.fields.layout import Axis, Layout
 from inr_cli.fitting.adaptive.descent import CollocationDescent
+from inr_cli.fitting.adaptive.finer import network_error
 from inr_cli.fitting.adaptive.growth import widened
 from inr_cli.fitting.adaptive.network import GrowingNetwork
 from inr_cli.fitting.adaptive.network_data import NetworkWithData
@@ -27,7 +29,7 @@ from inr_cli.tasks.box import CELLS
 from inr_cli.tasks.pde.plan import PdePlan, most_windows, plan, window_frequency
 from inr_cli.tasks.pde.solution import DISPLAY, FAILED, Solution, is_complete, limits
 from inr_cli.terms.collocation import Trained
-from inr_cli.terms.local import Kind
+from inr_cli.terms.local import Kind, values_of
 
 _ODE_SHRINK = 1e-3  # an ODE's unknown may get a scale so much smaller than in the window before
 _ODE_ERROR = 10.0  # times the tolerance: with a larger error, an ODE is solved in more windows
@@ -38,6 +40,7 @@ _FRESH_POINTS, _FEWEST_POINTS = 1 << 14, 256  # inside, for the report: in all, 
 _FRESH_SEED = 2**52  # training never draws with it
 _PROBES = 128  # points at which to judge whether the data determine an unknown
 _UNDETERMINED = 0.25  # of an unknown's size: its standard error in half of the domain
+_MISJUDGED = 10.0  # a size from the spec counts for at most so many times the one that was found
 _STIFF = 300.0  # decay times within one window
 _BLOW_UP = 100.0  # times the first window's scale
 
@@ -86,14 +89,15 @@ class SingleSolve:
         self.problem, self.units = whole.problem, whole.units
         self.compute, self.trainer, self.outcomes = compute, trainer, list(earlier)
 
-    def solve(self, first: PdePlan) -> Solution:
+    def solve(self, first: PdePlan, is_trivial: bool) -> Solution:
+        """`is_trivial`: whether a constant solves the problem."""
         found, settings = self._march(first), first.settings
         may_split = settings.solver.name == "lm" and not (settings.windows or settings.steps)
         if self.problem.parameters:
             found = self._rescaled(found)
         elif self.problem.is_marched_ode and may_split:
             found = self._refined(found)
-        return _solution(found, self.compute)
+        return _solution(found, is_trivial, self.compute)
 
     def _march(self, chosen: PdePlan, given: Bank | None = None) -> _Pass:
         found, count = _Pass(chosen), chosen.windows
@@ -129,8 +133,8 @@ class SingleSolve:
             network = (NetworkWithData if self.problem.is_inverse else GrowingNetwork)(*start)
             outcome = run(driver := Driver(network, settings.tolerance))
             trained, found.undefined = network.finish(driver), network.undefined
-            if isinstance(network, NetworkWithData):
-                found.weights, found.trace = network.weights(), network.trace
+            found.weights = network.weights()
+            found.trace = network.trace if isinstance(network, NetworkWithData) else []
         self.outcomes.append(outcome)
         found.outcomes.append(outcome)
         return trained
@@ -187,7 +191,7 @@ class SingleSolve:
 
 def untrained(window: Window, bank: Bank) -> Trained:
     """With each constant at its first guess."""
-    return Trained(bank, bank.theta.new_zeros(1, len(window.problem.parameters)))
+    return Trained(bank, bank.theta.new_zeros(1, len(window.problem.constants)))
 
 
 def flat(trained: Trained) -> Trained:
@@ -208,17 +212,21 @@ def validated(window: Window, trained: Trained, points: int, compute: Compute) -
     return OnNetwork(window, compute).validate(trained, points, _FRESH_SEED)
 
 
-def _solution(found: _Pass, compute: Compute) -> Solution:
+def _solution(found: _Pass, is_trivial: bool, compute: Compute) -> Solution:
     points = max(_FRESH_POINTS // len(found.windows), _FEWEST_POINTS)
     fresh = [
         validated(*pair, points, compute) for pair in zip(found.windows, found.trained, strict=True)
     ]
     squares: dict[str, list[float]] = {}
     sizes: dict[str, float] = {}
-    for window, validation in zip(found.windows, fresh, strict=True):
-        for equation in window.problem.exact_equations:
-            squares.setdefault(equation.label, []).append(validation.mean_squares[equation])
-            sizes[equation.label] = max(window.units.size(equation), sizes.get(equation.label, 0))
+    for validation, solved in zip(fresh, found.solved, strict=True):
+        actual = {} if is_trivial else validation.found_sizes(solved)
+        for equation in validation.problem.exact_equations:
+            expected = validation.sampled.size(equation)
+            size = min(expected, _MISJUDGED * actual.get(equation, math.inf))
+            square = validation.mean_squares[equation] * (expected / size) ** 2
+            squares.setdefault(equation.label, []).append(square)
+            sizes[equation.label] = max(size, sizes.get(equation.label, 0))
     solution = Solution(
         field=_field(found),
         solved=found.solved,
@@ -235,9 +243,31 @@ def _solution(found: _Pass, compute: Compute) -> Solution:
     if (errors := found.errors()) is not None:
         starts = (window.problem.domain.low[0] for window in found.windows)
         solution.errors = list(zip(starts, errors.amax(1).tolist(), strict=True))
+    elif solution.residual < FAILED and all(o.reason != "interrupted" for o in found.outcomes):
+        solution.errors = _errors(found, compute)
     if found.windows[0].problem.is_inverse:
         _add_uncertainty(solution, found, compute)
     return solution
+
+
+def _errors(found: _Pass, compute: Compute) -> list[tuple[float, float]]:
+    """Those of the windows add up. An unknown that nothing fixes has none."""
+    problem, errors, squares = found.windows[0].problem, [], []
+    fixed = [k for k in range(len(problem.unknowns)) if not floating(problem, k)]
+    for window, trained in zip(found.windows, found.trained, strict=True):
+        domain, sampled = window.problem.domain, OnNetwork(window, compute)
+        x = domain.positions(Place().sample(domain, 8 * _PROBES, 0).x)
+        error = network_error(sampled, found.plan.schedule, trained, found.weights, x)
+        if error is None or not fixed or not error.isfinite().all():
+            return []
+        values = window.frame.at(trained.bank, x, values_of(len(problem.unknowns)))
+        errors.append(error.square().mean(1).sqrt())
+        squares.append(
+            values.square().mean(1).maximum((1e-3 * x.new_tensor(window.units.scale)) ** 2)
+        )
+    relative = torch.stack(errors).cumsum(0) / torch.stack(squares).mean(0).sqrt()
+    starts = (window.problem.domain.low[problem.domain.time or 0] for window in found.windows)
+    return list(zip(starts, relative[:, fixed].amax(1).tolist(), strict=True))
 
 
 def _field(found: _Pass) -> Field:

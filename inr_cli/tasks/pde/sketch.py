@@ -43,11 +43,14 @@ class Sketch:
     def facts(self) -> list[tuple[str, str]]:
         problem, domain = self.problem, self.problem.domain
         ranges = zip(problem.variables, domain.low, domain.high, strict=True)
+        totals = (part.equations[0].label for part in problem.of_kind("total"))
         return [
             ("variables", ", ".join(f"{low:g} ≤ {name} ≤ {high:g}" for name, low, high in ranges)),
             ("unknowns", ", ".join(problem.unknowns)),
             *(("to fit", f"{name}, from {guess:g}") for name, guess in problem.parameters.items()),
             *(("equation", equation.label) for equation in problem.equations),
+            *(("equation", label) for label in dict.fromkeys(totals)),
+            *(("output", name) for name in problem.outputs),
             *(("data" if mark.is_data else "condition", mark.label) for mark in self.marks),
         ]
 

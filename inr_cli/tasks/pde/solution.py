@@ -13,6 +13,7 @@ from inr_cli.loop import Limits, LossDisplay, Outcome
 from inr_cli.tasks.pde.settings import PdeSettings
 
 FAILED = 1e-2  # the relative residual above which a solve fails
+ROUGH = 1e-3  # and above which it gets a warning. Both hold for its estimated error too.
 DEFAULT_SECONDS = 300.0  # for a hard problem that keeps gaining
 _DESCENT_STEPS = 5000
 DISPLAY = LossDisplay("residual", "relative residual")
@@ -31,6 +32,7 @@ class Solution:
     undefined: str | None = None  # the label of an equation whose residual was not finite
     is_lost: bool = False  # an evolution broke off
     cause: str | None = None  # of that, or of an ODE's large residual, with its remedy
+    other: str | None = None  # how another solution, from a second start, differs
     # The start of each window, and the estimated relative error by its end.
     errors: list[tuple[float, float]] = dataclasses.field(default_factory=list)
     constants: Constants = dataclasses.field(default_factory=lambda: Constants([], [], []))
@@ -44,6 +46,11 @@ class Solution:
     @property
     def is_tiled(self) -> bool:
         return self.field.banks[0].hidden is not None
+
+    @property
+    def error(self) -> float:
+        """As estimated; 0 if it was not."""
+        return max((error for _, error in self.errors), default=0.0)
 
     @property
     def residual(self) -> float:

@@ -12,16 +12,15 @@ from inr_cli.equations.on_tiles import OnTiles
 from inr_cli.equations.peaks import Peak
 from inr_cli.equations.places import Place
 from inr_cli.equations.problem import Problem
-from inr_cli.equations.window import Solved, Window, constant
+from inr_cli.equations.window import Solved, Window, first_guess
 from inr_cli.fields.boxes import Boxes
-from inr_cli.fields.field import Bank, Field
+from inr_cli.fields.field import Field
 from inr_cli.fields.settings import ModelSettings
-from inr_cli.fields.units import Units
 from inr_cli.fitting.adaptive import cells, tiles, uncertainty
 from inr_cli.fitting.adaptive.basis import FINER, RESOLUTION, Resolution, choose_basis
 from inr_cli.fitting.adaptive.cells import Wanted
 from inr_cli.fitting.adaptive.finer import FinerSolve
-from inr_cli.fitting.adaptive.readouts import Estimates, Function, Piece, Setup
+from inr_cli.fitting.adaptive.readouts import Estimates, Function, Piece, ReadoutFit, Setup
 from inr_cli.fitting.adaptive.slabs import Marching
 from inr_cli.fitting.adaptive.tiles_data import FIRST_WEIGHT, TilesWithData
 from inr_cli.fitting.driver import Driver
@@ -30,12 +29,16 @@ from inr_cli.loop import Limits, Trainer
 from inr_cli.tasks.box import CELLS
 from inr_cli.tasks.pde.model import PdeModel
 from inr_cli.tasks.pde.settings import PdeSettings
-from inr_cli.tasks.pde.solution import DISPLAY, FAILED, Solution, is_complete, limits
-from inr_cli.terms.readouts import Space, TiledField
+from inr_cli.tasks.pde.solution import DISPLAY, FAILED, ROUGH, Solution, is_complete, limits
+from inr_cli.terms.readouts import TiledField
 
 _MOST_READOUTS = 1300  # of one tile, whose cost goes with their cube
 _FIRST_WAVES = 3.0  # times the frequency that a tile holds: the first tiles are this coarse
 _FINEST_START = {1: 1 / 256, 2: 1 / 16, 3: 1 / 2}  # of an axis, but for a narrow source
+_BUMP = 0.1  # of an unknown's scale. At a constant, the Jacobian of u² or k·u is singular.
+_VANISHED = 1e-9  # of its scale: where 0 is a solution, an unknown this small has reached it
+_SECOND_START = Limits(steps=30)
+_DISTINCT = 0.05  # of an unknown's largest value: two solutions differ by more
 _PROBES = 1024
 _BLOW_UP = 100.0  # times the first slab's size
 
@@ -60,18 +63,31 @@ class TiledSolve:
         settings: PdeSettings,
         peaks: list[Peak],
         earlier: PdeModel | None,
+        is_trivial: bool,
         compute: Compute,
     ) -> None:
+        """`is_trivial`: whether a constant solves the problem."""
         self.whole, self.problem, self.settings = whole, whole.problem, settings
-        self.peaks, self.earlier = peaks, earlier
+        self.peaks, self.earlier, self.is_trivial = peaks, earlier, is_trivial
         self.host = replace(compute, device=torch.device("cpu"))
-        # Neither a narrow source nor an evolution's growth shows in the sizes that the spec gives.
-        known = (
-            {}
-            if peaks or self.problem.is_initial_value or self.problem.parameters
-            else whole.units.residual
-        )
-        self.statement = OnTiles(self.problem, known)
+        problem, domain = whole.problem, whole.problem.domain
+        # The sizes that a spec shows miss a narrow source, growth in time, and what is fitted.
+        has_sizes = not (peaks or problem.is_initial_value or problem.constants or is_trivial)
+        self.statement = OnTiles(problem, whole.units.residual if has_sizes else {})
+        self.probes = domain.positions(Place().sample(domain, _PROBES, 0).x)
+
+    def solve(self, trainer: Trainer) -> Solution:
+        setup, problem = self._setup(RESOLUTION), self.problem
+        solve = self._marched if problem.is_initial_value else self._at_once
+        solution, pieces = solve(setup, trainer)
+        undefined = (label for label, own in solution.residuals.items() if not math.isfinite(own))
+        solution.undefined = next(undefined, None)
+        if is_complete(solution.outcomes) and solution.residual < FAILED:
+            solution.errors = self._errors(pieces, trainer)
+            is_chosen = problem.guess or self.earlier or problem.is_inverse
+            if not (self.statement.is_linear or problem.is_initial_value or is_chosen):
+                solution.other = self._other_solution(setup, pieces[0].field, trainer)
+        return solution
 
     def _setup(self, resolutions: dict[int, Resolution]) -> Setup:
         problem, resolution = self.problem, resolutions[self.problem.domain.axes]
@@ -85,10 +101,8 @@ class TiledSolve:
         """Tiles for the frequencies that the spec shows, its narrow sources, and `--init`'s."""
         domain = self.problem.domain
         held = _FIRST_WAVES * RESOLUTION[domain.axes].frequency
-        regions = [cells.unit_cell(domain.axes)]
-        widths = [
-            np.clip(held / np.array([self.whole.units.frequency]), _FINEST_START[domain.axes], 1)
-        ]
+        even = np.clip(held / np.array([self.whole.units.frequency]), _FINEST_START[domain.axes], 1)
+        regions, widths = [cells.unit_cell(domain.axes)], [even]
         for peak in self.peaks:
             centre = domain.to_unit(peak.centre[:, None]).T.numpy()
             own = peak.widths.numpy() / domain.lengths
@@ -100,69 +114,47 @@ class TiledSolve:
         return Wanted(np.concatenate(regions), np.concatenate(widths))
 
     def _guess(self) -> Function:
-        return (
-            self.earlier.at_shares if self.earlier else partial(constant, self.whole.units.offset)
-        )
+        if self.earlier:
+            return self.earlier.at_shares
+        is_flat = self.statement.is_linear or self.problem.is_initial_value or self.is_trivial
+        return partial(first_guess, self.whole, bump=0 if is_flat else _BUMP)
 
     def _estimates(self) -> Estimates:
-        scale, guesses = (
-            torch.tensor(own, dtype=torch.float64)
-            for own in (self.whole.units.scale, self.whole.frame.guesses)
+        scale = self.probes.new_tensor(self.whole.units.scale)
+        count = sum(points.x.shape[1] for points in self.problem.observations.values())
+        return Estimates(
+            scale=torch.zeros_like(scale),
+            expected=scale,
+            least_scale=scale * _VANISHED * self.is_trivial,
+            constants=scale.new_tensor(self.whole.frame.guesses),
+            data_weights=torch.full_like(scale, FIRST_WEIGHT / math.sqrt(count) if count else 1),
         )
-        weight = FIRST_WEIGHT / math.sqrt(self._data_count()) if self.problem.observations else 1
-        return Estimates(scale, torch.zeros_like(scale), guesses, torch.full_like(scale, weight))
 
-    def _data_count(self) -> int:
-        return sum(points.x.shape[1] for points in self.problem.observations.values())
-
-    def solve(self, trainer: Trainer) -> Solution:
-        setup = self._setup(RESOLUTION)
-        solution, pieces = (self._marched if self.problem.is_initial_value else self._at_once)(
-            setup, trainer
-        )
-        solution.undefined = next(
-            (label for label, own in solution.residuals.items() if not math.isfinite(own)), None
-        )
-        if is_complete(solution.outcomes) and solution.residual < FAILED:
-            finer = FinerSolve(self._setup(FINER), pieces)
-            trainer.aside(finer, Limits(), "error estimate")
-            time = self.problem.domain.time or 0
-            starts = (self._time(piece.tiles.boxes[:, 0, time].min()) for piece in pieces)
-            solution.errors = list(zip(starts, finer.errors(), strict=False))
-        return solution
-
-    def _time(self, share: float) -> float:
-        domain, time = self.problem.domain, self.problem.domain.time or 0
-        return float(domain.low[time] + share * domain.lengths[time])
+    def _start(self, setup: Setup, guess: Function) -> ReadoutFit:
+        root = cells.unit_cell(self.problem.domain.axes)
+        first = cells.graded(root, self._wanted(), self.statement.split)
+        return tiles.start(setup, first, guess, self._estimates())
 
     def _at_once(self, setup: Setup, trainer: Trainer) -> tuple[Solution, list[Piece]]:
-        problem = self.problem
-        first = cells.graded(
-            cells.unit_cell(problem.domain.axes), self._wanted(), self.statement.split
-        )
-        fit = tiles.start(setup, first, self._guess(), self._estimates())
+        problem, fit = self.problem, self._start(setup, self._guess())
         adaptive = TilesWithData(fit) if problem.is_inverse else tiles.AdaptiveTiles(fit)
-        outcome = trainer.run(
-            driver := Driver(adaptive, setup.tolerance), limits(self.settings, []), "solve", DISPLAY
-        )
+        driver = Driver(adaptive, setup.tolerance)
+        outcome = trainer.run(driver, limits(self.settings, []), "solve", DISPLAY)
         driver.finish()
         fit = adaptive.to_best()
         residuals, pieces = adaptive.residuals, [setup.piece(fit.state_dict())]
         centres = problem.domain.from_unit(fit.space.boxes.mean(1).T)
+        is_fine = fit.space.widths[residuals.by_tile.argmax()].max() < 0.1
         solution = Solution(
             *self._field(pieces),
-            [outcome],
-            1,
-            residuals.by_name,
-            residuals.sizes,
-            spread=lambda _: (
-                (centres, torch.from_numpy(residuals.by_tile)) if len(fit.ridge) > 16 else None
-            ),
+            outcomes=[outcome],
+            windows=1,
+            residuals=residuals.by_name,
+            sizes=residuals.sizes,
+            spread=lambda _: (centres, torch.from_numpy(residuals.by_tile)) if is_fine else None,
         )
         if isinstance(adaptive, TilesWithData) and problem.parameters:
-            solution.constants = uncertainty.on_tiles(
-                fit, self._data_count() - checks.freedom(problem)
-            )
+            solution.constants = uncertainty.on_tiles(fit, checks.freedom(problem))
             solution.trace = adaptive.trace
         return solution, pieces
 
@@ -194,26 +186,53 @@ class TiledSolve:
             solution.cause = f"It has only reached {where}."
         return solution, pieces
 
+    def _time(self, share: float) -> float:
+        domain, time = self.problem.domain, self.problem.domain.time or 0
+        return float(domain.low[time] + share * domain.lengths[time])
+
     def _field(self, pieces: list[Piece]) -> tuple[Field, list[Solved]]:
-        """Its outputs are about 1 in size, so that float32 loses no digits to an offset."""
-        domain, basis = self.problem.domain, pieces[0].field.space.basis
-        shape = (CELLS[domain.axes],) * domain.axes + (1,) * bool(domain.interfaces)
-        boxes = np.concatenate([piece.tiles.boxes for piece in pieces])
-        readouts = torch.cat([piece.field.readouts for piece in pieces])
-        whole = TiledField(Space(basis, Boxes.of(boxes), domain.lengths), readouts)
-        values = whole.at(domain.positions(Place().sample(domain, _PROBES, 0).x)).nan_to_num(
-            0, 0, 0
+        axes = self.problem.domain.axes
+        whole = TiledField.joined([piece.field for piece in pieces])
+        solved = Solved(self.whole, whole.at, pieces[-1].estimates.constants)
+        return whole.as_field((CELLS[axes],) * axes, self.probes), [solved]
+
+    def _errors(self, pieces: list[Piece], trainer: Trainer) -> list[tuple[float, float]]:
+        """An unknown that nothing fixes has no error."""
+        problem, time = self.problem, self.problem.domain.time or 0
+        fixed = [k for k in range(len(problem.unknowns)) if not checks.floating(problem, k)]
+        if not fixed:
+            return []
+        finer = FinerSolve(self._setup(FINER), pieces, fixed)
+        trainer.aside(finer, Limits(), "error estimate")
+        starts = (self._time(piece.tiles.boxes[:, 0, time].min()) for piece in pieces)
+        return list(zip(starts, finer.errors(), strict=False))
+
+    def _other_solution(self, setup: Setup, found: TiledField, trainer: Trainer) -> str | None:
+        """A rough solve from where the unknowns that enter nonlinearly have the other sign. If it
+        ends elsewhere: how the two solutions differ."""
+        slopes = (slope for equation in self.problem.all_equations for slope in equation.slopes)
+        signs = self.probes.new_ones(len(self.problem.unknowns), 1)
+        signs[[symbol.which for slope in slopes for symbol in slope.of_kind("unknown")]] = -1
+        start = self._start(replace(setup, tolerance=ROUGH), lambda x: signs * found.at(x))
+        driver = Driver(adaptive := tiles.AdaptiveTiles(start))
+        trainer.aside(driver, _SECOND_START, "second start")
+        if not driver.errors.best <= FAILED:
+            return None
+        first, second = found.at(self.probes), adaptive.to_best().field.at(self.probes)
+        size = first.abs().amax(1).maximum(adaptive.fit.system().units.amin(0))
+        change = (second - first).abs() / size[:, None]
+        for k in range(len(first)):
+            if checks.floating(self.problem, k):
+                change[k] = 0
+        if not change.max() > _DISTINCT:
+            return None
+        k, point = divmod(int(change.argmax()), change.shape[1])
+        domain = self.problem.domain
+        x = domain.from_unit(self.probes[: domain.axes, point, None])[:, 0]
+        return (
+            f"{self.problem.unknowns[k]} is {second[k, point]:.3g}, not {first[k, point]:.3g}, at "
+            f"{self.problem.describe([float(f'{value:.3g}') for value in x])}"
         )
-        offset = values.mean(1)
-        scale = (values - offset[:, None]).abs().amax(1)
-        scale = scale.where(scale > 0, 1)
-        theta = readouts.clone()
-        theta[..., -1] -= offset
-        theta = (theta / scale[:, None]).mT.flatten(1)
-        bank = Bank(basis.network, theta, hidden=basis.theta[:, : -theta.shape[1]])
-        units = Units(offset=offset.tolist(), scale=scale.tolist())
-        field = Field(Boxes.of(boxes, shape, bool(domain.interfaces)), [bank], units=units)
-        return field, [Solved(self.whole, whole.at, pieces[-1].estimates.constants)]
 
 
 def _largest(slabs: list[dict[str, float]]) -> dict[str, float]:

@@ -13,15 +13,16 @@ from inr_cli.equations.scaling import FASTEST
 from inr_cli.equations.tree import Symbol
 from inr_cli.loop import Outcome
 from inr_cli.tasks.pde.settings import PdeSettings
-from inr_cli.tasks.pde.solution import DEFAULT_SECONDS, FAILED, Solution
+from inr_cli.tasks.pde.solution import DEFAULT_SECONDS, FAILED, ROUGH, Solution
 
-ROUGH = 1e-3  # the relative residual, or error, above which a solve gets a warning
+_AMPLIFIED = 100.0  # an error of so many residuals is owed to the equations
 _NEAR = 0.2  # in local coordinates: the neighbourhood of a point
 _MOST = 0.6  # of a residual: so much in one neighbourhood is called concentrated
 _STILL_GAINING = 1.2  # the residual's fall over the last third of the steps
 _FEW_STEPS = 40  # too few to tell a stall
 _INDISTINCT = 30.0  # residuals: a solution that varies by fewer is a constant, for all we know
-_PROBES, _ROUNDING = 1024, 1e-12
+_ROUNDING, _VANISHED = 1e-12, 1e-7  # of an unknown itself, and of its scale
+_PROBES = 1024
 CONSTANT = (
     "A constant solves this problem, as far as the residual can tell. If you mean another "
     "solution, add a condition that rules the constant out and fixes the size."
@@ -40,6 +41,8 @@ class Evidence:
     settings: PdeSettings
     solution: Solution
     peaks: list[Peak]
+    is_trivial: bool  # whether a constant solves the problem
+    is_unique: bool  # whether the spec seems to have one solution
 
     def verdict(self) -> Verdict:
         solution = self.solution
@@ -58,8 +61,10 @@ class Evidence:
                 "solution is inaccurate near any such jump, and the residual discounts those parts."
             )
             return Verdict([text], (self._amplified() or Verdict()).failure)
-        if worst <= ROUGH and not solution.is_lost:
-            return self._amplified() or Verdict(self._constant(worst))
+        # In a slender domain, terms that nearly cancel leave a residual that does no harm.
+        is_harmless = worst <= FAILED and solution.is_tiled and 0 < solution.error < ROUGH / 10
+        if (worst <= ROUGH or is_harmless) and not solution.is_lost:
+            return self._amplified() or Verdict(self._constant(worst) + self._other())
         fact = f"the residual of '{label}' is still {worst:.2g} of the size of its terms."
         advice = self._advice(label)
         if worst > FAILED or solution.is_lost:
@@ -68,8 +73,9 @@ class Evidence:
 
     def _amplified(self) -> Verdict | None:
         errors, time = self.solution.errors, self.problem.domain.time
-        worst = max((error for _, error in errors), default=0)
-        if worst <= ROUGH:
+        # Where data stand in for conditions, it is their noise that limits the accuracy.
+        is_noisy = self.problem.observations and not self.solution.is_tiled
+        if (worst := self.solution.error) <= ROUGH or is_noisy:
             return None
         when, cause = "", "The problem is close to having no solution, or several."
         if time is not None and self.problem.is_initial_value:
@@ -83,7 +89,19 @@ class Evidence:
             f"The equations amplify small errors, to an estimated {min(worst, 1):.1g} of the "
             f"solution{when}. {cause}"
         )
-        return Verdict(failure=text) if worst > FAILED else Verdict([text])
+        if worst < _AMPLIFIED * self.solution.residual:
+            advice = self._advice(
+                max(self.solution.residuals, key=self.solution.residuals.__getitem__)
+            )
+            text = f"The solution is rough: its error is an estimated {worst:.1g}. {advice}"
+        return Verdict(failure=text) if worst > FAILED and self.is_unique else Verdict([text])
+
+    def _other(self) -> list[str]:
+        text = (
+            f"There seems to be another solution, in which {self.solution.other}. "
+            "Give a 'guess' near the one that you mean."
+        )
+        return [text] if self.solution.other else []
 
     def _constant(self, residual: float) -> list[str]:
         """0 solves many equations, and is seldom the solution that was meant."""
@@ -93,7 +111,10 @@ class Evidence:
             values = torch.stack(list(solved.values(x, symbols).values()))
             least = _INDISTINCT * residual * values.new_tensor(solved.window.units.scale)
             if self.solution.is_tiled:  # whose residual is relative to the variation itself
-                least = _ROUNDING * values.abs().amax(1)
+                vanished = (
+                    _VANISHED * self.is_trivial * values.new_tensor(solved.window.units.scale)
+                )
+                least = (_ROUNDING * values.abs().amax(1)).maximum(vanished)
             if (values.std(1) > least).any():
                 return []
         return [CONSTANT]

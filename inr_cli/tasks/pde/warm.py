@@ -56,7 +56,7 @@ def warm_plan(whole: Window, cold: PdePlan, settings: PdeSettings, earlier: PdeM
         )
     schedule = replace(chosen.schedule, growth=replace(growth, networks=networks), causal=False)
     warm = Bank(bank.network, bank.theta.to(device, torch.float64))
-    return replace(chosen, settings=settings, schedule=schedule, warm=warm)
+    return replace(chosen, settings=settings, schedule=schedule, warm=warm, guess=None)
 
 
 def _check_windows(problem: Problem, settings: PdeSettings, wanted: int, earlier: int) -> None:

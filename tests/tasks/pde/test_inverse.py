@@ -19,11 +19,17 @@ def data(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("guess", [2, 1000])
-def test_a_constant_and_its_error_equal_those_of_curve_fit(solve, data, guess):
+SOLVERS = pytest.mark.parametrize("flags", [{}, {"params": 100}], ids=["tiles", "single"])
+
+
+@pytest.mark.parametrize(
+    ("guess", "flags"),
+    [(2, {"params": 100}), (1000, {"params": 100}), (2, {}), (1e4, {}), (1e-5, {}), (-3, {})],
+)
+def test_a_constant_and_its_error_equal_those_of_curve_fit(solve, data, guess, flags):
     u = 300 * np.exp(-0.7 * T) + 3 * NOISE
     data(t=T, u=u)
-    run = solve(DECAY.replace("k: 2", f"k: {guess}"), params=100, figure=guess == 2)
+    run = solve(DECAY.replace("k: 2", f"k: {guess}"), figure=guess == 2, **flags)
     best, covariance = curve_fit(lambda t, k, start: start * np.exp(-k * t), T, u, (1, 300))
     fitted, error = run.report["pde"]["parameters"]["k"], covariance[0, 0] ** 0.5
     assert fitted["value"] == pytest.approx(best[0], abs=0.1 * error)
@@ -32,15 +38,63 @@ def test_a_constant_and_its_error_equal_those_of_curve_fit(solve, data, guess):
     assert run.load().signal.parameters["k"].value == fitted["value"]
 
 
-def test_constants_that_the_data_cannot_tell_apart(solve, data):
+@SOLVERS
+def test_constants_that_the_data_cannot_tell_apart(solve, data, flags):
     data(t=T, u=np.exp(-0.7 * T) + 0.01 * NOISE)
     content = DECAY.replace("k: 2", "k: 2, b: 1, c: 0").replace("-k*u", "c - k*b*u")
-    assert "cannot tell k and b apart" in solve(content, params=100).report["warnings"][-1]
+    assert "cannot tell k and b apart" in solve(content, **flags).report["warnings"][-1]
 
 
-def test_data_that_the_equation_does_not_describe(solve, data):
+@SOLVERS
+@pytest.mark.parametrize("kind", ["stated", "relative"])
+def test_uneven_noise_equals_a_weighted_curve_fit(solve, data, flags, kind):
+    u = 300 * np.exp(-0.7 * T) * (1 + 0.05 * NOISE)
+    sigma = 0.2 * u
+    data(t=T, u=u, **{"u_std": sigma} if kind == "stated" else {})
+    report = solve(DECAY + "noise: relative" * (kind == "relative"), **flags).report
+    best, covariance = curve_fit(
+        lambda t, k, start: start * np.exp(-k * t), T, u, (1, 300), sigma, kind == "stated"
+    )
+    fitted, error = report["pde"]["parameters"]["k"], covariance[0, 0] ** 0.5
+    assert fitted["value"] == pytest.approx(best[0], abs=0.1 * error)
+    assert fitted["std"] == pytest.approx(error, rel=0.1)
+    assert report["warnings"] == []
+
+
+@SOLVERS
+def test_outliers_are_counted_and_left_out(solve, data, flags):
+    u, wild = 300 * np.exp(-0.7 * T) + 3 * NOISE, np.isin(range(len(T)), [4, 17])
+    data(t=T, u=u + 150 * wild)
+    report = solve(DECAY, **flags).report
+    best, covariance = curve_fit(lambda t, k, a: a * np.exp(-k * t), T[~wild], u[~wild], (1, 300))
+    fitted, error = report["pde"]["parameters"]["k"], covariance[0, 0] ** 0.5
+    assert fitted == pytest.approx({"value": best[0], "std": error}, abs=0.1 * error)
+    assert report["pde"]["outliers"] == 2 and "2 row(s)" in report["warnings"][0]
+
+
+def test_noise_that_is_large_in_one_region_is_no_outlier(solve, data):
+    data(t=T, u=300 * np.exp(-2 * T) * (1 + 0.05 * NOISE))
+    assert solve(DECAY).report["pde"]["outliers"] == 0
+
+
+@SOLVERS
+def test_a_fit_with_no_freedom_left_has_no_error_bar(solve, data, flags):
+    data(t=[0, 0.62], u=[3.01, 1.17])
+    report = solve(DECAY.replace("[0, 5]", "[0, 2]"), **flags).report
+    assert report["pde"]["parameters"]["k"] == {"value": pytest.approx(1.524, 1e-3), "std": None}
+    assert "no error bar for k" in report["warnings"][-1]
+
+
+def test_a_misfit_worse_than_a_constants_is_a_failure(solve, data):
+    data(t=T, u=1 + T / 5)
+    content = DECAY + "conditions: {t = 0: u = 10}"
+    assert "a constant only by" in solve(content).report["failure"]
+
+
+@SOLVERS
+def test_data_that_the_equation_does_not_describe(solve, data, flags):
     data(t=T, u=np.exp(-0.3 * T**2) + 0.003 * NOISE)
-    assert "not noise" in solve(DECAY, params=100).report["warnings"][0]
+    assert "not noise" in solve(DECAY, **flags).report["warnings"][0]
 
 
 def test_data_that_leave_the_solution_open(solve, data):
@@ -86,8 +140,8 @@ def test_gaps_files_and_complex_arrays(problem, tmp_path):
     np.savez(tmp_path / "b.npz", t=[2, 3], u=[3 + 4j, 5 + 6j])
     read = problem(DECAY.replace("-k", "i*k").replace("data.csv", "[a.csv, b.npz]"))
     real, imaginary = read.observations.values()
-    assert (real.x.tolist(), real.measured.tolist()) == ([[0, 2, 3]], [[1.5, 3, 5]])
-    assert (imaginary.x.tolist(), imaginary.measured.tolist()) == ([[1, 2, 3]], [[2.5, 4, 6]])
+    assert (real.x.tolist(), real.measured[:1].tolist()) == ([[0, 2, 3]], [[1.5, 3, 5]])
+    assert (imaginary.x.tolist(), imaginary.measured[:1].tolist()) == ([[1, 2, 3]], [[2.5, 4, 6]])
 
 
 @pytest.mark.parametrize(
@@ -96,6 +150,9 @@ def test_gaps_files_and_complex_arrays(problem, tmp_path):
         ("t,uu\n0,1\n1,2\n", "Unknown column 'uu'. Did you mean 'u'"),
         ("t,u\n0,1\n7,2\n", "outside the domain, the first at t = 7"),
         ("t,u\n", "no row"),
+        ("t,u,u_std\n0,1,0.1\n1,2,0\n", "u_std is 0 at t = 1"),
+        ("t,u,u_std\n0,1,-0.1\n1,2,1\n", "u_std is -0.1 at t = 0"),
+        ("t,u,u_std\n0,1,\n1,2,1\n", "u_std is missing at t = 0"),
         ("0,1.5\n1,2.5\n", "names each column"),
         ("u\n1\n2\n", "needs values for each of t"),
         ("t,u\n0,\n1,\n", "no value of an unknown"),
