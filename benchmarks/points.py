@@ -1,13 +1,15 @@
 """Scattered points: the error beside a thin-plate spline's, and whether a fit knows its error.
 
-python benchmarks/points.py [--only heights|rows|gaps] [--seeds 0 1 2]
+python benchmarks/points.py [--only heights|rows|gaps|times] [--seeds 0 1 2]
 """
 
 import argparse
+import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
-from harness import SCRATCH, check, finish, fit
+from harness import INRFIT, SCRATCH, check, finish, fit
 from matplotlib.cbook import get_sample_data
 from scipy.interpolate import RBFInterpolator
 from scipy.ndimage import map_coordinates
@@ -130,8 +132,23 @@ def gaps(seed):
             honesty(surface, pattern, noise, seed)
 
 
+def times(seed):
+    """Of the whole command, and from a signal in the first level to the exit."""
+    walls = [survey(terrain, at_random, n, 0, seed)[3]["wall"] for n in (300, 3000, 30_000)]
+    check("seconds more for ten times the rows", min(np.diff(walls)), at_least=0)
+    folder = SCRATCH / f"stopped{seed}"
+    flags = "--out", folder, "--threads", "1", "--no-figure", "--quiet"
+    with subprocess.Popen([*INRFIT, "points", SCRATCH / "input.npy", *flags]) as process:
+        while process.poll() is None and not (folder / ".unfinished").exists():
+            time.sleep(0.1)
+        time.sleep(3)
+        process.terminate()
+        start = time.perf_counter()
+    check("seconds from a signal to the exit", time.perf_counter() - start, at_most=10)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (heights, rows, gaps)}
+    parts = {part.__name__: part for part in (heights, rows, gaps, times)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="of the rows and the fit")

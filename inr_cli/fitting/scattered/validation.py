@@ -47,7 +47,10 @@ class Validation(NamedTuple):
         """
         scored, blocks = self.across.scored, self.across.blocks
         expected = levels.variance[-len(scored) :] + noise / self.rows.counts[scored]
-        squares, trust = self.misses(levels).square() / expected, blocks / (blocks + _PRIOR_BLOCKS)
+        squares = self.misses(levels).square() / expected
+        # What is noise in a miss says nothing of the map.
+        signal = float((levels.variance[-len(scored) :] / expected).mean())
+        trust = signal * blocks / (blocks + _PRIOR_BLOCKS)
         mapped, hull = levels.variance[: -len(scored)].tensor_split([self.mapped])
         covering = (squares.quantile(_COVERED) / _DEVIATIONS**2) ** trust
         # A scale from few blocks is uncertain itself, which widens it as in Student's t.
