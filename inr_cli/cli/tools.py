@@ -1,6 +1,7 @@
 """The commands that fit nothing: render, info, metrics, presets and doctor."""
 
 import re
+from operator import methodcaller
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +31,7 @@ def _numbers(flag: str, text: str, kind: type, example: str) -> list[Any]:
     slice=Flag(str, "AXIS=INDEX", "A volume's slice, such as z=20.5; commas join several."),
     at=Flag(Path, "POINTS.npy", "A row for each point."),
     derivative=Flag(str, "gradient|laplacian", "To .npy, per unit of the coordinates of --at."),
+    physical=Flag(bool, "", "A derivative per unit of the file's own spacing."),
     crop=Flag(str, "BOX", "LEFT,TOP,WIDTH,HEIGHT in pixels; START,DURATION in seconds."),
 )
 def render(
@@ -48,11 +50,12 @@ def render(
     at, options = flags["at"], _render_options(flags)
     Guard([*sources(model, out), at, flags["plugin"]]).named([out], [".npy"] if at else [])
     loaded = load_field(model, flags)
-    if kind := flags["derivative"]:
-        options["derivative"] = kind
+    kind, physical = flags["derivative"], bool(flags["physical"])
+    if kind:
+        options |= {"derivative": kind, "physical": physical}
     if at:
-        points = read_npy(at)
-        values = loaded.differentiated(kind, lambda m: m.at(points)) if kind else loaded.at(points)
+        evaluate = methodcaller("at", read_npy(at))
+        values = loaded.differentiated(kind, evaluate, physical) if kind else evaluate(loaded)
         write_npy(out, values)
     shape = values.shape if at else loaded.render_to(out, **options)
     warnings = loaded.compute.warnings()
@@ -69,6 +72,8 @@ def _render_options(flags: dict[str, Any]) -> dict[str, Any]:
     given = {name for name in names if flags[name] not in (None, "")}
     if given >= {"scale", "size"} or given > {"at"}:
         raise InputError("Give only one of --scale and --size, and give --at alone.")
+    if flags["physical"] and not flags["derivative"]:
+        raise InputError("--physical is the unit of a derivative. Add --derivative.")
     options = {name: flags[name] for name in given - {"at"}}
     if "size" in options:
         options["size"] = _numbers("--size", options["size"], int, "1024x768")

@@ -12,18 +12,20 @@ import numpy as np
 import torch
 
 from inr_cli.errors import InputError, unknown
-from inr_cli.fields import render, storage
+from inr_cli.fields import filters, render, storage
 from inr_cli.fields.boxes import Boxes
 from inr_cli.fields.field import Coordinate, Field
 from inr_cli.fields.module import FieldModule, derivative
 from inr_cli.formats import limits
 from inr_cli.formats.arrays import require_finite, write_npy
+from inr_cli.formats.grid import Geometry, slabs
 from inr_cli.formats.models import StoredModel, read_model, rebuilding
 from inr_cli.kernels.compute import Compute
 from inr_cli.settings import Settings
 
 DERIVATIVES = {"gradient": 1, "laplacian": 2}  # and their orders
 _DERIVATIVE_CHUNK = 2048  # points; each holds a copy of its tile's weights
+_EVEN = 1e-2  # steps that differ by less than this share of their mean were only rounded
 
 
 class FieldModel:
@@ -114,7 +116,11 @@ class FieldModel:
 
     def _finish(self, values: np.ndarray) -> np.ndarray:
         """The banks' outputs in the field's units, in place."""
-        values, limits = self.field.units.to_values(values), self._limits()
+        return self.clipped(self.field.units.to_values(values))
+
+    def clipped(self, values: np.ndarray) -> np.ndarray:
+        """In place. A derivative has no limits."""
+        limits = None if self._instead else self._limits()
         return values.clip(*limits, out=values) if limits else values
 
     def at(self, points: Any) -> np.ndarray:
@@ -131,6 +137,10 @@ class FieldModel:
         self._check_inside(positions.min(0), positions.max(0), "A point")
         if self._instead:
             return self._instead(points)
+        return self.at_positions(positions)
+
+    def at_positions(self, positions: np.ndarray) -> np.ndarray:
+        """The values at positions [points, axes] in the layout."""
         with self.compute.configured():
             values = render.at(self.field, torch.from_numpy(positions), self.compute)
         return self._finish(values.numpy())
@@ -146,9 +156,11 @@ class FieldModel:
         """From the field and points to what `at` gives."""
         return Field.__call__
 
-    def differentiated(self, kind: str, evaluate: Callable[[Self], np.ndarray]) -> np.ndarray:
+    def differentiated(
+        self, kind: str, evaluate: Callable[[Self], np.ndarray], physical: bool = False
+    ) -> np.ndarray:
         """The "gradient" or "laplacian" of what `evaluate` takes from a model, per unit of the
-        coordinates. A gradient adds a last axis for them."""
+        coordinates, or if `physical` of the file's spacing. A gradient adds a last axis."""
         if kind not in DERIVATIVES:
             raise unknown("derivative", kind, DERIVATIVES)
         order, module = DERIVATIVES[kind], self.module().cpu().double().requires_grad_(False)
@@ -159,11 +171,38 @@ class FieldModel:
             parts = torch.from_numpy(np.ascontiguousarray(points)).split(_DERIVATIVE_CHUNK)
             return torch.cat([derivative(module, part, axis, order) for part in parts]).numpy()
 
+        axes = range(len(self.coordinates)) if order == 1 else self._space()
+        spacings = dict.fromkeys(axes, 1.0)
+        if physical and (geometry := self._geometry()):
+            spacings = self._spacings(geometry, with_time=order == 1)
         view, parts = copy.copy(self), []
-        for axis in range(len(self.coordinates)) if order == 1 else self._space():
+        for axis, spacing in spacings.items():
             view._instead = partial(along, axis)
-            parts.append(evaluate(view))
+            parts.append(evaluate(view) / spacing**order)
         return np.stack(parts, -1) if order == 1 else np.sum(parts, axis=0)
+
+    def _geometry(self) -> Geometry | None:
+        """Of the fitted grid. None: the coordinates are in the file's own units already."""
+        return None
+
+    def _spacings(self, geometry: Geometry, with_time: bool) -> dict[int, float]:
+        """For each coordinate, the length of a sample."""
+        names = {k: geometry.axes[c.axis] for k, c in enumerate(self.field.coordinates)}
+        if not with_time and set(names.values()) != {"t"}:
+            names = {k: name for k, name in names.items() if name != "t"}
+        for name in names.values():
+            gaps = np.diff(geometry.ticks.get(name, ()))
+            if len(gaps) and np.ptp(gaps) > _EVEN * np.abs(gaps).mean():
+                raise InputError(
+                    f"The axis {name} is unevenly spaced. Drop --physical, and divide the gradient "
+                    "by the steps between its coordinates."
+                )
+        spacings, units = zip(*map(geometry.step, names.values()), strict=True)
+        if not any(units) and set(spacings) == {1}:
+            self.compute.notice("The input records no spacing, so --physical changes nothing.")
+        if not with_time and len(set(units)) > 1:
+            self.compute.notice(f"This Laplacian adds up unlike units: {', '.join(units)}.")
+        return dict(zip(names, spacings, strict=True))
 
     def _space(self) -> list[int]:
         """The coordinates that a Laplacian sums over."""
@@ -193,11 +232,42 @@ class FieldModel:
         with self.compute.configured():
             return self._finish(render.on_grid(self.field, grid, self.compute).numpy())
 
+    def _filtered(self, positions: list[np.ndarray], steps: Sequence[float]) -> np.ndarray:
+        """`_on_grid`, for the layout's last axes. Along one whose positions lie more than a sample
+        apart, the field is evaluated at every sample and then low-pass filtered."""
+        # Beside a highlight, a negative lobe would outweigh the scene.
+        lobes = 1 if any(self.field.units.bend) else filters.LOBES
+        grid, matrices = list(positions), {}  # by the result's axes, counted from its last
+        for k in range(-len(grid), 0):
+            if steps[k] > 1 + 1e-9:
+                length = self.field.layout.shape[k]
+                grid[k], matrices[k - 1] = filters.resampling(grid[k], steps[k], length, lobes)
+        if not matrices:
+            return self._on_grid(grid)
+        first = -len(grid) - 1
+        lines = matrices.pop(first, None)
+        sums: Any = 0
+        parts = []
+        for part in slabs((*map(len, grid), self.field.channels)):  # the fine grid may be large
+            values = self._on_grid([grid[0][part], *grid[1:]])
+            dtype = values.dtype
+            for axis, matrix in matrices.items():
+                values = filters.along(matrix, values, axis)
+            if lines is None:
+                parts.append(values)
+            else:
+                sums += filters.along(lines[:, part], values, first)
+        return self.clipped((np.concatenate(parts, first) if parts else sums).astype(dtype))
+
     def render(self, *arguments: Any, **options: Any) -> np.ndarray:
         raise NotImplementedError
 
     def render_to(
-        self, path: str | Path, derivative: str | None = None, **options: Any
+        self,
+        path: str | Path,
+        derivative: str | None = None,
+        physical: bool = False,
+        **options: Any,
     ) -> tuple[int, ...]:
         """Render into a file whose suffix gives its format, and return the shape."""
         if others := options.keys() - set(self.options):
@@ -209,7 +279,9 @@ class FieldModel:
         if derivative and path.suffix.lower() != ".npy":
             raise InputError("A derivative is written as floats. Name the file .npy.")
         if derivative:
-            values = self.differentiated(derivative, lambda model: model.render(**options))
+            values = self.differentiated(
+                derivative, lambda model: model.render(**options), physical
+            )
         else:
             values = self.render(**options)
         if path.suffix.lower() == ".npy":

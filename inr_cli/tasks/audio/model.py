@@ -1,6 +1,8 @@
 """A fitted recording."""
 
+import math
 from collections.abc import Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,9 +11,13 @@ from pydantic import Field
 
 from inr_cli.errors import InputError
 from inr_cli.fields.field import Coordinate
+from inr_cli.fields.filters import KAISER_BETA
 from inr_cli.formats.audio import write_audio
 from inr_cli.settings import Settings
 from inr_cli.tasks.model import FieldModel
+
+# The filter before a lower rate is flat up to 0.9 of its Nyquist frequency, and 90 dB down from 1.
+_LOBES, _CUTOFF = 64, 0.95
 
 
 class AudioSignal(Settings):
@@ -55,8 +61,24 @@ class AudioModel(FieldModel):
         first, last = self._positions(np.array([[start], [start + duration]]))[:, 0]
         self._check_inside([first], [last], "The crop")
         self._check_size([duration * rate])
-        frames = np.arange(max(1, round(duration * rate)))
-        return self._on_grid([first + frames * (self.signal.rate / rate)])
+        count = max(1, round(duration * rate))
+        if rate < self.signal.rate:
+            return self._slower(first, count, Fraction(int(rate), self.signal.rate))
+        return self._on_grid([first + np.arange(count) * (self.signal.rate / rate)])
+
+    def _slower(self, first: float, count: int, ratio: Fraction) -> np.ndarray:
+        """Frames from the position `first`, with nothing left above their Nyquist frequency."""
+        from scipy.signal import firwin, resample_poly
+
+        up, down = ratio.numerator, ratio.denominator
+        low_pass = firwin(2 * _LOBES * down + 1, _CUTOFF / down, window=("kaiser", KAISER_BETA))
+        lead = up * math.ceil(_LOBES / up)  # frames, which span a whole number of the input's
+        positions = first + np.arange(-lead // ratio, math.ceil((count + _LOBES) / ratio))
+        early = positions < 0
+        late = positions > max(first, self.field.layout.shape[0] - 0.5) + 1e-6
+        values = self._on_grid([positions[~early & ~late]])
+        wide = np.pad(values.astype(np.float64), [(early.sum(), late.sum()), (0, 0)], "reflect")
+        return resample_poly(wide, up, down, window=low_pass)[lead:][:count].astype(values.dtype)
 
     def _write(self, path: Path, values: np.ndarray, options: dict[str, Any]) -> None:
         rate = int(options.get("rate", self.signal.rate))

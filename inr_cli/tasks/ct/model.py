@@ -12,6 +12,7 @@ from torch import Tensor
 from inr_cli.errors import InputError
 from inr_cli.fields.field import Coordinate, Field
 from inr_cli.formats import tiff
+from inr_cli.formats.grid import Geometry
 from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
 from inr_cli.settings import Positive
@@ -45,6 +46,10 @@ class CtModel(ImageModel):
 
     def _limits(self) -> tuple[float, float] | None:
         return (0.0, math.inf) if self.signal.non_negative else None
+
+    def _geometry(self) -> Geometry:
+        axes = len(self.field.layout.axes)
+        return Geometry.plain("npy", axes, spacing=(self.signal.pixel_size,) * axes)
 
     def _function(self) -> Callable[[Field, Tensor], Tensor]:
         return partial(_within_circle, self.signal.axis, self.signal.radius)

@@ -41,6 +41,9 @@ class ImageModel(FieldModel):
     def _limits(self) -> tuple[float, float] | None:
         return (0, 1) if self.signal.dtype.startswith("u") else None
 
+    def _geometry(self) -> Geometry:
+        return self.signal.geometry
+
     def domain(self) -> str:
         height, width = self.field.layout.shape[-2:]
         return f"which is {width} pixels wide and {height} high"
@@ -58,7 +61,8 @@ class ImageModel(FieldModel):
         """Floats (H, W) or (H, W, C). `size` is (width, height) of the result; `crop` is
         (left, top, width, height) in the input's pixels."""
         spans = self._spans(scale, size, crop)
-        values = self._on_grid([first + (np.arange(n) + 0.5) * step for first, step, n in spans])
+        positions = [first + (np.arange(n) + 0.5) * step for first, step, n in spans]
+        values = self._filtered(positions, [step for _, step, _ in spans])
         return values[..., 0] if values.shape[-1] == 1 else values
 
     def _spans(

@@ -42,6 +42,9 @@ class VolumeModel(FieldModel):
         dtype = np.dtype(self.signal.dtype)
         return (0.0, float(np.iinfo(dtype).max)) if dtype.kind == "u" else None
 
+    def _geometry(self) -> Geometry:
+        return self.signal.geometry
+
     def domain(self) -> str:
         lengths = zip(self.coordinates, self.field.layout.shape, strict=True)
         return "whose indices are " + ", ".join(f"{name} 0 to {n - 1}" for name, n in lengths)
@@ -77,7 +80,7 @@ class VolumeModel(FieldModel):
         if rate is not None:  # frames after the last one repeat it
             time = self.coordinates.index("t")
             indices[time] = indices[time].clip(max=self.field.layout.shape[time] - 1)
-        values = self.on_indices(indices).squeeze(cut)
+        values = self._filtered([axis + 0.5 for axis in indices], step.tolist()).squeeze(cut)
         return values if self.signal.channel_axis else values[..., 0]
 
     def _grid(
