@@ -1,4 +1,4 @@
-"""Pictures and sound on the default path: speed, exactness, enlargement and tight budgets.
+"""Pictures and sound on the default path: speed, exactness and tight budgets.
 
 DATA holds images/kodim13.png, audio/gt_bach.wav and audio/gt_counting.wav; see docs/benchmarks.md.
 """
@@ -11,10 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import CAMERAMAN, INRFIT, check, finish, fit, measured
-from PIL import Image
 from scipy.signal import resample_poly
-from skimage import data
-from skimage.metrics import peak_signal_noise_ratio
 
 import inr_cli
 from inr_cli.formats.audio import read_audio
@@ -49,28 +46,6 @@ def cameraman(baseline):
     return ours
 
 
-def enlargement(report):
-    truth, model = data.camera() / 255, inr_cli.load(report["folder"])
-    with Image.open(CAMERAMAN) as image:
-        bicubic = np.asarray(image.resize((512, 512), Image.Resampling.BICUBIC)) / 255
-    ours, theirs = (
-        peak_signal_noise_ratio(truth, x, data_range=1) for x in (model.render(2), bicubic)
-    )
-    print(f"at 2×: {ours:.2f} dB, bicubic {theirs:.2f} dB")
-    check("dB below bicubic", theirs - ours, at_most=1)
-    with Image.open(CAMERAMAN) as image:  # the picture has edges of its own in those columns
-        seamless = seam_ratio(
-            np.asarray(image.resize((2048, 2048), Image.Resampling.BICUBIC)) / 255
-        )
-    check("seams at 8×, against bicubic's", seam_ratio(model.render(8)) / seamless, at_most=1.2)
-
-
-def seam_ratio(enlarged):
-    """The mean step between two tiles, over that between any two pixels, at 8×."""
-    between_pixels = np.abs(np.diff(enlarged, axis=1)).mean(0)[7::8]
-    return between_pixels[15::16].mean() / between_pixels.mean()
-
-
 def recordings(folder):
     for name, limit in (("gt_bach.wav", 1e-5), ("gt_counting.wav", 7.2e-5)):
         for model in ("siren", "lrnn"):
@@ -103,7 +78,6 @@ if __name__ == "__main__":
     measured(*INRFIT, "doctor")  # fills the kernel cache
     check("seconds for --help", min(measured(*INRFIT, "--help")[2] for _ in range(5)), at_most=0.4)
     small = cameraman(options.baseline)
-    enlargement(small)
     kodim = options.data / "images" / "kodim13.png"
     large = show("kodim13", fit("image", kodim))
     check("exact", large["written"]["exact"], at_least=1)

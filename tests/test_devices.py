@@ -24,6 +24,7 @@ from inr_cli.tasks.ct import slabs
 from inr_cli.tasks.ct.job import CtJob
 from inr_cli.tasks.ct.reconstruction import SlabFit
 from inr_cli.tasks.ct.scaled import ScaledScan, Views
+from inr_cli.terms.between import Between
 from inr_cli.terms.patches import Patches
 from inr_cli.terms.samples import GridSamples
 
@@ -64,10 +65,12 @@ def tile_learner(on, task, preset="default", planes=None, **options):
     chosen = plan(SHAPES[task], 1, False, settings)
     planes = torch.rand(1, *SHAPES[task], device=on.device) if planes is None else planes
     patches, count = Patches(planes, chosen.layout), chosen.layout.networks
-    ladder = Ladder(np.ones(1), np.ones(1, bool), np.zeros((count, 1)), 0)
+    ladder = Ladder(np.ones(1), np.array([preset == "default"]), np.zeros((count, 1)), 0)
     scheduler = TileScheduler(np.ones(count), np.ones(count), ladder, Goal())
     init = partial(init_tiles, patches, 0)
-    return TileLearner(chosen.networks, patches, init, scheduler, settings.solver, on)
+    return TileLearner(
+        chosen.networks, patches, init, scheduler, settings.solver, on, Between(patches)
+    )
 
 
 @pytest.mark.parametrize("preset", ["default", "compact"])
@@ -75,7 +78,7 @@ def tile_learner(on, task, preset="default", planes=None, **options):
 @pytest.mark.parametrize("task", SHAPES)
 def test_a_tile_step(on, task, model, preset):
     learner, tiles = tile_learner(on, task, preset, model=model), torch.arange(2, device=on.device)
-    check_steps(on, lambda: sum(learner.step(0, phase, tiles, tiles, tiles) for phase in (0, 9)))
+    check_steps(on, lambda: sum(learner.step(0, phase, tiles, tiles, tiles) for phase in (0, 2)))
 
 
 @pytest.mark.parametrize(("task", "model"), [("audio", "lrnn"), *(("image", m) for m in MODELS)])

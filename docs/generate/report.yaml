@@ -65,6 +65,7 @@ Scores:
   metrics.snr: In dB.
   metrics.worst_channel_snr: [audio, "With several channels, the least of their own."]
   metrics.spectral_similarity: The cosine between the magnitude spectra.
+  metrics.between: The PSNR against a Lanczos interpolation of the input, at random places between the samples.
   metrics.held_out.*: With `--holdout`, `psnr` and `mse` of the samples that the fit never saw. Points always have it, with `rms` or `rms_by_column`.
   baselines.*: The same scores as in `metrics`, under the name of each classical method.
   written.file: The reconstruction.

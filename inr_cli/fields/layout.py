@@ -46,12 +46,10 @@ class Axis:
         """[tiles, samples] for tiles [tiles, 1]. Samples beyond the axis repeat its ends."""
         return (tile * self.tile + self.centres()).long().clamp(0, self.length - 1)
 
-    def shares(self, tile: Tensor, least: float = 0.0) -> Tensor:
+    def shares(self, tile: Tensor) -> Tensor:
         """A tile's weight in the blend at each of its samples, and 0 beyond the axis."""
         position = tile * self.tile + self.centres()
-        return (
-            self.weight(tile, position).clamp(min=least) * (position > 0) * (position < self.length)
-        )
+        return self.weight(tile, position) * (position > 0) * (position < self.length)
 
     def local(self, tile: Tensor | int, position: Tensor) -> Tensor:
         return 2 * (position / self.tile - tile) - 1

@@ -22,11 +22,11 @@ def shrink(image: np.ndarray, factor: int) -> np.ndarray:
     return blocks.reshape(rows, down, columns, across, *image.shape[2:]).mean((1, 3))
 
 
-def busiest(interest: np.ndarray) -> tuple[slice, slice]:
-    """The square, a quarter of the shorter side but at most 160 pixels, with the largest sum."""
+def busiest(interest: np.ndarray, most: int = 160) -> tuple[slice, slice]:
+    """The square, a quarter of the shorter side but at most `most` pixels, with the largest sum."""
     from scipy.ndimage import uniform_filter
 
-    side = min(max(16, min(interest.shape) // 4), 160, *interest.shape)
+    side = min(max(16, min(interest.shape) // 4), most, *interest.shape)
     centre = np.unravel_index(
         uniform_filter(interest, side, mode="constant").argmax(), interest.shape
     )

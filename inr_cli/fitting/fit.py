@@ -24,6 +24,7 @@ from inr_cli.solvers.descent import DescentLearner, Mean
 from inr_cli.solvers.scheduler import Goal, Ladder, TileScheduler
 from inr_cli.solvers.tiles import TileLearner
 from inr_cli.terms.base import Standardized, Term
+from inr_cli.terms.between import Between
 from inr_cli.terms.patches import Patches
 from inr_cli.terms.rendered import Rendered
 from inr_cli.terms.samples import Samples
@@ -101,16 +102,20 @@ def tile_learner(plan: Plan, samples: Samples, options: FitOptions) -> TileLearn
     mean, variance, mass = moments.flatten(1).cpu().numpy()
     goal = options.goal.for_tiles(mean, variance)
     ladder = _ladder(plan, patches, options.compute)
-    scheduler = TileScheduler(variance * mass, mass.astype(float), ladder, goal)
+    steps = settings.solver
+    if options.earlier:
+        steps = steps.model_copy(update={"guide_steps": 0, "damping": _WARM * steps.damping})
+    between = Between(patches) if steps.between else None
+    guide_steps = steps.guide_steps if between else 0
+    scheduler = TileScheduler(variance * mass, mass.astype(float), ladder, goal, guide_steps)
     require_memory(samples.values.numel(), scheduler.parameters)
-    init, steps = partial(init_tiles, patches, settings.seed), settings.solver
+    init = partial(init_tiles, patches, settings.seed)
     if options.earlier:
         units = (moment.reshape(-1, 1) for moment in (patches.mean, patches.spread))
         earlier = warm.WarmTiles(options.earlier, *units)
         scheduler.keep(earlier.sizes())
         init = partial(earlier.init, init)
-        steps = steps.model_copy(update={"guide_steps": 0, "damping": _WARM * steps.damping})
-    return TileLearner(plan.ladder, patches, init, scheduler, steps, options.compute)
+    return TileLearner(plan.ladder, patches, init, scheduler, steps, options.compute, between)
 
 
 def _ladder(plan: Plan, patches: Patches, compute: Compute) -> Ladder:
@@ -120,7 +125,7 @@ def _ladder(plan: Plan, patches: Patches, compute: Compute) -> Ladder:
         if len(sizes) == 1:
             return np.zeros((len(tiles), 1), np.float32)
         power = patches.cosine_power(tiles).cpu().numpy()
-        return expected_errors(power, patches.shape, sizes, exact).astype(np.float32)
+        return expected_errors(power, sizes, exact).astype(np.float32)
 
     every = np.concatenate(compute.each(curves, patches.chunks))
     return Ladder(np.array(sizes), np.array(sizes) >= exact, every, plan.budget)

@@ -34,7 +34,7 @@ def init_tiles(
     half = [axis.tile / 2 for axis in layout.axes]  # samples in a unit of ±1
     if len(half) == 1 and settings.omega is None and network.model.periodic:
         units, wide = network.blocks[0].shape[1], patches.surroundings(tiles)
-        frequency, phase, amplitude = sinusoids(wide, root_weight[:, 0].square(), units)
+        frequency, phase, amplitude = sinusoids(wide, root_weight[:, 0].square(), units, attempt)
         frequency = frequency * half[0] + attempt[:, None] * draws.uniform(units)
         if network.size <= EXACT * patches.size:  # with units to spare, any waves will do
             frequency = network.model.weight_for(frequency)

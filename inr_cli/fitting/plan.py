@@ -20,6 +20,7 @@ SINGLE_BUDGET = 200_000  # the papers' size, and the most that --single takes un
 _OVERPARAMETERIZED = 2.0  # parameters a value; from here up, every value can be matched
 EXACT = 1.5  # parameters for each of a tile's samples, above which it can be matched exactly
 _QUICKLY_EXACT = 2.25  # and with these, in a few steps
+_NEARLY_EXACT = 60  # dB; a higher target needs such networks
 _AMPLE = 4  # more only add rounding errors
 _RUNG_RATIO = 1.18  # in parameters, at least
 _MOST_UNEQUAL = 8  # the largest tile's parameters, over the mean
@@ -116,6 +117,14 @@ def _shares(channels: int, colour: bool, per_value: float) -> list[float]:
     return [weight / channels for weight in weights]
 
 
+def margin_for(per_value: float, settings: SampledSettings) -> float:
+    """A cross-fade that reaches a sample makes an exact network match that too, at a high price."""
+    if settings.margin is not None:
+        return settings.margin
+    exact = per_value > EXACT and (settings.target_psnr or math.inf) > _NEARLY_EXACT
+    return 0.5 if exact else 1.0
+
+
 def _layout(
     shape: tuple[int, ...],
     model: ModelSettings,
@@ -123,12 +132,7 @@ def _layout(
     least_budget: float,
     per_value: float,
 ) -> Layout:
-    # A ring of shared pixels takes parameters, which a tight budget needs for the tile's own.
-    margin = (
-        min(settings.margin, 0.5)
-        if len(shape) == 2 and per_value < _OVERPARAMETERIZED
-        else settings.margin
-    )
+    margin = margin_for(per_value, settings)
     if settings.tile:
         return Layout.cut(shape, settings.tile, margin)
     # The cost of a step per value grows with the square of a tile's samples, but a larger network

@@ -54,7 +54,7 @@ class TiledSettings(FieldSettings):
 
 class SampledSettings(TiledSettings):
     params_per_value: Positive = 3.0  # the budget where `params` is not given
-    margin: NonNegative = 0.5  # half the width of the cross-fade between tiles, in samples
+    margin: NonNegative | None = None  # half the tiles' cross-fade, in samples; None: by the budget
     target_psnr: float | None = Field(120.0, gt=0, le=400)  # stop at this many dB
     holdout: float = Field(0.0, ge=0, lt=1)  # the share of the samples that is only scored
     init: Path | None = None  # a run or a model file, whose weights the fit starts from

@@ -1,18 +1,20 @@
-"""A smooth picture in two levels, so that its derivatives are right between the pixels too.
+"""A smooth signal, whose derivatives should be right between the samples too.
 
-A network that matches every pixel needs frequencies up to the pixel pitch, and those ripple between
-the pixels, by a tenth of the slope. So networks of low frequencies go first, and the exact ones
-then fit only what is left.
+A network with the frequencies to match every sample ripples in proportion to what it fits, and a
+step between two tiles becomes a spike unless it fades slowly. So networks of low frequencies go
+first, on tiles that overlap widely, and the others fit only what is left.
 """
 
 import math
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from inr_cli.fields import render
 from inr_cli.fields.budget import largest
+from inr_cli.fields.layout import Axis, Layout
+from inr_cli.fields.network import Network
+from inr_cli.fields.settings import ModelSettings
 from inr_cli.fitting.fit import FitOptions, Fitted, fit
 from inr_cli.fitting.plan import EXACT, Plan, with_budget
 from inr_cli.loop import Outcome
@@ -20,35 +22,73 @@ from inr_cli.solvers.scheduler import Goal
 from inr_cli.terms.samples import GridSamples
 
 _SMOOTH = 0.7  # fourth differences against first ones: 0.9 radians a pixel; a photo has 5
-_SHARE, _BANDWIDTH, _STEPS = 0.2, 0.6, 20  # of the coarse level: budget, frequencies and steps
-_LEAST_SIDE = 8
+_MARGIN, _LEAST_TILE = 2.0, 6  # samples; a thinner coarse tile would leave its curvature open
+_SHARE, _BANDWIDTH, _STEPS = 0.2, 0.75, 20  # of the coarse level: budget, frequencies and steps
+_READOUT, _DAMPING = 0.5, 0.05  # likewise
+_USEFUL_SIZE = 36  # parameters of a coarse network
+_LEAST_SIZE = 0.75  # of the mean network, where there is one level
+_LEAST_SIDE, _PROBES = 8, 1 << 16  # samples: along an axis, and in the lines that judge it
 
 
-def is_smooth(planes: Tensor) -> bool:
-    if min(planes.shape[1:]) < _LEAST_SIDE:
+def is_smooth(samples: GridSamples, shape: tuple[int, ...]) -> bool:
+    """Along the axes that are long enough to tell. A line is fitted well enough in one level."""
+    axes = [axis for axis, length in enumerate(shape) if length >= _LEAST_SIDE]
+    if len(axes) < 2:
         return False
-    sample = planes[:, :: 1 + planes.shape[1] // 256], planes.mT[:, :: 1 + planes.shape[2] // 256]
-    first, fourth = (sum(rows.diff(n).square().mean() for rows in sample) for n in (1, 4))
+    stride = math.ceil((math.prod(shape) / _PROBES) ** (1 / (len(shape) - 1)))
+    first = fourth = torch.zeros(())
+    for axis in axes:
+        lines = samples.part(
+            tuple(slice(None, None, 1 if k == axis else stride) for k in range(len(shape)))
+        )
+        first = first + lines.diff(1, 1 + axis).square().mean()
+        fourth = fourth + lines.diff(4, 1 + axis).square().mean()
     return bool(fourth < _SMOOTH**2 * first)
 
 
-def fit_picture(plan: Plan, samples: GridSamples, options: FitOptions) -> Fitted:
-    """`fit`, under a coarse level if the picture is smooth and there is room for an exact fit."""
+def fit_signal(plan: Plan, samples: GridSamples, options: FitOptions) -> Fitted:
+    """`fit`. A smooth signal gets a coarse level, or on a tight budget only its wide overlap."""
     coarse, settings = options.earlier and options.earlier.coarse, options.settings
-    ample = plan.networks[0].size * (1 - _SHARE) > EXACT * plan.layout.tile_samples
-    if not options.earlier and ample and len(plan.ladder) > 1 and is_smooth(samples.values):
-        first = _coarse_level(plan, samples, options)
-        coarse, options = first.field, _after(first.outcome, options)
+    shape, size = plan.layout.shape, plan.networks[0].size
+    if not options.earlier and len(plan.ladder) > 1 and is_smooth(samples, shape):
+        exact = EXACT * plan.layout.tile_samples
+        if _SHARE * size < _USEFUL_SIZE:
+            plan, options = _one_level(plan), _unguided(options)
+        elif not (1 - _SHARE) * size <= exact < size:  # or it would cost the exact fit
+            first = _coarse_level(plan, samples, options)
+            coarse, options = first.field, _after(first.outcome, options)
     if not coarse:
         return fit(plan, [samples], options)
-    centres = [torch.arange(length).double() + 0.5 for length in plan.layout.shape]
+    centres = [torch.arange(length).double() + 0.5 for length in shape]
     rendered = render.on_grid(replace(coarse, opponent=False), centres, options.compute)
-    rest = samples.values - options.compute.upload(rendered.movedim(-1, 0))
+    rest = samples.part(()) - options.compute.upload(rendered.movedim(-1, 0))
     if plan.ladder and not settings.model.width:
         plan = with_budget(plan, plan.budget - coarse.parameters)
     fitted = fit(plan, [GridSamples(rest, samples.weights)], options)
     fitted.field.coarse = coarse
     return fitted
+
+
+def _overlapping(layout: Layout, least_tile: int = 1) -> Layout:
+    axes = ((a.length, max(a.tile, least_tile), max(a.margin, _MARGIN)) for a in layout.axes)
+    return Layout(tuple(Axis.cut(*axis) for axis in axes))
+
+
+def _calmer(model: ModelSettings) -> ModelSettings:
+    return model.model_copy(update={"bandwidth": _BANDWIDTH * model.bandwidth})
+
+
+def _unguided(options: FitOptions, **more: float) -> FitOptions:
+    """Low frequencies interpolate such a signal better than Lanczos does, above all at its ends."""
+    solver = options.settings.solver.model_copy(update={"between": 0.0, **more})
+    return replace(options, settings=options.settings.model_copy(update={"solver": solver}))
+
+
+def _one_level(plan: Plan) -> Plan:
+    """Without the smallest networks, which would be the roughest."""
+    (plane, *rungs), least = plan.ladder, _LEAST_SIZE * plan.networks[0].size
+    rungs = [Network(_calmer(r.settings), r.inputs, 1) for r in rungs if r.size >= least]
+    return replace(plan, layout=_overlapping(plan.layout), ladder=[plane, *rungs])
 
 
 def _after(spent: Outcome, options: FitOptions) -> FitOptions:
@@ -62,17 +102,21 @@ def _after(spent: Outcome, options: FitOptions) -> FitOptions:
 
 
 def _coarse_level(plan: Plan, samples: GridSamples, options: FitOptions) -> Fitted:
-    """It takes at most half of a limit."""
-    model = options.settings.model
-    # One layer: the LayerNorm of a narrow, deep network can make spikes between the pixels.
-    model = model.model_copy(update={"bandwidth": _BANDWIDTH * model.bandwidth, "depth": 1})
-    network = largest(model, len(plan.layout.axes), 1, int(_SHARE * plan.networks[0].size))
-    steps, seconds = options.settings.steps or 2 * _STEPS, options.settings.time
+    """It takes at most half of a limit, and no target stops it: slopes need more than values."""
+    settings, layout = options.settings, _overlapping(plan.layout, _LEAST_TILE)
+    # One layer: the LayerNorm of a narrow, deep network can make spikes between the samples.
+    model = _calmer(settings.model).model_copy(update={"depth": 1, "readout_scale": _READOUT})
+    size = _SHARE * plan.networks[0].size * plan.layout.networks / layout.networks
+    network = largest(model, len(layout.axes), 1, int(size))
     own = {
-        "steps": min(_STEPS, math.ceil(steps / 2)),
-        "time": seconds and seconds / 2,
-        "solver": options.settings.solver.model_copy(update={"guide_steps": 0}),
+        "steps": min(_STEPS, math.ceil((settings.steps or 2 * _STEPS) / 2)),
+        "time": settings.time and settings.time / 2,
     }
-    settings, goal = options.settings.model_copy(update=own), Goal(options.goal.overall)
-    options = replace(options, settings=settings, name="coarse level", goal=goal)
-    return fit(replace(plan, ladder=[network]), [samples], options)
+    options = replace(
+        options, settings=settings.model_copy(update=own), name="coarse level", goal=Goal()
+    )
+    return fit(
+        replace(plan, layout=layout, ladder=[network]),
+        [samples],
+        _unguided(options, damping=_DAMPING),
+    )

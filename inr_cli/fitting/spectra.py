@@ -8,7 +8,8 @@ from torch import Tensor
 from inr_cli.fields.model import Sinusoids
 
 _OVERSAMPLING = 4
-_IMPULSE = 0.2
+# It leaves a tone at the Nyquist frequency between the samples, so only a new attempt gets much.
+_IMPULSE, _LATER_IMPULSE = 0.01, 0.2
 _LOUDEST = 16  # standard deviations: an onset just outside a quiet window must not swamp it
 
 
@@ -29,7 +30,7 @@ def directions(patches: Tensor) -> Tensor:
     return (power / power.mean(1, keepdim=True)).sqrt()
 
 
-def sinusoids(wide: Tensor, weight: Tensor, count: int) -> Sinusoids:
+def sinusoids(wide: Tensor, weight: Tensor, count: int, attempt: Tensor) -> Sinusoids:
     """`count` terms A·sin(f·t + φ) whose sum is near each window of weights [windows, n].
 
     `wide` holds each window with some samples on both sides. t is in samples from its middle, and
@@ -47,7 +48,8 @@ def sinusoids(wide: Tensor, weight: Tensor, count: int) -> Sinusoids:
         y = wide.clamp(-_LOUDEST, _LOUDEST) * (fade * math.pi / 2).cos().square()
         # A sinusoid of no amplitude has no gradient by its phase. An impulse at the end of the
         # period, outside the window, gives each a little.
-        y = y + _IMPULSE * ((t - min(count, (len(t) - 1) / 2) + 0.25).abs() <= 0.5)
+        impulse = torch.where(attempt[:, None] > 0, _LATER_IMPULSE, _IMPULSE)
+        y = y + impulse * ((t - min(count, (len(t) - 1) / 2) + 0.25).abs() <= 0.5)
         grid = (torch.arange(count, device=y.device) + 0.5) * (math.pi / count)
         frequency, angle = grid.expand(len(y), -1), t[:, None] * grid
         sine, cosine = y @ angle.sin() / count, y @ angle.cos() / count

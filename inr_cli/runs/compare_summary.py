@@ -98,7 +98,7 @@ def summarize(task: str, source: Path, items: Items) -> Row:
             **_cost(own),
         }
     baselines: dict[str, Row] = {}
-    for key in (*find_task(task).headline, *HELD_OUT):
+    for key in (*find_task(task).headline, "between", *HELD_OUT):
         scored = {path: by_model for path, by_model in runs.items() if _all_have(key, by_model)}
         if not scored:
             continue

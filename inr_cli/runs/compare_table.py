@@ -34,7 +34,7 @@ def _cell(row: Row, key: str) -> str:
 def as_text(table: Row) -> tuple[list[str], list[list[str]]]:
     """The header and the rows."""
     models, rows = table["models"], [*table["models"], *table["baselines"]]
-    optional = (*find_task(table["task"]).headline, HELD_OUT[0], *_TARGET)
+    optional = (*find_task(table["task"]).headline, "between", HELD_OUT[0], *_TARGET)
     keys = ["parameters", "steps", "seconds"]
     keys += [key for key in optional if any(row.get(key) is not None for row in models)]
     names = [f"{row['model']} (failed)" if row["failed"] else row["model"] for row in models]

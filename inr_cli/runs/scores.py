@@ -55,7 +55,7 @@ def number(key: str, value: Any) -> str:
         return value or "-"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if key.endswith("snr"):
+    if key.endswith(("snr", "between")):
         return f"{value:.2f} dB"
     if key.endswith(("ssim", "similarity")):
         return f"{value:.4f}"

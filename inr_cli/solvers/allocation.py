@@ -18,13 +18,12 @@ _BISECTIONS = 30
 _LAST_UPGRADES = 8
 
 
-def expected_errors(
-    power: np.ndarray, shape: tuple[int, ...], sizes: list[int], exact: int
-) -> np.ndarray:
-    """The curves, from each tile's squared cosine coefficients [tiles, Π shape] about its mean.
+def expected_errors(power: np.ndarray, sizes: list[int], exact: int) -> np.ndarray:
+    """The curves, from each tile's squared cosine coefficients [tiles, *shape] about its mean.
 
     The first rung is a plane, and a network of `exact` parameters or more matches every sample.
     """
+    shape, power = power.shape[1:], power.reshape(len(power), -1)
     variance, samples = power.sum(1, keepdims=True), power.shape[1]
     slopes = np.cumprod([1, *shape[:0:-1]])[np.array(shape[::-1]) > 1]  # each axis's first cosine
     plane = np.maximum(variance - power[:, slopes].sum(1, keepdims=True), _PLANE_FLOOR * variance)

@@ -14,10 +14,17 @@ from inr_cli.kernels.selfcheck import mismatch
 from inr_cli.solvers.settings import Scales
 
 DAMPING_RANGE = (2e-7, 1e4)  # below the first, a float32 Cholesky factorisation fails
-# A factorisation is used up to _SOLVES times, while each leaves at most _WORTHWHILE of the loss.
-_SOLVES, _WORTHWHILE = 5, 0.9
-# The damping's factor after a step that helped, left under _LINEAR of the loss, or failed.
-_RELAX, _RELAX_FAST, _STIFFEN, _LINEAR = 0.33, 0.2, 5.0, 0.05
+_WORTHWHILE = 0.9  # a factorisation is used again while each solve leaves at most this of the loss
+_RELAX_FAST, _LINEAR = 0.2, 0.05  # the damping's factor after a step that leaves under _LINEAR
+
+
+class StepRule(NamedTuple):
+    solves: int = 5  # at most, for each factorisation
+    relax: float = 0.33  # the damping's factor after a step that helped
+    stiffen: float = 5.0  # and after one that failed
+
+
+_USUAL = StepRule()
 
 
 class TileSamples(NamedTuple):
@@ -27,6 +34,9 @@ class TileSamples(NamedTuple):
 
     def loss(self, output: Tensor) -> Tensor:
         return ((self.y - output) * self.root_weight).square().sum((1, 2))
+
+    def joined(self, more: "TileSamples") -> "TileSamples":
+        return TileSamples(*(torch.cat(pair, 2) for pair in zip(self, more, strict=True)))
 
 
 def scale_vector(network: Network, scales: Scales, like: Tensor) -> Tensor:
@@ -41,15 +51,16 @@ def marquardt_step(
     samples: TileSamples,
     scales: Scales,
     kernels: Backend,
-    solves: int = _SOLVES,
+    rule: StepRule = _USUAL,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The new θ, damping and loss. A network keeps its step only if that lowers its loss."""
+    solves = rule.solves
     if is_fused(network, theta, kernels):
         theta, losses = fused_step(network, theta, damping, samples, scales, solves, kernels.ops)
     else:
         theta, losses = plain_step(network, theta, damping, samples, scales, solves, kernels)
     before, after = losses.unbind(1)
-    factor = torch.where(after < before, _RELAX, _STIFFEN)
+    factor = torch.where(after < before, rule.relax, rule.stiffen)
     factor = factor.masked_fill(after < _LINEAR * before, _RELAX_FAST)
     return theta, (damping * factor).clamp(*DAMPING_RANGE), after
 

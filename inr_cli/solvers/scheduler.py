@@ -28,6 +28,7 @@ _WORTH_KEEPING = 2.0  # an earlier network, times the size that its tile needs n
 # at least this much of the whole signal's scale.
 _FINEST, _FAINTEST = 1e-6, 1e-18
 _MOST_MISJUDGED = 3.0  # a tile that is worse than this many times its curve was unlucky
+_CONTRAST_POWER, _GUIDED_SHARES = 0.35, (0.25, 3.0)  # the second bounds a tile's, over the mean
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,23 @@ class Ladder:
     budget: int
 
 
+def _shared_out(steps: int, variance: np.ndarray) -> np.ndarray:
+    """About so many steps a tile. A network strays in proportion to its tile's contrast, so that
+    is where most of them go."""
+    need = variance**_CONTRAST_POWER
+    share = need / need.mean() if need.any() else need
+    return np.round(steps * share.clip(*_GUIDED_SHARES)).clip(min=min(steps, 2)).astype(np.int32)
+
+
 class TileScheduler:
     """Spends parameters and steps where the error is, restarts tiles that are stuck, and knows
     when to stop."""
 
     ARRAYS = ("error", "current", "earlier", "age", "attempt", "retired", "rung", "best_rung")
 
-    def __init__(self, error: np.ndarray, mass: np.ndarray, ladder: Ladder, goal: Goal) -> None:
+    def __init__(
+        self, error: np.ndarray, mass: np.ndarray, ladder: Ladder, goal: Goal, guide_steps: int = 0
+    ) -> None:
         self.mass, self.ladder, self.goal = mass, ladder, goal  # a mass is a sum of weights
         self.variance = error.astype(np.float64)  # errors are sums of squares
         self.error = self.variance.copy()  # of the best weights so far
@@ -79,6 +90,11 @@ class TileScheduler:
             curves[flat, 0], curves[:, -1] = 0, 0
         self.rung = self._allocate(curves)
         self.best_rung = self.rung.copy()
+        self._guided = _shared_out(guide_steps, self.variance / mass)
+
+    def guided(self, tiles: np.ndarray) -> np.ndarray:
+        """The first steps of each attempt, in which an exact network also fits the prior."""
+        return self._guided[tiles] * self.ladder.exact[self.rung[tiles]]
 
     def keep(self, sizes: np.ndarray) -> None:
         """Give tiles room for earlier networks of these sizes, where those are not far too large
@@ -120,7 +136,8 @@ class TileScheduler:
         self.age[tiles] += 1
         if len(self.ladder.sizes) > 1:
             self.retired[tiles] |= (self.rung[tiles] == 0) & (self.age[tiles] >= _PLANE_STEPS)
-        self._review(tiles[self.age[tiles] % _PATIENCE == 0])
+        unguided = self.age[tiles] - self.guided(tiles)
+        self._review(tiles[(unguided > 0) & (unguided % _PATIENCE == 0)])
 
     def _review(self, tiles: np.ndarray) -> None:
         exact = self.ladder.exact[self.rung[tiles]]

@@ -27,7 +27,8 @@ class SolverSettings(Settings):
     scales: Scales = Scales()
 
     damping: Positive = 0.3  # LM: at the start, relative to the mean curvature
-    guide_steps: int = Field(0, ge=0, le=1000)  # LM: first steps, between the samples
+    between: NonNegative = 0.0  # LM: the weight of a place between the samples; a sample's is 1
+    guide_steps: int = Field(0, ge=0, le=1000)  # LM: an exact fit's mean steps with those places
 
     rate: Positive = 1e-2  # SOAP and Adam: the learning rate
     batch: Count | None = None  # SOAP and Adam: samples a step; None: all of them
@@ -45,7 +46,7 @@ class SolverSettings(Settings):
         if self.name == "lm":
             descent = {"rate", "batch", "betas", "refresh", "schedule", *of_schedules}
             return dict.fromkeys(descent, solver)
-        unread = dict.fromkeys(("damping", "guide_steps"), solver)
+        unread = dict.fromkeys(("damping", "between", "guide_steps"), solver)
         if self.name == "adam":
             unread["refresh"] = solver
         others = of_schedules - schedules.get(self.schedule, set())

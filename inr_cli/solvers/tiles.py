@@ -5,6 +5,7 @@ together and can be saved at any moment. Before its first step a tile is its mea
 numbered through all the channels, one channel after another.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -17,13 +18,19 @@ from inr_cli.fields.field import Bank
 from inr_cli.fields.network import Network
 from inr_cli.kernels.compute import Compute, even_slices
 from inr_cli.loop import Progress, Reason, State
-from inr_cli.solvers.marquardt import TileSamples, marquardt_step, tile_loss
+from inr_cli.solvers.marquardt import StepRule, TileSamples, marquardt_step, tile_loss
 from inr_cli.solvers.scheduler import TileScheduler
 from inr_cli.solvers.settings import SolverSettings
 
 _CHUNKS_AT_A_TIME = 12  # for each worker, between two returns to the loop
 _WORTH_A_THREAD = 8  # tiles
-_RESTART = -1  # a tile's phase is this, or its age up to the point where that stops mattering
+_FIRST, _GUIDED, _LATER = range(3)  # a tile's phase. An exact network's first step is guided too.
+_TIGHT_ROWS, _GUIDED_ROWS = 0.2, 0.42  # of the prior, for each sample. Every step takes others.
+# An exact network could match any few rows and stray elsewhere, so those steps are held back.
+_GUIDED_STEP = StepRule(solves=2)
+_GUIDED_DAMPING = 0.02  # the least, as a share of the first
+# A tight network is far from linear, so a damping that falls quickly has many steps rejected.
+_TIGHT_STEP = StepRule(relax=0.6, stiffen=3.0)
 Job = tuple[int, int, np.ndarray]  # rung, phase, tiles
 TileInit = Callable[[Network, Tensor, Tensor], Tensor]  # θ for (tiles, attempt)
 
@@ -36,8 +43,16 @@ class TileData(Protocol):
     mass: Tensor  # the sum of a tile's weights
     size: int  # samples in a tile
 
-    def samples(self, tiles: Tensor, shift: int | None = None) -> TileSamples:
-        """The measured samples, or the `shift`-th set of interpolated ones between them."""
+    def samples(self, tiles: Tensor) -> TileSamples: ...
+
+
+class TilePrior(Protocol):
+    """More rows for the same tiles, whose targets are only estimates."""
+
+    variance: Tensor  # [tiles]: of those estimates
+
+    def rows(self, tiles: Tensor, count: int, turn: int) -> TileSamples:
+        """At most `count`, weighted as samples are. Each turn has others."""
 
 
 @dataclass
@@ -58,8 +73,9 @@ class TileLearner:
         scheduler: TileScheduler,
         settings: SolverSettings,
         compute: Compute,
+        prior: TilePrior | None = None,
     ) -> None:
-        self.networks, self.data, self.init = networks, data, init
+        self.networks, self.data, self.init, self.prior = networks, data, init, prior
         self.scheduler, self.settings, self.compute = scheduler, settings, compute
         self.mean, self.spread = data.mean.flatten(), data.spread.flatten()
         self.error = compute.upload(torch.from_numpy(scheduler.error).float())  # the best so far
@@ -127,10 +143,8 @@ class TileLearner:
         chunks = _CHUNKS_AT_A_TIME * compute.threads if on_cpu else 1
         count = chunks * compute.chunk_size(self._tile_bytes(scheduler.rung[self.queue[0]]))
         tiles, self.queue = self.queue[:count], self.queue[count:]
-        age, plain = scheduler.age[tiles], max(1, self.settings.guide_steps)
-        # A second attempt skips interpolated samples: near the Nyquist frequency they mislead.
-        again = np.where(age == 0, _RESTART, plain)
-        phases = np.where(scheduler.attempt[tiles] > 0, again, np.minimum(age, plain))
+        age = scheduler.age[tiles]
+        phases = np.select([age == 0, age < scheduler.guided(tiles)], [_FIRST, _GUIDED], _LATER)
         rungs, jobs = scheduler.rung[tiles], []
         for rung, phase in sorted(
             set(zip(rungs.tolist(), phases.tolist(), strict=True)), reverse=True
@@ -161,16 +175,23 @@ class TileLearner:
         """One step for tiles of one phase, wholly on the device. Returns their squared errors."""
         network, pool, kernels = self.networks[rung], self.pools[rung], self.compute.kernels
         theta, damping = pool.theta.index_select(0, rows), self.damping[tiles]
-        if phase in (0, _RESTART):
+        if phase == _FIRST:
             damping = torch.full_like(damping, self.settings.damping)
             theta = self.init(network, tiles, attempt) if network.settings.depth else theta
-        between = 0 <= phase < self.settings.guide_steps
-        samples = self.data.samples(tiles, phase if between else None)
+        problem = samples = self.data.samples(tiles)
+        rule = StepRule()
+        if not self.scheduler.ladder.exact[rung]:
+            problem, rule = self._tight(samples, tiles), _TIGHT_STEP
+        elif self.prior and self.settings.guide_steps and phase != _LATER:
+            count = math.ceil(_GUIDED_ROWS * self.data.size)
+            problem = samples.joined(self.prior.rows(tiles, count, self.steps))
+            damping = damping.clamp(min=_GUIDED_DAMPING * self.settings.damping)
+            rule = _GUIDED_STEP
         theta, damping, loss = marquardt_step(
-            network, theta, damping, samples, self.settings.scales, kernels
+            network, theta, damping, problem, self.settings.scales, kernels, rule
         )
-        if between:
-            loss = tile_loss(network, theta, self.data.samples(tiles), kernels)
+        if problem is not samples:
+            loss = tile_loss(network, theta, samples, kernels)
         mean, spread = self.mean[tiles, None], self.spread[tiles, None]
         error, earlier = loss * spread[:, 0].square(), self.error[tiles]
         scaled, best = network.rescaled(theta, spread, mean), pool.best.index_select(0, rows)
@@ -178,6 +199,18 @@ class TileLearner:
         pool.theta.index_copy_(0, rows, theta)
         self.damping[tiles], self.error[tiles] = damping, torch.fmin(error, earlier)
         return error
+
+    def _tight(self, samples: TileSamples, tiles: Tensor) -> TileSamples:
+        """Rows are weighted by their inverse variances. A sample's is the tile's error, and the
+        prior's is larger by its own. So the prior yields to a fit that gets closer than that."""
+        if not self.prior:
+            return samples
+        rows = self.prior.rows(tiles, math.ceil(_TIGHT_ROWS * self.data.size), self.steps)
+        whole = self.spread[tiles].square() * self.data.mass.flatten()[tiles]
+        error = self.error[tiles] / whole.clamp(min=1e-30)
+        trust = error / (error + self.prior.variance[tiles]).clamp(min=1e-30)
+        factor = (self.settings.between * trust).sqrt()[:, None, None]
+        return samples.joined(rows._replace(root_weight=rows.root_weight * factor))
 
     def banks(self) -> list[Bank]:
         """The best weights so far: for each channel, a bank for each rung that it uses."""

@@ -5,21 +5,26 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from inr_cli import metrics
 from inr_cli.errors import InputError
+from inr_cli.fields.filters import interpolate, lobes_for
 from inr_cli.fields.units import Units
 from inr_cli.fitting import warm
-from inr_cli.fitting.fit import FitOptions, Fitted
+from inr_cli.fitting.fit import FitOptions
 from inr_cli.fitting.goal import asks_for_all, goal_for
 from inr_cli.fitting.plan import Plan
 from inr_cli.fitting.settings import SampledSettings
+from inr_cli.fitting.smooth import fit_signal
 from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
 from inr_cli.loop import LossDisplay, Trainer
 from inr_cli.settings import Settings
 from inr_cli.tasks.holdout import Holdout, fingerprint
 from inr_cli.tasks.model import FieldModel
+from inr_cli.terms.samples import GridSamples
 
 _LEAST_GAIN = 0.95  # of the trivial answer's error: a fifth of a decibel
+_PLACES = (1 << 10, 1 << 14)  # the least and the most that score a fit between its samples
 _PSNR = LossDisplay("psnr", "PSNR", 1.0)
 
 M = TypeVar("M", bound=FieldModel)
@@ -69,13 +74,24 @@ class SampledJob(Generic[S, M]):
         """Over the range²; 0 without a target."""
         return 10 ** (-self.settings.target_psnr / 10) if self.settings.target_psnr else 0
 
-    def _keep(self, fitted: Fitted, signal: Settings) -> None:
-        self.fitted = fitted
-        self.model = self.Model(replace(fitted.field, units=self.units), signal, self.compute)
+    def _fit(self, samples: GridSamples, options: FitOptions, signal: Settings) -> None:
+        self.fitted = fit_signal(self.plan, samples, options)
+        self.model = self.Model(replace(self.fitted.field, units=self.units), signal, self.compute)
         self.model.held_out = self._fingerprint()
 
     def stored(self) -> StoredModel:
         return self.model.stored()
+
+    def _between(self, values: np.ndarray, peak: float) -> dict[str, float]:
+        """The model's PSNR against a Lanczos interpolation of values [*shape, channels], at random
+        places. Those keep the kernel within the signal, along each axis that has room for that."""
+        shape = np.array(values.shape[:-1])
+        lobes, count = lobes_for(len(shape)), int(shape.prod().clip(*_PLACES))
+        inset = np.where(shape > 4 * lobes, lobes - 0.5, 0.5)
+        places = np.random.default_rng(0).uniform(inset, shape - inset, (count, len(shape)))
+        wanted = self.model.clipped(interpolate(values, places, lobes))
+        error = metrics.power((self.model.at_positions(places) - wanted) / peak)
+        return {"between": metrics.decibels(1, error)}
 
     def _verdict(self, error: float, trivial: float, name: str) -> tuple[list[str], str | None]:
         """Warnings and the failure, from the MSE over the range² of the fit and of the trivial

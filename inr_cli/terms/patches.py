@@ -6,15 +6,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from inr_cli.fields.layout import Axis, Layout, mesh, unravel
+from inr_cli.fields.filters import lobes_for
+from inr_cli.fields.layout import Layout, mesh, unravel
 from inr_cli.solvers.marquardt import TileSamples
+from inr_cli.terms.prediction import continued
 
-_LOBES = 3  # of the Lanczos kernel that interpolates between the samples
-_AUDIO_CONTEXT = 32  # samples on each side of a window that its first weights take into account
-_VOLUME_CONTEXT = 1  # more would multiply the samples that each step has to gather
-_SHIFT = 0.4  # samples
-_SHIFT_SIGNS = ((1, 1), (-1, -1), (1, -1), (-1, 1))  # along even and odd axes
-_RING_WEIGHT = 0.5  # the least along one axis
 _AT_ONCE = 1 << 19  # samples
 _KEPT = 1 << 22  # a signal of up to so many samples keeps them standardised
 _FAINTEST = 1e-3  # the weight of a tile with no known sample, against one known sample's
@@ -30,11 +26,14 @@ class Patches:
         self.layout, self.device = layout, planes.device
         self.shape = tuple(axis.tile + 2 * axis.overlap for axis in layout.axes)
         self.size, self._counts = math.prod(self.shape), (len(planes), *layout.counts)
-        self.context = {1: _AUDIO_CONTEXT, 2: _LOBES}.get(len(self.shape), _VOLUME_CONTEXT)
+        self.context = lobes_for(len(self.shape))  # the samples that an interpolation reaches
         self._planes = planes
         self._known = None if weights is None else _windows(weights[None], layout, 0)[0]
-        self._shares = [self._axis_shares(axis).to(self.device) for axis in layout.axes]
-        self._grids: dict[tuple[int, int], tuple[Tensor, list[Tensor]]] = {}
+        # A sample counts for a tile as much as the tile counts in the blend.
+        shares = (axis.shares(torch.arange(axis.count)[:, None]) for axis in layout.axes)
+        self._shares = [along.float().to(self.device) for along in shares]
+        local = [axis.local(0, axis.centres())[None] for axis in layout.axes]
+        self._x = torch.stack(mesh(local), 1).float().to(self.device)
         self._kept: TileSamples | None = None
         every = torch.arange(math.prod(self._counts), device=self.device)
         self.chunks = every.split(max(1, _AT_ONCE // self.size))
@@ -45,87 +44,74 @@ class Patches:
 
     @cached_property
     def _windows(self) -> Tensor:
-        return _windows(self._planes, self.layout, self.context)
+        if len(self.shape) > 1:
+            return _windows(self._planes, self.layout, self.context)
+        (axis,) = self.layout.axes
+        reach = axis.overlap + self.context
+        line = continued(self._planes, reach, reach + axis.count * axis.tile - axis.length)
+        return line.unfold(1, axis.tile + 2 * reach, axis.tile)
 
-    def _axis_shares(self, axis: Axis) -> Tensor:
-        """[tiles, samples]. A sample counts for a tile as much as the tile counts in the blend.
-
-        A picture's ring counts for more: a lone dot there would be too faint to pull the fit.
-        """
-        least = _RING_WEIGHT if len(self.shape) == 2 else 0.0
-        return axis.shares(torch.arange(axis.count)[:, None], least).float()
-
-    def _grid(self, signs: tuple[int, int]) -> tuple[Tensor, list[Tensor]]:
-        """A shifted grid's coordinates, and for each axis the matrix that interpolates onto it."""
-        if signs not in self._grids:
-            local, matrices = [], []
-            for k, axis in enumerate(self.layout.axes):
-                position = axis.centres() + signs[k % 2] * _SHIFT
-                local.append(axis.local(0, position)[None])
-                if any(signs):
-                    offset = position - axis.centres(self.context)[:, None]
-                    kernel = offset.sinc() * (offset / _LOBES).sinc() * (offset.abs() < _LOBES)
-                    matrices.append((kernel / kernel.sum(0)).float().to(self.device))
-            self._grids[signs] = torch.stack(mesh(local), 1).float().to(self.device), matrices
-        return self._grids[signs]
-
-    def _weight(self, tiles: Tensor, masked: bool = True) -> Tensor:
+    def blend(self, shares: list[Tensor], tiles: Tensor) -> Tensor:
+        """[tiles, points]: the product of each axis's shares [its tiles, its points]."""
         index = unravel(tiles, self._counts)[1:]
-        first, *others = mesh([shares[k] for shares, k in zip(self._shares, index, strict=True)])
-        weight = math.prod(others, start=first)
-        if self._known is None or not masked:
+        first, *others = mesh([along[k] for along, k in zip(shares, index, strict=True)])
+        return math.prod(others, start=first)
+
+    def _weight(self, tiles: Tensor) -> Tensor:
+        weight = self.blend(self._shares, tiles)
+        if self._known is None:
             return weight
-        known = weight * self._known[tuple(index)].flatten(1)
+        known = weight * self._known[tuple(unravel(tiles, self._counts)[1:])].flatten(1)
         return torch.where(known.sum(1, keepdim=True) > 0, known, weight * _FAINTEST / self.size)
 
-    def _patch(self, tiles: Tensor) -> Tensor:
-        return self._windows[tuple(unravel(tiles, self._counts))]
-
-    def _inner(self, patch: Tensor) -> Tensor:
-        return patch[(slice(None), *(slice(self.context, -self.context) for _ in self.shape))]
+    def _patch(self, tiles: Tensor, context: int = 0) -> Tensor:
+        """[tiles, *shape], with `context` more samples on each side."""
+        windows = self._windows
+        for axis, length in enumerate(self.shape, -len(self.shape)):
+            windows = windows.narrow(axis, self.context - context, length + 2 * context)
+        return windows[tuple(unravel(tiles, self._counts))]
 
     def _moments(self, tiles: Tensor) -> Tensor:
         """The mean, the standard deviation and the mass, as [3, tiles]."""
-        y, weight = self._inner(self._patch(tiles)).flatten(1), self._weight(tiles)
+        y, weight = self._patch(tiles).flatten(1), self._weight(tiles)
         mass = weight.sum(1, keepdim=True)
         pivot = y[:, self.size // 2, None]  # subtracted first, so a flat tile is exactly flat
         mean = pivot + ((y - pivot) * weight).sum(1, keepdim=True) / mass
         variance = ((y - mean).square() * weight).sum(1, keepdim=True) / mass
         return torch.cat([mean, variance.sqrt(), mass], 1).T
 
-    def _standardised(self, y: Tensor, tiles: Tensor) -> Tensor:
-        centred = y.flatten(1) - self.mean.flatten()[tiles, None]
-        return centred / self.spread.flatten()[tiles, None].clamp(min=1e-30)
+    def _standardised(self, patch: Tensor, tiles: Tensor) -> Tensor:
+        centred = patch.flatten(1) - self.mean.flatten()[tiles, None]
+        return (centred / self.spread.flatten()[tiles, None].clamp(min=1e-30)).view(patch.shape)
 
-    def samples(self, tiles: Tensor, shift: int | None = None) -> TileSamples:
-        if shift is None and self._kept:
+    def samples(self, tiles: Tensor) -> TileSamples:
+        if self._kept:
             x, y, root_weight = self._kept
             return TileSamples(x, y.index_select(0, tiles), root_weight.index_select(0, tiles))
-        x, matrices = self._grid((0, 0) if shift is None else _SHIFT_SIGNS[shift % 4])
-        y = self._patch(tiles)
-        for matrix in matrices:
-            y = y.movedim(1, -1) @ matrix
-        y = self._standardised(y if matrices else self._inner(y), tiles)
-        return TileSamples(x, y[:, None], self._weight(tiles, shift is None).sqrt()[:, None])
+        y = self._standardised(self._patch(tiles), tiles).flatten(1)
+        return TileSamples(self._x, y[:, None], self._weight(tiles).sqrt()[:, None])
 
     def surroundings(self, tiles: Tensor) -> Tensor:
-        """The standardised samples with `context` more on each side, flattened."""
-        return self._standardised(self._patch(tiles), tiles)
+        """The standardised samples [tiles, *shape], with `context` more on each side."""
+        return self._standardised(self._patch(tiles, self.context), tiles)
 
     def cosine_power(self, tiles: Tensor) -> Tensor:
-        """The squared DCT-II coefficients [tiles, size], which sum to each tile's squared error
+        """The squared DCT-II coefficients [tiles, *sides], which sum to each tile's squared error
         about its mean."""
         y = self.samples(tiles).y.view(-1, *self.shape)
         if len(self.shape) == 1:  # a window fades out, so its ends should not ring
-            y = y * self._weight(tiles, masked=False).sqrt()
-        for length in self.shape:
+            y = y * self.blend(self._shares, tiles).sqrt()
+        else:  # the overlap counts for little
+            for dim, axis in enumerate(self.layout.axes, 1):
+                y = y.narrow(dim, axis.overlap, axis.tile)
+        for length in y.shape[1:]:
             k = torch.arange(length, device=self.device)
             basis = ((k[:, None] + 0.5) * k * (math.pi / length)).cos()
             y = y.movedim(1, -1) @ (basis / basis.norm(dim=0))
         power = y.flatten(1).square()
         power[:, 0] = 0
         total = (self.spread.square() * self.mass).flatten()[tiles, None]
-        return power * (total / power.sum(1, keepdim=True).clamp(min=1e-30))
+        return (power * (total / power.sum(1, keepdim=True).clamp(min=1e-30))).view(y.shape)
 
 
 def _windows(planes: Tensor, layout: Layout, context: int) -> Tensor:

@@ -46,6 +46,10 @@ class GridSamples(Samples):
 
     separable = True
 
+    def part(self, index: tuple[slice, ...]) -> Tensor:
+        """[channels, ...]: the values at an index of the grid."""
+        return self.values[:, *index]
+
     def positions(self, index: Tensor) -> Tensor:
         return torch.stack(unravel(index, self.values.shape[1:])) + 0.5
 

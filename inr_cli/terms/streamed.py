@@ -22,6 +22,9 @@ class StreamedSamples(GridSamples):
         super().__init__(torch.zeros(array.shape[-1], 0, device=compute.device))
         self.array, self.convert, self.compute = array, convert, compute
 
+    def part(self, index: tuple[slice, ...]) -> Tensor:
+        return self.compute.upload(torch.from_numpy(self.convert(self.array[index])).movedim(-1, 0))
+
     def patches(self, layout: Layout) -> Patches:
         return _StreamedPatches(self, layout)
 
@@ -31,11 +34,11 @@ class _StreamedPatches(Patches):
         self.source = source
         super().__init__(source.values, layout)
 
-    def _patch(self, tiles: Tensor) -> Tensor:
+    def _patch(self, tiles: Tensor, context: int = 0) -> Tensor:
         channel, *places = (index.numpy() for index in unravel(tiles.cpu(), self._counts))
         indices = []
         for k, (axis, place) in enumerate(zip(self.layout.axes, places, strict=True)):
-            reach = axis.overlap + self.context
+            reach = axis.overlap + context
             index = place[:, None] * axis.tile + np.arange(-reach, axis.tile + reach)
             others = [1 + j for j in range(len(places)) if j != k]
             indices.append(np.expand_dims(index.clip(0, axis.length - 1), others))

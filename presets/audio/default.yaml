@@ -3,6 +3,8 @@ margin: 4
 model: {depth: 1, readout_scale: 2}
 solver:
   damping: 1e-4
+  between: 0.2
+  guide_steps: 6
   scales: {first: 5}
 cases:
   # One network for the whole signal.

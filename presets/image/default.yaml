@@ -1,8 +1,8 @@
 description: Up to 3 parameters a value, stopping at 120 dB. The file comes back exactly.
-margin: 1
 model: {hidden_scale: 0.4, hidden_bias: 3.14, readout_scale: 1, bandwidth: 1.1}
 solver:
-  guide_steps: 2
+  between: 0.2
+  guide_steps: 7
   scales: {first: 2, activation: 0.3}
 cases:
   # One network for the whole signal.

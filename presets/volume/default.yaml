@@ -2,9 +2,7 @@ description: At most one parameter for 8 values, for 20 steps.
 base: image/default
 params_per_value: 0.125
 target_psnr: null
-margin: 0.5
 model: siren  # on so tight a budget, it is ahead of LRNN
-solver: {guide_steps: 0}
 cases:
   - when: {single: false}
     set: {solver: {damping: 0.7, scales: {first: 1}}}

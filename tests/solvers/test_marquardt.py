@@ -9,7 +9,7 @@ from inr_cli.fields.network import Network, linear_network
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import REFERENCE, backend
 from inr_cli.solvers import marquardt
-from inr_cli.solvers.marquardt import TileSamples, marquardt_step, scale_vector
+from inr_cli.solvers.marquardt import StepRule, TileSamples, marquardt_step, scale_vector
 from inr_cli.solvers.settings import Scales
 
 MODELS = [{"name": n} for n in ("lrnn", "siren", "hermite", "fourier", "tropical", "relu")]
@@ -28,7 +28,10 @@ def test_the_step_is_the_one_from_autograds_jacobian(settings, samples, kernels)
     y = network(theta, x, REFERENCE) + 0.01 * torch.randn(2, 1, samples)
     scales, damping = Scales(first=2, activation=0.3), torch.tensor([0.05, 1.0])
     problem = TileSamples(x, y, weight)
-    new, less, loss = marquardt_step(network, theta, damping, problem, scales, backend(kernels), 1)
+    once = StepRule(solves=1)
+    new, less, loss = marquardt_step(
+        network, theta, damping, problem, scales, backend(kernels), once
+    )
     for k in range(2):
 
         def residual(t, k=k):

@@ -11,7 +11,6 @@ from torch import Tensor
 from inr_cli import metrics
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import PLAIN, Units
-from inr_cli.fitting.fit import fit
 from inr_cli.fitting.goal import EXACT_SHARE
 from inr_cli.fitting.plan import plan
 from inr_cli.formats.audio import read_audio, write_audio
@@ -93,11 +92,12 @@ class AudioJob(SampledJob[AudioSettings, AudioModel]):
         display = LossDisplay("snr", "SNR", loudness / unit**2)
         options = self._options(trainer, self._goal(loudness) / unit**2, quantum, display)
         planes = self.plan.planes(self.units.to_outputs(self.seen), self.compute.device)
-        fitted = fit(self.plan, [GridSamples(planes, weights)], options)
         if bits and not -1 <= self.seen.min() <= self.seen.max() <= 1 - 2.0 ** (1 - bits):
             self.compute.notice("The filled peaks pass full scale, so the result is in floats.")
             bits = None
-        self._keep(fitted, AudioSignal(rate=self.recording.rate, bits=bits))
+        self._fit(
+            GridSamples(planes, weights), options, AudioSignal(rate=self.recording.rate, bits=bits)
+        )
 
     def _baselines(self) -> dict[str, Any]:
         baselines: dict[str, Any] = {}
@@ -127,7 +127,7 @@ class AudioJob(SampledJob[AudioSettings, AudioModel]):
             stored=model.stored(),
             model=model.summary(name=self.settings.model.name),
             shape=list(estimate.shape),
-            metrics=scores,
+            metrics=scores | self._between(copied, _PEAK),
             baselines=self._baselines(),
             write=partial(self._write, estimate),
             draw=partial(draw, recording, result, scores),

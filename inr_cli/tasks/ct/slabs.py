@@ -10,6 +10,7 @@ from inr_cli.tasks.ct.settings import CtSettings
 from inr_cli.tomography.geometry import ScanGeometry
 
 _SLAB_VOXELS = 1 << 20
+_MARGIN = 0.5  # the cross-fade reaches no pixel, so tiles abut
 _TILE_DEPTH = 4  # slices
 _TILE_SIDE = 8  # of a tile that deep: it then holds as many values as a picture's
 # Over a short arc no ray runs along some seams between tiles, so a step there would cost nothing.
@@ -41,15 +42,15 @@ def plan_field(slices: int, geometry: ScanGeometry, settings: CtSettings) -> Pla
 
 def _abutting_tiles(slices: int, size: int, settings: CtSettings) -> Plan:
     shared = {"params", "params_per_value", "model", "solver", "single", "tile"}
-    sampled = SampledSettings(**{name: getattr(settings, name) for name in shared})
+    sampled = SampledSettings(margin=_MARGIN, **{name: getattr(settings, name) for name in shared})
     if not settings.volume:
         return plan((size, size), 1, False, sampled)
     shape = (slices, size, size)
     if settings.single:
         return plan(shape, 1, False, sampled)
-    depth = Axis.cut(slices, _TILE_DEPTH, sampled.margin)
+    depth = Axis.cut(slices, _TILE_DEPTH, _MARGIN)
     side = settings.tile or round(_TILE_SIDE * math.sqrt(_TILE_DEPTH / depth.tile))
-    across = Axis.cut(size, side, sampled.margin)
+    across = Axis.cut(size, side, _MARGIN)
     return plan(shape, 1, False, sampled, Layout((depth, across, across)))
 
 

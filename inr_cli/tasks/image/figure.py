@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from inr_cli.fields import filters
 from inr_cli.fields.units import Units
 from inr_cli.figures import plots
 from inr_cli.figures.pictures import busiest, crops, displayable, scene_range, shrink, shrink_factor
 from inr_cli.loop import Stage
-from inr_cli.tasks.image.model import ImageSignal
+from inr_cli.tasks.image.model import ImageModel, ImageSignal
 from inr_cli.tasks.image.reading import read_picture
 
 if TYPE_CHECKING:
@@ -20,13 +21,13 @@ if TYPE_CHECKING:
 
 _MISSING = (0.75, 0.25, 0.6)  # the colour of a missing pixel
 _SIDE, _PITCH, _BOTTOM = 2.7, 2.85, 0.72  # inches: a panel's width, their spacing, the margin below
+_ZOOM, _ZOOMED = 8, 24  # the factor, and the most pixels across
 
 
 def draw(
     truth: np.ndarray,
     estimate: np.ndarray,
-    signal: ImageSignal,
-    units: Units,
+    model: ImageModel,
     scores: dict[str, float],
     figure: "Figure",
     stages: list[Stage],
@@ -35,8 +36,12 @@ def draw(
     in inches, and only the curve has axes: a set of them costs more than a picture."""
     height, width = truth.shape[:2]
     tall = _SIDE * min(max(height / width, 0.6), 1.4)
+    signal, units, upper = model.signal, model.field.units, _BOTTOM + _SIDE + 0.45
     figure.set_layout_engine(None)
-    figure.set_size_inches(13, tall + 1.5)
+    figure.set_size_inches(13, upper + tall + 0.78)
+    rows, columns = busiest(_detail(truth), _ZOOMED)
+    side = rows.stop - rows.start
+    zoom = np.atleast_3d(model.render(_ZOOM, crop=(columns.start, rows.start, side, side)))
     error = sum(np.abs(truth[..., c] - estimate[..., c]) for c in range(truth.shape[2]))
     error = shrink(np.asarray(error), shrink_factor(truth)) / truth.shape[2]
     top = float(np.quantile(error, 0.999)) or 1e-12
@@ -44,27 +49,62 @@ def draw(
     quality += "" if math.isnan(scores["ssim"]) else f", SSIM {scores['ssim']:.4f}"
     low, span, given = signal.low, signal.span, f"Input, {width}×{height}"
     if any(units.bend):  # on a linear scale, only the brightest part would show
-        truth, estimate = units.to_outputs(truth), units.to_outputs(estimate)
+        truth, estimate, zoom = map(units.to_outputs, (truth, estimate, zoom))
         (low, span), given = scene_range(truth), f"{given}, on an arcsinh scale"
     panels = [
         (given, displayable(truth, low, span), "gray"),
         (f"Reconstruction\n{quality}", displayable(estimate, low, span), "gray"),
         ("Absolute error", error / top, "magma"),
     ]
-    half = np.array([width, height]) * min(_SIDE / width, tall / height) / 2
+    _row(
+        figure,
+        panels,
+        np.array([width, height]) * min(_SIDE / width, tall / height),
+        upper + tall / 2,
+    )
+    zooms = {
+        f"Its busiest part, at {columns.start}, {rows.start}": truth[rows, columns]
+        .repeat(_ZOOM, 0)
+        .repeat(_ZOOM, 1),
+        f"The model at {_ZOOM}×": zoom,
+        f"Lanczos at {_ZOOM}×": _lanczos(truth, rows, columns),
+    }
+    panels = [(title, displayable(values, low, span), "gray") for title, values in zooms.items()]
+    _row(figure, panels, np.array([_SIDE, _SIDE]), _BOTTOM + _SIDE / 2)
+    _error_bar(figure, top, 8.58, upper, tall)
+    box = [10.15, _BOTTOM, _SIDE, upper + tall - _BOTTOM]
+    curve = figure.add_axes(tuple(box / np.tile(figure.get_size_inches(), 2)))
+    plots.convergence(curve, stages)
+    curve.locator_params(nbins=5)
+
+
+def _detail(picture: np.ndarray) -> np.ndarray:
+    """(H, W): the size of the steps to the next pixels."""
+    grey = picture.mean(2, np.float64)
+    return np.abs(np.diff(grey, axis=0, append=grey[-1:])) + np.abs(
+        np.diff(grey, append=grey[:, -1:])
+    )
+
+
+def _lanczos(picture: np.ndarray, rows: slice, columns: slice) -> np.ndarray:
+    for axis, part in enumerate((rows, columns)):
+        positions = (np.arange(_ZOOM * part.start, _ZOOM * part.stop) + 0.5) / _ZOOM
+        centres, matrix = filters.resampling(positions, 1, picture.shape[axis], filters.LOBES)
+        picture = filters.along(matrix, picture.take(centres.astype(int), axis), axis)
+    return picture
+
+
+def _row(
+    figure: "Figure", panels: list[tuple[str, np.ndarray, str]], size: np.ndarray, middle: float
+) -> None:
+    """Pictures with their titles and colour maps, of a size and about a height in inches."""
     for k, (title, picture, colours) in enumerate(panels):
-        middle = np.array([0.1 + k * _PITCH + _SIDE / 2, _BOTTOM + tall / 2])
-        _place(figure, picture, colours, np.array([middle - half, middle + half]))
-        x, y = middle[0], middle[1] + half[1] + 0.08
+        centre = np.array([0.1 + k * _PITCH + _SIDE / 2, middle])
+        _place(figure, picture, colours, np.array([centre - size / 2, centre + size / 2]))
+        x, y = centre[0], middle + size[1] / 2 + 0.08
         figure.text(
             x, y, title, ha="center", va="bottom", size=10, transform=figure.dpi_scale_trans
         )
-    _error_bar(figure, top, 8.58, tall)
-    curve = figure.add_axes(
-        tuple([10.15, _BOTTOM, _SIDE, tall] / np.tile(figure.get_size_inches(), 2))
-    )
-    plots.convergence(curve, stages)
-    curve.locator_params(nbins=5)
 
 
 def _place(figure: "Figure", picture: np.ndarray, colours: str, corners: np.ndarray) -> None:
@@ -81,17 +121,17 @@ def _place(figure: "Figure", picture: np.ndarray, colours: str, corners: np.ndar
     )
 
 
-def _error_bar(figure: "Figure", top: float, left: float, tall: float) -> None:
+def _error_bar(figure: "Figure", top: float, left: float, bottom: float, tall: float) -> None:
     """The colours of errors from 0 to `top`."""
     from matplotlib.lines import Line2D
     from matplotlib.ticker import MaxNLocator
 
     inches, right = figure.dpi_scale_trans, left + 0.12
-    corners = np.array([[left, _BOTTOM], [right, _BOTTOM + tall]])
+    corners = np.array([[left, bottom], [right, bottom + tall]])
     _place(figure, np.linspace(1, 0, 256)[:, None], "magma", corners)
     for value in MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(0, top):
         if 0 <= value <= top:
-            y = _BOTTOM + tall * value / top
+            y = bottom + tall * value / top
             figure.add_artist(
                 Line2D([right, right + 0.05], [y, y], c="k", lw=0.8, transform=inches)
             )

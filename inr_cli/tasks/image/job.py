@@ -14,7 +14,6 @@ from inr_cli import metrics
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import PLAIN
 from inr_cli.fitting.plan import plan
-from inr_cli.fitting.smooth import fit_picture
 from inr_cli.formats.images import fits_png, needs_tiff, read_image, write_picture
 from inr_cli.formats.picture import Picture, from_floats, full_scale, value_range
 from inr_cli.kernels.compute import Compute
@@ -71,7 +70,7 @@ class ImageJob(SampledJob[ImageSettings, ImageModel]):
         values, weights = self._target(trainer)
         planes = self.plan.planes(self.units.to_outputs(values), self.compute.device)
         del values
-        self._keep(fit_picture(self.plan, GridSamples(planes, weights), options), self.signal)
+        self._fit(GridSamples(planes, weights), options, self.signal)
 
     def _scores(self, estimate: np.ndarray) -> dict[str, Any]:
         truth = self.picture.floats()
@@ -109,10 +108,10 @@ class ImageJob(SampledJob[ImageSettings, ImageModel]):
             stored=self.model.stored(),
             model=self.model.summary(name=self.settings.model.name),
             shape=list(shape if shape[2] > 1 else shape[:2]),
-            metrics=scores,
+            metrics=scores | self._between(target, self.peak),
             baselines=baselines,
             write=partial(self._write, estimate),
-            draw=partial(draw, target, estimate, self.signal, self.units, scores),
+            draw=partial(draw, target, estimate, self.model, scores),
             warnings=[*self.picture.notes, *warnings],
             failure=failure,
             extra=self.fitted.extra,

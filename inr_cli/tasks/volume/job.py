@@ -12,7 +12,6 @@ from inr_cli import metrics
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import Units
 from inr_cli.figures import plots
-from inr_cli.fitting.fit import fit
 from inr_cli.fitting.plan import plan
 from inr_cli.formats import video
 from inr_cli.formats.arrays import read_npy, write_npy_in_parts
@@ -40,6 +39,9 @@ _USUAL_STEPS = 20  # without a limit or a target; a tight budget never stops imp
 
 def _completed(settings: VolumeSettings, labelled: bool) -> VolumeSettings:
     """Where the settings leave the target of the fit open."""
+    if labelled:  # nothing lies between two labels
+        solver = settings.solver.model_copy(update={"between": 0.0})
+        settings = settings.model_copy(update={"solver": solver})
     if settings.solver.name != "lm" or settings.target_psnr:
         return settings
     if labelled and not (settings.params or settings.model.width or settings.single):
@@ -121,7 +123,7 @@ class VolumeJob(SampledJob[VolumeSettings, VolumeModel]):
     def fit(self, trainer: Trainer) -> None:
         quantum = self.quantum and self.quantum / self.signal.span
         options = self._options(trainer, self._target_mse, quantum)
-        self._keep(fit(self.plan, [self._samples(trainer)], options), self.signal)
+        self._fit(self._samples(trainer), options, self.signal)
 
     def _errors(self) -> dict[str, SlabErrors]:
         """Against the input's known values, and whatever else there is to score."""
@@ -163,6 +165,10 @@ class VolumeJob(SampledJob[VolumeSettings, VolumeModel]):
         known = errors["known"]
         if len(known.by_channel) > 1 and not signal.geometry.colour:
             scores |= self.extent.channel_scores(errors.get("truth", known).by_channel, self.units)
+        whole = self.values
+        if self.source.missing is not None:
+            whole = self.units.to_values(self.restored.astype(np.float64))
+        scores |= self._between(whole, signal.span)
         flat = variance(self.source)
         warnings, failure = self._verdict(known.mse / power, flat / power, "a constant")
         if self.labelled and not self.holdout:

@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from inr_cli.fields.layout import Axis, Layout
+from inr_cli.fitting.plan import margin_for
 from inr_cli.fitting.settings import SampledSettings
 
 # A step costs the square of a network's size for each sample, and a larger network uses its
 # parameters better. This is the mean size.
 _PARAMETERS = 130
 _SAMPLES = (200, 8000)  # the least and the most in a tile
+_LEAST_SIDE = 2  # a tile of one slice knows nothing of the slope across it
 _PROBES = 1 << 16  # pairs of neighbours along each axis
 _MOST_STRETCH = 4.0  # of a tile, between two axes
 
@@ -29,9 +31,10 @@ def cut(values: np.ndarray, settings: SampledSettings) -> Layout | None:
     for axis in np.argsort(shape / relative):
         rest = [k for k in range(len(shape)) if k not in sides]
         side = relative[axis] * (samples / relative[rest].prod()) ** (1 / len(rest))
-        sides[axis] = math.ceil(shape[axis] / max(1, round(shape[axis] / max(side, 1))))
+        sides[axis] = math.ceil(shape[axis] / max(1, round(shape[axis] / max(side, _LEAST_SIDE))))
         samples /= sides[axis]
-    return Layout(tuple(Axis.cut(n, sides[k], settings.margin) for k, n in enumerate(shape)))
+    margin = margin_for(per_value, settings)
+    return Layout(tuple(Axis.cut(n, sides[k], margin) for k, n in enumerate(shape)))
 
 
 def _steps(values: np.ndarray) -> np.ndarray:
