@@ -20,7 +20,7 @@ from inr_cli.equations.places import Observed, Place, Points
 from inr_cli.equations.problem import Constraint, Equation, Problem
 from inr_cli.equations.quadrature import quadrature
 from inr_cli.equations.residual import EquationsAt
-from inr_cli.equations.tree import leaf
+from inr_cli.equations.tree import at_points, leaf
 from inr_cli.equations.units import point_values
 from inr_cli.fields.boxes import Boxes
 from inr_cli.fitting.adaptive.basis import Resolution
@@ -199,7 +199,10 @@ class OnTiles:
         def on_own_side(found: Found) -> Tensor:
             points = Points.at(self.domain.from_unit(found.x))
             near = part.sides(points, self.domain)[0] if part.across else points
-            return (self._side(near.x) - boxes[found.box, :, -1].mean(1)).abs() < _SIDE_WIDTH
+            is_own = (self._side(near.x) - boxes[found.box, :, -1].mean(1)).abs() < _SIDE_WIDTH
+            if finder.dimension == self.domain.axes:  # on an interface, a step is neither 0 nor 1
+                is_own &= at_points(self.domain.interfaces, near.x).all(0)
+            return is_own
 
         accept = on_own_side if self.domain.interfaces else everywhere
         return finder.points(boxes[:, :, : self.domain.axes], order, accept, fresh)

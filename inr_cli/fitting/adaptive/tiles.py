@@ -22,6 +22,7 @@ _RESOLVED = 1e-4  # and one below which a plateau is the end
 NARROWEST = 2.0**-40  # of an axis
 _FEW_UNKNOWNS = 30_000  # so many are tried before a residual that does not fall ends the solve
 _GAIN = 1.5  # a smaller one is a stall
+_SINGULAR_GAIN = 8.0  # a split gains more wherever the solution is smooth
 # Read-outs, in units of the field: the ridge steers them to the first, and the final ones are below
 # the second, so that float32 evaluates them to about 5e-5.
 _READOUTS = (100.0, 400.0)
@@ -74,7 +75,8 @@ class AdaptiveTiles:
     def keep(self, error: float, best: float) -> bool:
         """Finer tiles are the better ones, until rounding makes them worse. Smaller read-outs are
         worth a little of the accuracy."""
-        allowed = max(_TAMING_COST * best, self.setup.tolerance) if self.closing else best
+        tamed = max(min(_TAMING_COST * best, UNSOLVED), self.setup.tolerance)
+        allowed = tamed if self.closing else best
         if is_kept := error < allowed or (best > _RESOLVED and not self.closing):
             self.best = self.fit.state_dict()
         return is_kept
@@ -86,44 +88,66 @@ class AdaptiveTiles:
         return self.fit
 
     def refine(self, errors: Errors, spent: float) -> Reason | None:
-        error, tolerance, fit = errors.recent[-1], self.setup.tolerance, self.fit
+        error, tolerance = errors.recent[-1], self.setup.tolerance
         if not math.isfinite(error):
             return "converged"
-        self.counts.append(len(fit.ridge))
-        change = fit.values(fit.readouts - self.before).square() @ fit.share
-        self.changes.append(float((change.sqrt() / fit.system().units.amin(0)).max()))
-        if error > tolerance and not self.closing:
-            is_singular = error < UNSOLVED and errors.stalled(1, 8)
-            if not self.is_stalled(errors) and self.split(self.cuts(), is_singular):
+        self.counts.append(len(self.fit.ridge))
+        self.changes.append(self._change())
+        # A ridge would ruin a rough fit, whose read-outs are all wild. Finer tiles calm them.
+        is_open = error > tolerance or (error > _RESOLVED and bool(self._is_wild().any()))
+        if is_open and not self.closing and not self.is_stalled(errors):
+            is_found = min(error, self.changes[-1]) < UNSOLVED
+            if self.split(self.cuts(), is_found and errors.stalled(1, _SINGULAR_GAIN)):
                 return None
         was_refused = self.closing and error != errors.best
-        self.closing, fit = self.closing or error > tolerance, self.to_best()
-        is_wild = (self._readout_sizes() > _READOUTS[1]) & (fit.ridge < _LARGEST_RIDGE)
-        if errors.best < UNSOLVED and is_wild.any() and not was_refused:
-            fit.ridge = self._steered_ridge().where(is_wild, fit.ridge)
+        self.closing = self.closing or is_open
+        self.to_best()
+        if errors.best < UNSOLVED and not was_refused and self._tame():
             if not self.closing:  # finer tiles can still make up for the larger ridge
                 errors.best, errors.recent, self.changes = math.inf, [], [math.inf]
             return None
         return "target" if errors.best <= tolerance else "converged"
 
+    def _change(self) -> float:
+        """Of the field since its tiles were split, in the worst channel's units."""
+        fit = self.fit
+        squares = fit.values(fit.readouts - self.before).square() @ fit.share
+        return float((squares.sqrt() / fit.system().units.amin(0)).max())
+
+    def _is_wild(self) -> torch.Tensor:
+        """[tiles]: whether the read-outs are too large for float32, and the ridge can still rise."""
+        return (self._readout_sizes() > _READOUTS[1]) & (self.fit.ridge < _LARGEST_RIDGE)
+
+    def _tame(self) -> bool:
+        """Raise the ridge of wild tiles. False if there are none."""
+        is_wild = self._is_wild()
+        self.fit.ridge = self._steered_ridge().where(is_wild, self.fit.ridge)
+        return bool(is_wild.any())
+
     def is_stalled(self, errors: Errors) -> bool:
-        """Near a singularity the residual falls more slowly than the error, which the changes show.
-        A plateau may last while a few tiles are split, but not while their number grows."""
-        if errors.recent[-1] < _RESOLVED and max(self.changes[-2:]) < self.setup.tolerance:
+        """Whether more tiles would cost much and bring little."""
+        error, tolerance = errors.recent[-1], self.setup.tolerance
+        is_large = self.fit.readouts.numel() > _FEW_UNKNOWNS
+        # Near a singularity the residual falls slowly, and the error, which the changes show, faster.
+        if error < _RESOLVED and max(self.changes[-2:]) < tolerance:
             return True
-        counts, rounds = self.counts[-len(errors.recent) :], 16
-
-        def since(growth: float) -> int:
-            return sum(growth * count > counts[-1] for count in counts)
-
-        is_settled = errors.recent[-1] < UNSOLVED and self.changes[-1] < _RESOLVED
-        if is_settled and since(1.5) == 1 and errors.stalled(1, 2 * _GAIN):
-            return True  # at the rounding errors of an ill-conditioned problem
+        if is_large and error < 10 * tolerance and errors.stalled(1, _SINGULAR_GAIN):
+            return True
+        # An ill-conditioned problem ends at its rounding errors, with a field that has settled.
+        has_settled = self.changes[-1] < min(_RESOLVED, min(self.changes[-2:-1], default=0) / 10)
+        has_grown = self._rounds_since(1.5, errors) == 1
+        if has_settled and has_grown and error < UNSOLVED and errors.stalled(1, 2 * _GAIN):
+            return True
+        # A plateau may last while a few tiles are split, but not while their number grows.
+        rounds = min(16, self._rounds_since(8, errors)) if is_large else 16
         if min(errors.recent) < _RESOLVED:
-            rounds = min(4, since(2.5))
-        elif self.fit.readouts.numel() > _FEW_UNKNOWNS:
-            rounds = min(rounds, since(8))
+            rounds = min(4, self._rounds_since(2.5, errors))
         return errors.stalled(rounds, _GAIN)
+
+    def _rounds_since(self, growth: float, errors: Errors) -> int:
+        """Since there were fewer tiles by this factor."""
+        counts = self.counts[-len(errors.recent) :]
+        return sum(growth * count > counts[-1] for count in counts)
 
     def cuts(self) -> np.ndarray:
         """[tiles, axes]: where to split. The residual does not show where a boundary layer lies."""
@@ -182,3 +206,10 @@ class AdaptiveTiles:
         self.best, self.before = within("best", state), state["before"]
         self.round_steps, closing, *self.counts = state["rounds"].tolist()
         self.closing, self.changes = bool(closing), state["changes"].tolist()
+
+
+class Probe(AdaptiveTiles):
+    """A solve that is only looked at, in float64, so its read-outs may be of any size."""
+
+    def _is_wild(self) -> torch.Tensor:
+        return torch.zeros_like(self.fit.ridge, dtype=torch.bool)

@@ -208,13 +208,18 @@ class TiledSolve:
         return list(zip(starts, finer.errors(), strict=False))
 
     def _other_solution(self, setup: Setup, found: TiledField, trainer: Trainer) -> str | None:
-        """A rough solve from where the unknowns that enter nonlinearly have the other sign. If it
-        ends elsewhere: how the two solutions differ."""
+        """How another solution differs. A very rough solve usually shows that there is none."""
+        very_rough, rough = (replace(setup, tolerance=own) for own in (FAILED, ROUGH))
+        return self._restart(very_rough, found, trainer) and self._restart(rough, found, trainer)
+
+    def _restart(self, setup: Setup, found: TiledField, trainer: Trainer) -> str | None:
+        """Solve from where the unknowns that enter nonlinearly have the other sign. If that ends
+        elsewhere: how the two solutions differ."""
         slopes = (slope for equation in self.problem.all_equations for slope in equation.slopes)
         signs = self.probes.new_ones(len(self.problem.unknowns), 1)
         signs[[symbol.which for slope in slopes for symbol in slope.of_kind("unknown")]] = -1
-        start = self._start(replace(setup, tolerance=ROUGH), lambda x: signs * found.at(x))
-        driver = Driver(adaptive := tiles.AdaptiveTiles(start))
+        start = self._start(setup, lambda x: signs * found.at(x))
+        driver = Driver(adaptive := tiles.Probe(start))
         trainer.aside(driver, _SECOND_START, "second start")
         if not driver.errors.best <= FAILED:
             return None
