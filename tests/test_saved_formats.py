@@ -70,6 +70,22 @@ def test_a_version_4_map_takes_both_conventions_of_longitude(fixtures):
             np.testing.assert_allclose(model.at(saved["points"] + turn), saved["values"], atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["pde-hole", "pde-jump"])
+def test_a_version_4_model_of_unequal_tiles_gives_the_values_that_it_did(fixtures, name):
+    model = inr_cli.load(fixtures / "v4" / f"{name}.safetensors")
+    with np.load(fixtures / "v4" / f"{name}.npz") as saved:
+        np.testing.assert_allclose(model.at(saved["points"]), saved["values"], atol=1e-9)
+
+
+def test_a_version_4_run_is_reused(fixtures, samples, tmp_path):
+    folder = shutil.copytree(fixtures / "v4" / "whole", tmp_path / "run")
+    run = inr_cli.fit("pde", samples / "beam.yaml", out=folder, figure=False)
+    assert run.reused and ownership.run_files(folder) == set(folder.iterdir())
+    with np.load(folder / "reconstruction.npz") as saved:
+        x, values = (saved[run.report["pde"][key][0]] for key in ("variables", "unknowns"))
+    np.testing.assert_allclose(run.load().at(x)[:, 0], values, atol=1e-6 * np.ptp(values))
+
+
 def test_a_version_3_volume_keeps_its_place(fixtures, tmp_path):
     inr_cli.load(fixtures / "v3" / "placed-volume.safetensors").render_to(tmp_path / "a.nc")
     with netCDF4.Dataset(tmp_path / "a.nc") as file:

@@ -122,20 +122,22 @@ CT:
   scan.views_held_out: Views that were only scored.
 
 PDEs:
-  metrics.residuals.*: For each equation and condition, the root mean square of left side less right, on points that training never saw. It is relative to the typical size of that equation's terms.
+  metrics.residuals.*: For each equation and condition, left side less right on points that training never saw, over the size of its terms. On one network that is a root mean square. On tiles it is a mean absolute value, where what averages out within a narrow tile counts less, and the faces between tiles have entries too.
   metrics.residual: The root of the sum of their squares.
-  pde.residual_sizes.*: Those typical sizes. They come from the spec alone, so they are the same for every model, unless time windows or fitted constants change them. Of several windows, the largest is given.
-  metrics.estimated_error: [pde, "For an ODE from its start, the error that the residuals cause, relative to an unknown's largest value."]
+  pde.residual_sizes.*: Those sizes, in the solution that was found. Of several windows, the largest is given.
+  metrics.estimated_error: [pde, "The worst unknown's relative L2 error, from a finer solve. For an ODE on one network it is the largest error, over the unknown's largest value. Absent where the solve failed or was cut short."]
   metrics.relative_l2: Against the exact solution at 32,768 points, or against the reference, over all unknowns together. The baseline `constant` is the mean of the conditions and data.
   metrics.max_error: Of the same pair.
   metrics.relative_l2_of.*: [pde, The relative L2 error of each unknown of a system.]
   pde.scored_against: Which of the two that was.
-  pde.parameters.*: "`value` and `std`, its standard error, for each fitted constant. A loaded model has them as `signal.parameters`."
+  pde.parameters.*: "`value` and `std`, its standard error, for each fitted constant; null if the data leave no freedom to show their noise. A loaded model has them as `signal.parameters`."
   metrics.fitted.*: The same as text.
   metrics.misfit.*: For each measured unknown, the root mean square of fit less data, in its own units.
+  pde.outliers: The rows of the data with a value that was left out.
+  pde.outputs.*: The spec's outputs that are numbers. A complex one is `NAME_re` and `NAME_im`.
   pde.variables: Their names, in the order of the model's coordinates.
   pde.unknowns: Their names, in the order of its outputs.
-  pde.windows: The time windows, which are solved one after another.
+  pde.windows: The time windows or slabs, which are solved one after another.
 
 Linearizers and Vector Networks:
   split.*: How many pictures or rows were used to `train`, for `validation`, and `held_out` for the scores.

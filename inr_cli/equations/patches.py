@@ -128,7 +128,7 @@ class Finder:
             for start in (0, 1)
         ]
         a, b = (end[below[ends[0]] != below[ends[1]]] for end in ends)
-        order = a.argsort()
+        order = a.argsort(stable=True)
         a, b = torch.where(below[a], a, b)[order], torch.where(below[a], b, a)[order]
         found = self.domain.to_unit(bisect(self.place.surface, x[:, a], x[:, b]))
         return Found(found, lattice.box[a])

@@ -20,7 +20,9 @@ from inr_cli.fields.network import Network
 from inr_cli.fields.units import Units
 from inr_cli.terms.local import Derivative, LocalTerm, Slopes, difference, values_of
 
-_POINTS_AT_ONCE = 256  # their jets stay in the cache
+# Their jets stay in the cache. BLAS rounds a partial panel differently, and this has none. So a
+# point's features do not depend on which others come with it, and a resume is exact.
+_POINTS_AT_ONCE = 288
 _SAME_POINT = 11  # decimals of a tile's own coordinates
 _FLAT = 1e-14  # of an axis: a patch no wider than this lies on a face
 _Key = tuple[bytes, tuple[MultiIndex, ...]]
@@ -38,8 +40,7 @@ class Basis:
 
     def features(self, x: Tensor, indices: Sequence[MultiIndex] = ((),)) -> Tensor:
         """[points, indices, features], at x [axes, points] in a tile's own coordinates."""
-        # In whole vectors, a point's features do not depend on which others come with it.
-        count, x = x.shape[1], torch.nn.functional.pad(x, (0, -x.shape[1] % 32))
+        count, x = x.shape[1], torch.nn.functional.pad(x, (0, -x.shape[1] % _POINTS_AT_ONCE))
         result = x.new_empty(x.shape[1], len(indices), self.size)
         result[:, :, -1] = x.new_tensor([not index for index in indices])
         for part, out in zip(

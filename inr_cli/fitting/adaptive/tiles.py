@@ -115,7 +115,7 @@ class AdaptiveTiles:
         return float((squares.sqrt() / fit.system().units.amin(0)).max())
 
     def _is_wild(self) -> torch.Tensor:
-        """[tiles]: whether the read-outs are too large for float32, and the ridge can still rise."""
+        """[tiles]: whether the read-outs are too large for float32, and the ridge can rise."""
         return (self._readout_sizes() > _READOUTS[1]) & (self.fit.ridge < _LARGEST_RIDGE)
 
     def _tame(self) -> bool:
@@ -128,7 +128,7 @@ class AdaptiveTiles:
         """Whether more tiles would cost much and bring little."""
         error, tolerance = errors.recent[-1], self.setup.tolerance
         is_large = self.fit.readouts.numel() > _FEW_UNKNOWNS
-        # Near a singularity the residual falls slowly, and the error, which the changes show, faster.
+        # Near a singularity the residual falls more slowly than the error, which the changes show.
         if error < _RESOLVED and max(self.changes[-2:]) < tolerance:
             return True
         if is_large and error < 10 * tolerance and errors.stalled(1, _SINGULAR_GAIN):

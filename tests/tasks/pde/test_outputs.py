@@ -43,7 +43,8 @@ def test_integrals_over_curved_places(problem, domain, integral, wanted):
     for place, integrand, _ in read.integrals:
         points, weights = quadrature(place, read.domain)
         total += float(at_points([integrand], points.x)[0] @ weights)
-    assert total == pytest.approx(wanted, rel=2e-6)
+    has_tips = "polygon" in domain and "boundary" in integral  # which can slip between the probes
+    assert total == pytest.approx(wanted, rel=1e-5 if has_tips else 2e-6)
 
 
 def test_a_sphere(problem):
