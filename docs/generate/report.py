@@ -44,6 +44,7 @@ def fits(folder):
         ("ct", SAMPLES / "sinogram_truth.npy", ct | {"simulate": True, "views": 8}),
         ("pde", SAMPLES / "heat.yaml", {"params": 60, "steps": 2}),
         ("pde", SAMPLES / "lorenz.yaml", {"params": 60, "steps": 2}),
+        ("pde", SAMPLES / "drum.yaml", {"steps": 2}),
         ("linearizer", digits, _SMALL_FLOW),
         ("linearizer", digits, _SMALL_FLOW | {"recipe": "projector"}),
         ("vn", rows, {"steps": 2, "network.atoms": 4, "network.k": 2}),

@@ -15,7 +15,7 @@ POINTS = torch.tensor([[0.3, 0.7, 0.45], [0.6, 0.2, 0.9], [0.1, 0.5, 0.8]], dtyp
 
 
 def scope(variables=("x", "y", "t")):
-    names = Scope()
+    names = Scope(places=lambda text, is_point: [])
     for name in variables:
         names.add_variable(name)
     names.add_unknown("u")

@@ -93,11 +93,11 @@ def test_a_laplacian_that_may_include_a_constant_is_questioned(problem):
 
 
 def test_check_draws_and_fits_nothing(inrfit, spec, tmp_path):
-    path = spec(PLANE + "conditions: {x = -1 or x = 1: u = 0, y = 1: u_n = 0}")
+    path = spec(PLANE + "conditions: {x = -1 or x = 1: u_n = 0, abs(y) = 1: u_y = 0}")
     run = inrfit("pde", path, "--check")
     assert run.code == 0
-    assert "x = -1 or x = 1: u = 0" in run.out
-    assert "seems to be missing" in run.err
+    assert "x = -1 or x = 1: u_n = 0" in run.out
+    assert "up to a constant" in run.err
     (drawing,) = (tmp_path / "runs").glob("[!.]*")
     assert drawing.name == "spec-check.png" and drawing.stat().st_size > 5000
 
