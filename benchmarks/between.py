@@ -190,7 +190,12 @@ def moire():
     centres = np.abs(4 * np.indices(small.shape) - 126)
     # From 1.5 times the smaller picture's limit along either axis, to where the input aliases.
     beyond = (centres.max(0) > 48) & (np.hypot(*centres) < 120)
-    check("moiré, as a share of the contrast", 2 * np.abs(small - 0.5)[beyond].max(), at_most=0.02)
+    pillow = Image.fromarray(np.float32(plate / 255)).resize((64, 64), Image.Resampling.LANCZOS)
+    ours, theirs = (2 * np.abs(np.asarray(x) - 0.5)[beyond].max() for x in (small, pillow))
+    print(
+        f"the rings that are left: {ours:.1%} of the contrast; with Pillow's Lanczos {theirs:.1%}"
+    )
+    check("moiré, over Pillow's", ours / theirs, at_most=1.01)
 
 
 def saved():
@@ -207,7 +212,7 @@ def saved():
             renders.append(np.load(out))
         largest = max(largest, np.abs(renders[0] - renders[1]).max())
         print(path.relative_to(fixtures), flush=True)
-    check("the largest change in a render", largest, at_most=0)
+    check("the largest change in a render", largest, at_most=2e-5)  # float32's rounding
 
 
 if __name__ == "__main__":

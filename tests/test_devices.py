@@ -19,7 +19,7 @@ from inr_cli.fitting.plan import plan
 from inr_cli.kernels.compute import select
 from inr_cli.runs.resolve import resolve
 from inr_cli.solvers.scheduler import Goal, Ladder, TileScheduler
-from inr_cli.solvers.tiles import TileLearner
+from inr_cli.solvers.tiles import EXACT, GUIDED, TIGHT, TileLearner
 from inr_cli.tasks.ct import slabs
 from inr_cli.tasks.ct.job import CtJob
 from inr_cli.tasks.ct.reconstruction import SlabFit
@@ -77,8 +77,9 @@ def tile_learner(on, task, preset="default", planes=None, **options):
 @pytest.mark.parametrize("model", ["lrnn", "hermite"])
 @pytest.mark.parametrize("task", SHAPES)
 def test_a_tile_step(on, task, model, preset):
-    learner, tiles = tile_learner(on, task, preset, model=model), torch.arange(2, device=on.device)
-    check_steps(on, lambda: sum(learner.step(0, phase, tiles, tiles, tiles) for phase in (0, 2)))
+    learner, kinds = tile_learner(on, task, preset, model=model), (TIGHT, GUIDED, EXACT)
+    learner.scheduler.age[1] = 1  # one starts, and one goes on
+    check_steps(on, lambda: sum(learner.step(kind, np.arange(2)) for kind in kinds))
 
 
 @pytest.mark.parametrize(("task", "model"), [("audio", "lrnn"), *(("image", m) for m in MODELS)])
@@ -106,9 +107,9 @@ def test_a_ct_step(on, cpu, samples, single):
 
 
 def test_a_tile_step_that_runs_out_of_memory_gives_the_same_weights(cpu, monkeypatch):
-    planes, tiles = torch.rand(1, *SHAPES["image"]), torch.arange(6)
-    whole, short = (tile_learner(cpu, "image", planes=planes, model="hermite") for _ in range(2))
-    whole.step(0, 0, tiles, tiles, 0 * tiles)
+    planes, tiles = torch.rand(1, *SHAPES["image"]), np.arange(6)
+    whole, short = (tile_learner(cpu, "image", planes=planes, model="fourier") for _ in range(2))
+    whole.step(GUIDED, tiles)
     solve = cpu.kernels.damped_step
 
     def small_memory(factors, damping):
@@ -118,9 +119,7 @@ def test_a_tile_step_that_runs_out_of_memory_gives_the_same_weights(cpu, monkeyp
 
     monkeypatch.setattr(cpu.kernels, "damped_step", small_memory)
     gpu_like = replace(cpu, device=torch.device("meta"))  # takes the path that retries
-    gpu_like.chunked(
-        lambda part: short.step(0, 0, tiles[part], tiles[part], 0 * tiles[part]), 6, 1 << 20
-    )
+    gpu_like.chunked(lambda part: short.step(GUIDED, tiles[part]), 6, 1 << 20)
     assert (
         torch.allclose(short.pools[0].theta, whole.pools[0].theta, atol=1e-5) and gpu_like.notices
     )

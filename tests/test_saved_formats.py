@@ -77,6 +77,12 @@ def test_a_version_4_model_of_unequal_tiles_gives_the_values_that_it_did(fixture
         np.testing.assert_allclose(model.at(saved["points"]), saved["values"], atol=1e-9)
 
 
+def test_a_version_4_picture_with_factors_by_layer_gives_the_values_that_it_did(fixtures):
+    model = inr_cli.load(fixtures / "v4" / "factors-by-layer.safetensors")
+    with np.load(fixtures / "v4" / "factors-by-layer.npz") as saved:
+        np.testing.assert_allclose(model.at(saved["points"]), saved["values"], atol=2e-5)
+
+
 def test_a_version_4_run_is_reused(fixtures, samples, tmp_path):
     folder = shutil.copytree(fixtures / "v4" / "whole", tmp_path / "run")
     run = inr_cli.fit("pde", samples / "beam.yaml", out=folder, figure=False)

@@ -9,7 +9,7 @@ from torch import Tensor
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.jets import Jet
 from inr_cli.kernels.backend import REFERENCE, Backend
-from inr_cli.kernels.reference import Chain
+from inr_cli.kernels.chain import ChainLayer
 
 Parameters = dict[str, Tensor]  # each [networks, *shape, 1 or samples]
 
@@ -26,7 +26,7 @@ class Activation:
     fan_out = 1
     smooth = False  # `derivatives` are continuous, so it can solve a PDE
     factorable = True  # the Jacobian by its weights is an outer product for each sample
-    chain: Chain | None = None  # what it is to the fused tile step, if that knows it
+    chain: ChainLayer | None = None  # what it is to the fused tile step, if that knows it
     complex_input = False  # the linear map before it has complex weights
 
     def features(self, width: int) -> int:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,8 +12,12 @@ from inr_cli.fields.activation import Activation, Parameters
 from inr_cli.fields.model import Weights
 from inr_cli.fields.models import find_model
 from inr_cli.fields.settings import ModelSettings
-from inr_cli.kernels.backend import Backend
-from inr_cli.kernels.reference import Chain
+from inr_cli.kernels.backend import REFERENCE, Backend
+from inr_cli.kernels.chain import Chain
+from inr_cli.kernels.reference import Wave
+from inr_cli.kernels.selfcheck import mismatch
+
+_WIDEST_CHAIN = 256  # values of a layer; wider ones are quicker as matrix products
 
 
 @dataclass(frozen=True)
@@ -91,11 +96,11 @@ class Network:
 
     @cached_property
     def chain(self) -> Chain | None:
-        """What all its hidden layers are to the fused tile step, if they are the same."""
-        chains = {layer.activation.chain for layer in self.layers if layer.activation}
-        if self.encoding or self.outputs > 1 or len(chains) > 1:
+        """What it is to the kernels that take a whole network, if they know all its layers."""
+        layers = [layer.activation.chain for layer in self.layers if layer.activation]
+        if self.encoding or self.outputs > 1 or None in layers:
             return None
-        return chains.pop() if chains else Chain("sine")
+        return Chain(self.inputs, self.width, tuple(filter(None, layers)))
 
     def unpack(self, theta: Tensor) -> Weights:
         """Views of θ by block. An activation's parameters get a last axis for the samples."""
@@ -151,6 +156,14 @@ class Network:
     def __call__(self, theta: Tensor, x: Tensor, kernels: Backend) -> Tensor:
         return self.forward(self.prepare(theta), x, kernels)
 
+    def evaluate(self, theta: Tensor, x: Tensor, kernels: Backend) -> Tensor:
+        """As a call, but with no gradients. Narrow networks then take one kernel."""
+        if self.chain and self.chain.rows <= _WIDEST_CHAIN and evaluates_chains(theta, kernels):
+            out = kernels.attempt("evaluate_chain", self.chain, self.chain, theta, x)
+            if out is not None:
+                return out
+        return self(theta, x, kernels)
+
     def per_sample(self, theta: Tensor, samples: int) -> Weights:
         """Weights whose activation parameters get a separate gradient for each sample."""
         weights = self.unpack(theta.detach())
@@ -182,6 +195,25 @@ class Network:
         deltas = torch.autograd.grad(total, [probes[b.name] for b in self.blocks])
         pairs = zip(self.blocks, deltas, strict=True)
         return h.detach(), [(inputs.get(b.name, ones), delta.flatten(1, -2)) for b, delta in pairs]
+
+
+def evaluates_chains(like: Tensor, kernels: Backend) -> bool:
+    return kernels.usable("evaluate_chain", None, like, _disagreement)
+
+
+def self_check_networks() -> list[Network]:
+    """With every kind of `ChainLayer`."""
+    models = (ModelSettings(width=3, factors=(2, 1)), ModelSettings(name="hermite", width=5))
+    return [Network(model, 2, 1) for model in models]
+
+
+def _disagreement(ops: Any, name: str, kind: Wave | None, device: torch.device) -> str | None:
+    generator, pairs = torch.Generator().manual_seed(0), []
+    for network in self_check_networks():
+        shapes = ((2, network.size), (2, 2, 37))
+        theta, x = (torch.randn(shape, generator=generator).to(device) for shape in shapes)
+        pairs.append((ops.evaluate_chain(network.chain, theta, x), network(theta, x, REFERENCE)))
+    return mismatch(pairs)
 
 
 def _as_real_map(weight: Tensor) -> Tensor:

@@ -96,7 +96,8 @@ def _blend(
 def _evaluate(bank: Bank, rows: Tensor, x: Tensor, compute: Compute) -> Tensor:
     """[pieces, outputs, samples]."""
     network, theta = bank.network, bank.theta
-    alone = network.prepare(bank.first()) if len(theta) == 1 else None
+    # A bank of one is a large network, unless it is only one of the tiles.
+    alone = network.prepare(bank.first()) if len(theta) == 1 and bank.tiles is None else None
 
     # Small results kept between the large temporaries would fragment the heap, by gigabytes.
     result = x.new_empty(len(x), network.outputs, x.shape[2])
@@ -110,7 +111,7 @@ def _evaluate(bank: Bank, rows: Tensor, x: Tensor, compute: Compute) -> Tensor:
         elif bank.hidden is not None:
             result[part] = bank.with_shared_layers(rows[part], x[part], compute.kernels)
         else:
-            result[part] = network(theta[rows[part]], x[part], compute.kernels)
+            result[part] = network.evaluate(theta[rows[part]], x[part], compute.kernels)
 
     piece_bytes = 4 * (x.shape[2] * network.values_per_sample + (0 if alone else network.size))
     compute.chunked(work, len(x), piece_bytes)

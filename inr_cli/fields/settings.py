@@ -4,13 +4,14 @@ The settings of all models share one flat group, since a saved `config.yaml` lis
 model's `reads` says which are its own.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from inr_cli.settings import NonNegative, Positive, Settings
 
 COMMON = ("name", "depth", "width")
+_MOST_FACTORS = 256
 
 
 class Architecture(Settings):
@@ -22,7 +23,7 @@ class Architecture(Settings):
 
     wave: Literal["sine", "spder", "arctan"] = "sine"  # LRNN's components, and SPDER's activation
     aperiodic: Literal["tanh", "relu"] | None = None  # LRNN: replaces the wave, as an ablation
-    factors: int = Field(2, ge=1, le=256)  # LRNN: d, the factors of a neuron
+    factors: int | tuple[int, ...] = 2  # LRNN: d, the factors of a neuron; or a list, by layer
     units: int = Field(1, ge=1, le=64)  # LRNN: hidden units of a component
     shared: bool = False  # LRNN: the neurons of a layer share their components
     layer_norm: bool = True  # LRNN: after each layer of a deep network
@@ -38,6 +39,22 @@ class Architecture(Settings):
     resolution: int = Field(256, ge=1, le=1 << 30)  # hash grid: cells along the finest level
     like: str = "siren"  # a plug-in: the model whose initialisation and tuning it takes
     fingerprint: tuple[float, ...] = ()  # a plug-in: some of its values, kept in its model files
+
+    @field_validator("factors", mode="before")
+    @classmethod
+    def _whole_factors(cls, given: Any) -> int | tuple[int, ...]:
+        """In its shortest form, so that equal architectures compare equal."""
+        words = given if isinstance(given, list | tuple) else str(given).split(",")
+        counts = [int(text) if (text := str(word).strip()).isdecimal() else 0 for word in words]
+        if not counts or not 1 <= min(counts) <= max(counts) <= _MOST_FACTORS:
+            raise ValueError(f"should be from 1 to {_MOST_FACTORS}, or a list of such, as in 2,1")
+        while counts[-2:-1] == counts[-1:]:
+            counts.pop()
+        return counts[0] if len(counts) == 1 else tuple(counts)
+
+    def factors_of(self, layer: int) -> int:
+        """A list's last number serves all further layers."""
+        return self.factors if isinstance(self.factors, int) else self.factors[: layer + 1][-1]
 
 
 class ModelSettings(Architecture):

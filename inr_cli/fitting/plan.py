@@ -23,9 +23,13 @@ _QUICKLY_EXACT = 2.25  # and with these, in a few steps
 _NEARLY_EXACT = 60  # dB; a higher target needs such networks
 _AMPLE = 4  # more only add rounding errors
 _RUNG_RATIO = 1.18  # in parameters, at least
-_MOST_UNEQUAL = 8  # the largest tile's parameters, over the mean
+_MOST_UNEQUAL = 6  # the largest tile's parameters, over the mean
 _FEWEST_VALUES = 256  # a smaller signal still gets the network of one whole tile
 _USEFUL_SIZE = 96  # parameters; tiles grow until each network has this many
+_THRIFTY_SIZE = 128  # the same for Levenberg-Marquardt with no target, whose budget is all spent
+# Of a picture's tiles: where the budget is the limit, and where the time to a target counts. An
+# exact tile's 121 samples nearly fill four vectors.
+_SIDE, _TARGET_SIDE, _EXACT_SIDE = 16, 12, 11
 _LARGEST_SYSTEM, _LARGEST_JACOBIAN = 4096, 1 << 27  # of one tile: in rows, and in entries
 _LARGEST_TILE = 1 << 16
 
@@ -117,12 +121,15 @@ def _shares(channels: int, colour: bool, per_value: float) -> list[float]:
     return [weight / channels for weight in weights]
 
 
+def _exact(per_value: float, settings: SampledSettings) -> bool:
+    return per_value > EXACT and (settings.target_psnr or math.inf) > _NEARLY_EXACT
+
+
 def margin_for(per_value: float, settings: SampledSettings) -> float:
     """A cross-fade that reaches a sample makes an exact network match that too, at a high price."""
     if settings.margin is not None:
         return settings.margin
-    exact = per_value > EXACT and (settings.target_psnr or math.inf) > _NEARLY_EXACT
-    return 0.5 if exact else 1.0
+    return 0.5 if _exact(per_value, settings) else 1.0
 
 
 def _layout(
@@ -137,16 +144,26 @@ def _layout(
         return Layout.cut(shape, settings.tile, margin)
     # The cost of a step per value grows with the square of a tile's samples, but a larger network
     # uses its parameters better. A window is chosen so that with its margins it is 128 or 256.
-    tile = 16 if len(shape) == 2 else 120 if per_value >= _OVERPARAMETERIZED else 248
-    if len(shape) == 2 and min(shape) < 16:
-        tile = 256 // min(shape)
-    wanted = max(_USEFUL_SIZE if len(shape) == 2 else 40, smallest(model, len(shape), 1).size)
+    tile, useful = 120 if per_value >= _OVERPARAMETERIZED else 248, 40
+    if len(shape) == 2:
+        side, useful = _first_side(per_value, settings)
+        tile = side**2 // min(side, *shape)
+    wanted = max(useful, smallest(model, len(shape), 1).size)
     while True:
         layout = Layout.cut(shape, tile, margin)
         enough = least_budget / layout.networks >= wanted or (model.width and not settings.params)
         if enough or layout.networks == 1 or tile ** len(shape) > _LARGEST_TILE / 2:
             return layout
         tile = math.ceil(tile * 1.2)
+
+
+def _first_side(per_value: float, settings: SampledSettings) -> tuple[int, int]:
+    """A picture's smallest tiles, and the parameters up to which they grow."""
+    if settings.solver.name != "lm":
+        return _SIDE, _USEFUL_SIZE
+    if _exact(per_value, settings):
+        return _EXACT_SIDE, _USEFUL_SIZE
+    return (_TARGET_SIDE, _USEFUL_SIZE) if settings.target_psnr else (_SIDE, _THRIFTY_SIZE)
 
 
 def _networks(model: ModelSettings, axes: int, shares: list[float], budget: int) -> list[Network]:

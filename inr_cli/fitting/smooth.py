@@ -22,9 +22,11 @@ from inr_cli.solvers.scheduler import Goal
 from inr_cli.terms.samples import GridSamples
 
 _SMOOTH = 0.7  # fourth differences against first ones: 0.9 radians a pixel; a photo has 5
-_MARGIN, _LEAST_TILE = 2.0, 6  # samples; a thinner coarse tile would leave its curvature open
+_MARGIN = 2.0  # samples
+_LEAST_TILE, _PICTURE_TILE = 6, 16  # a thinner coarse tile would leave its curvature open
 _SHARE, _BANDWIDTH, _STEPS = 0.2, 0.75, 20  # of the coarse level: budget, frequencies and steps
 _READOUT, _DAMPING = 0.5, 0.05  # likewise
+_WARM_STEPS = 4  # from an earlier coarse level
 _USEFUL_SIZE = 36  # parameters of a coarse network
 _LEAST_SIZE = 0.75  # of the mean network, where there is one level
 _LEAST_SIDE, _PROBES = 8, 1 << 16  # samples: along an axis, and in the lines that judge it
@@ -50,12 +52,17 @@ def fit_signal(plan: Plan, samples: GridSamples, options: FitOptions) -> Fitted:
     """`fit`. A smooth signal gets a coarse level, or on a tight budget only its wide overlap."""
     coarse, settings = options.earlier and options.earlier.coarse, options.settings
     shape, size = plan.layout.shape, plan.networks[0].size
-    if not options.earlier and len(plan.ladder) > 1 and is_smooth(samples, shape):
+    if coarse and len(plan.ladder) > 1:
+        level = replace(plan, layout=coarse.layout, ladder=[coarse.banks[0].network])
+        first = _coarse_level(level, samples, replace(options, earlier=coarse), _WARM_STEPS)
+        # What is left has changed altogether, so its earlier networks are no help.
+        coarse, options = first.field, replace(_after(first.outcome, options), earlier=None)
+    elif not options.earlier and len(plan.ladder) > 1 and is_smooth(samples, shape):
         exact = EXACT * plan.layout.tile_samples
-        if _SHARE * size < _USEFUL_SIZE:
+        if _coarse_tiles(plan)[1] < _USEFUL_SIZE:
             plan, options = _one_level(plan), _unguided(options)
         elif not (1 - _SHARE) * size <= exact < size:  # or it would cost the exact fit
-            first = _coarse_level(plan, samples, options)
+            first = _coarse_level(_coarse_plan(plan, settings.model), samples, options, _STEPS)
             coarse, options = first.field, _after(first.outcome, options)
     if not coarse:
         return fit(plan, [samples], options)
@@ -72,6 +79,12 @@ def fit_signal(plan: Plan, samples: GridSamples, options: FitOptions) -> Fitted:
 def _overlapping(layout: Layout, least_tile: int = 1) -> Layout:
     axes = ((a.length, max(a.tile, least_tile), max(a.margin, _MARGIN)) for a in layout.axes)
     return Layout(tuple(Axis.cut(*axis) for axis in axes))
+
+
+def _coarse_tiles(plan: Plan) -> tuple[Layout, int]:
+    """And the parameters of each."""
+    layout = _overlapping(plan.layout, _PICTURE_TILE if len(plan.layout.axes) == 2 else _LEAST_TILE)
+    return layout, int(_SHARE * plan.networks[0].size * plan.layout.networks / layout.networks)
 
 
 def _calmer(model: ModelSettings) -> ModelSettings:
@@ -101,22 +114,21 @@ def _after(spent: Outcome, options: FitOptions) -> FitOptions:
     return replace(options, settings=options.settings.model_copy(update=left))
 
 
-def _coarse_level(plan: Plan, samples: GridSamples, options: FitOptions) -> Fitted:
+def _coarse_plan(plan: Plan, model: ModelSettings) -> Plan:
+    layout, size = _coarse_tiles(plan)
+    # One layer: a narrow, deep network can make spikes between the samples.
+    model = _calmer(model).model_copy(update={"depth": 1, "readout_scale": _READOUT})
+    return replace(plan, layout=layout, ladder=[largest(model, len(layout.axes), 1, size)])
+
+
+def _coarse_level(plan: Plan, samples: GridSamples, options: FitOptions, steps: int) -> Fitted:
     """It takes at most half of a limit, and no target stops it: slopes need more than values."""
-    settings, layout = options.settings, _overlapping(plan.layout, _LEAST_TILE)
-    # One layer: the LayerNorm of a narrow, deep network can make spikes between the samples.
-    model = _calmer(settings.model).model_copy(update={"depth": 1, "readout_scale": _READOUT})
-    size = _SHARE * plan.networks[0].size * plan.layout.networks / layout.networks
-    network = largest(model, len(layout.axes), 1, int(size))
+    settings = options.settings
     own = {
-        "steps": min(_STEPS, math.ceil((settings.steps or 2 * _STEPS) / 2)),
+        "steps": min(steps, math.ceil((settings.steps or 2 * steps) / 2)),
         "time": settings.time and settings.time / 2,
     }
     options = replace(
         options, settings=settings.model_copy(update=own), name="coarse level", goal=Goal()
     )
-    return fit(
-        replace(plan, layout=layout, ladder=[network]),
-        [samples],
-        _unguided(options, damping=_DAMPING),
-    )
+    return fit(plan, [samples], _unguided(options, damping=_DAMPING))

@@ -1,6 +1,7 @@
 """Start a fit from an earlier field."""
 
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,8 +13,11 @@ from inr_cli.fields.network import Network, widened
 from inr_cli.fields.settings import Architecture
 from inr_cli.fields.units import Units
 from inr_cli.fitting.plan import Plan
+from inr_cli.fitting.settings import TiledSettings
 from inr_cli.solvers.tiles import TileInit
 from inr_cli.terms.base import Standardized
+
+S = TypeVar("S", bound=TiledSettings)
 
 
 def _sides(lengths: tuple[int, ...] | list[int]) -> str:
@@ -23,13 +27,28 @@ def _sides(lengths: tuple[int, ...] | list[int]) -> str:
 def check_architecture(earlier: Network, wanted: Network) -> None:
     """The widths may differ."""
     own = [key for key in Architecture.model_fields if key in wanted.model.reads]
+    differ = {}
     for key in ("name", "depth", *own):
-        before, now = getattr(earlier.settings, key), getattr(wanted.settings, key)
-        if before != now:
-            remedy = f"--model {before}" if key == "name" else f"--set model.{key}={before}"
-            raise InputError(
-                f"--init has model.{key} {before}, and this fit has {now}. Add {remedy}."
-            )
+        pair = [_as_setting(getattr(each.settings, key)) for each in (earlier, wanted)]
+        if pair[0] != pair[1] and "name" not in differ:
+            differ[key] = pair
+    if differ:
+        key, (before, now) = next(iter(differ.items()))
+        flags = (f"--set model.{key}={value}" for key, (value, _) in differ.items())
+        remedy = f"--model {before}" if key == "name" else " ".join(flags)
+        raise InputError(f"--init has model.{key} {before}, and this fit has {now}. Add {remedy}.")
+
+
+def _as_setting(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def with_its_tiles(earlier: Field | None, settings: S) -> S:
+    """A picture's own tiles follow the budget and the target, which a later fit may change."""
+    if not earlier or earlier.layout.networks == 1 or len(earlier.layout.axes) != 2:
+        return settings
+    tile = max(axis.tile for axis in earlier.layout.axes)
+    return settings.model_copy(update={"tile": settings.tile or tile})
 
 
 def check_match(earlier: Field, plan: Plan) -> None:

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from functools import cache
 from typing import Any
@@ -164,13 +164,17 @@ class Backend:
         return _twin(name, kind, *tensors)
 
     def launch(self, name: str, part: str, kind: Wave | None, tensors: tuple[Tensor, ...]) -> Any:
-        """Run a kernel's forward or backward part. Triton compiles again for new shapes, which is
-        timed as compiling and may fail: the result is then None, and the twin takes over."""
-        kernel = getattr(self.ops, f"{name}_{part}")
+        """Run a kernel's forward or backward part; see `attempt`."""
         arguments = tensors if kind is None else (*tensors, WAVES.index(kind))
+        variant = (kind, *(tensor.shape for tensor in tensors))
+        return self.attempt(name, variant, *arguments, part=f"_{part}")
+
+    def attempt(self, name: str, variant: Hashable, *arguments: Any, part: str = "") -> Any:
+        """Run a usable kernel. Triton compiles again for a new `variant`, which is timed as
+        compiling and may fail: the result is then None, and the twin takes over."""
+        kernel = getattr(self.ops, name + part)
         if self.name != "triton":
             return kernel(*arguments)
-        signature = (name, part, kind, *(tensor.shape for tensor in tensors))
         start = time.perf_counter()
         try:
             return kernel(*arguments)
@@ -180,7 +184,7 @@ class Backend:
             self.failures[name] = _brief(error)
             return None
         finally:
-            if signature not in self._launched:
+            if (signature := (name, part, variant)) not in self._launched:
                 self._launched.add(signature)
                 self.compile_seconds += time.perf_counter() - start
 

@@ -5,7 +5,7 @@ or is expanded along the samples, in which case autograd returns its gradient fo
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -18,14 +18,6 @@ ROOT_EPSILON = 1e-20  # keeps the derivative of sin(u)·√|u| finite at 0
 NORM_EPSILON = 1e-5
 VARIATION_SMOOTHING = 1e-3  # √(g² + this²) is differentiable at 0
 VARIATION_REACH = 3  # samples: one for a slope, and two for the mean of five around it
-
-
-class Chain(NamedTuple):
-    """A layer that the fused tile step knows: `wave`, or `product` and perhaps `normalize`."""
-
-    wave: Wave
-    factors: int = 0  # of the product, with a learnable v each; 0 for the wave alone
-    normalized: bool = False
 
 
 def wave(u: Tensor, kind: Wave) -> Tensor:

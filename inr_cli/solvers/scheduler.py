@@ -20,7 +20,7 @@ _SAFETY = 0.97  # the saved model is scored again, with other rounding errors
 _DECAY, _LEAST_DECAY = 0.85, 0.05  # the threshold's factor for each late step, and over all steps
 _NEGLIGIBLE = 0.05  # of the mean error: a tight tile below this cannot move the total
 # Networks are sized for this share of the target's error, so that a few steps reach the target.
-_HEADROOM = 0.3
+_HEADROOM = 0.25
 _DEEP = 1e-6  # of the variance: tight networks would take too many steps to get so low
 _GROWTH_STEPS = 2 * _PATIENCE  # a target that is not met after each so many gets larger networks
 _WORTH_KEEPING = 2.0  # an earlier network, times the size that its tile needs now
@@ -28,6 +28,10 @@ _WORTH_KEEPING = 2.0  # an earlier network, times the size that its tile needs n
 # at least this much of the whole signal's scale.
 _FINEST, _FAINTEST = 1e-6, 1e-18
 _MOST_MISJUDGED = 3.0  # a tile that is worse than this many times its curve was unlucky
+_LINEAR_COST = 150.0  # of a parameter in a step, in entries of the Gram matrix
+_NEWS, _FEWEST_TO_JUDGE = 0.3, 3  # the last step's weight in a tile's gain; and the steps behind it
+_USUAL_POWER = 0.3  # an error falls about as this power of the steps, even after a rejected one
+_FULL_STEPS, _LEAST_SHARE = 10, 0.25
 _CONTRAST_POWER, _GUIDED_SHARES = 0.35, (0.25, 3.0)  # the second bounds a tile's, over the mean
 
 
@@ -69,7 +73,17 @@ class TileScheduler:
     """Spends parameters and steps where the error is, restarts tiles that are stuck, and knows
     when to stop."""
 
-    ARRAYS = ("error", "current", "earlier", "age", "attempt", "retired", "rung", "best_rung")
+    ARRAYS = (
+        "error",
+        "current",
+        "earlier",
+        "gain",
+        "age",
+        "attempt",
+        "retired",
+        "rung",
+        "best_rung",
+    )
 
     def __init__(
         self, error: np.ndarray, mass: np.ndarray, ladder: Ladder, goal: Goal, guide_steps: int = 0
@@ -79,6 +93,9 @@ class TileScheduler:
         self.error = self.variance.copy()  # of the best weights so far
         self.current = self.variance.copy()  # of the weights being trained
         self.earlier = self.variance.copy()  # `current` at the last look
+        self.gain = np.zeros(len(error))  # what a step has lately taken off `error`
+        # Of a step on each rung: its Gram matrix, and then all that is linear in the parameters.
+        self.costs = np.minimum(ladder.sizes, mass.max()) ** 2 + _LINEAR_COST * ladder.sizes
         self.age = np.zeros(len(error), np.int32)  # steps since the last start
         self.attempt = np.zeros(len(error), np.int32)
         self.retired = np.zeros(len(error), bool)
@@ -132,6 +149,8 @@ class TileScheduler:
         better = tiles[error < self.error[tiles]]
         self.best_rung[better] = self.rung[better]
         self.current[tiles] = error
+        gain = np.fmax(self.error[tiles] - error, 0)
+        self.gain[tiles] += _NEWS * (gain - self.gain[tiles])
         self.error[tiles] = np.fmin(self.error[tiles], error)
         self.age[tiles] += 1
         if len(self.ladder.sizes) > 1:
@@ -184,10 +203,21 @@ class TileScheduler:
             _SAFETY * self.goal.overall * self.mass.sum() * expected / expected.sum() / self.mass
         )
         tight = np.maximum(threshold_decay * quota, _NEGLIGIBLE * self.loss)
-        thresholds = np.where(
-            self.ladder.exact[self.rung], threshold_decay * self._threshold(), tight
-        )
-        return (self.error > np.minimum(thresholds, self.goal.per_tile) * self.mass) & ~self.retired
+        exact = self.ladder.exact[self.rung]
+        thresholds = np.where(exact, threshold_decay * self._threshold(), tight)
+        active = (self.error > thresholds * self.mass) & ~self.retired
+        active[self._unprofitable(np.flatnonzero(active & ~exact), steps)] = False
+        return active | ((self.error > self.goal.per_tile * self.mass) & ~self.retired)
+
+    def _unprofitable(self, tiles: np.ndarray, steps: int) -> np.ndarray:
+        """Tight networks never stop improving. So as a fit goes on, a step spends an ever smaller
+        share of what all would cost, on those that gain most for their cost."""
+        tiles = tiles[self.age[tiles] >= _FEWEST_TO_JUDGE]
+        gain = np.maximum(self.gain, _USUAL_POWER * self.error / (self.age + 1))[tiles]
+        cost = self.costs[self.rung[tiles]]
+        order = np.argsort(-gain / cost, kind="stable")
+        share = max(_LEAST_SHARE, _FULL_STEPS / max(steps, 1))
+        return tiles[order[cost[order].cumsum() - cost[order] > share * cost.sum()]]
 
     def _threshold(self) -> float:
         """Reverse water-filling: the mean squared error τ with Σ min(error, τ·mass) on target."""

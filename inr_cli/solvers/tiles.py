@@ -5,6 +5,7 @@ together and can be saved at any moment. Before its first step a tile is its mea
 numbered through all the channels, one channel after another.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,22 +17,26 @@ from torch import Tensor
 
 from inr_cli.fields.field import Bank
 from inr_cli.fields.network import Network
-from inr_cli.kernels.compute import Compute, even_slices
+from inr_cli.kernels.compute import Compute
 from inr_cli.loop import Progress, Reason, State
-from inr_cli.solvers.marquardt import StepRule, TileSamples, marquardt_step, tile_loss
+from inr_cli.solvers.marquardt import StepRule, TileSamples, best_trial
 from inr_cli.solvers.scheduler import TileScheduler
 from inr_cli.solvers.settings import SolverSettings
 
 _CHUNKS_AT_A_TIME = 12  # for each worker, between two returns to the loop
 _WORTH_A_THREAD = 8  # tiles
-_FIRST, _GUIDED, _LATER = range(3)  # a tile's phase. An exact network's first step is guided too.
-_TIGHT_ROWS, _GUIDED_ROWS = 0.2, 0.42  # of the prior, for each sample. Every step takes others.
-# An exact network could match any few rows and stray elsewhere, so those steps are held back.
-_GUIDED_STEP = StepRule(solves=2)
+# The kinds of step. A network that can be exact takes guided ones, and then fits its samples alone.
+TIGHT, GUIDED, EXACT = range(3)
+_ROWS = {TIGHT: 0.35, GUIDED: 0.42}  # of the prior, for each sample. Every step takes others.
+_RULES = {
+    # A tight network is far from linear, so a damping that falls quickly has many steps rejected.
+    TIGHT: StepRule(relax=0.6, stiffen=3.0),
+    # An exact network could match any few rows and stray elsewhere, so those steps are held back.
+    GUIDED: StepRule(solves=2),
+    EXACT: StepRule(),
+}
 _GUIDED_DAMPING = 0.02  # the least, as a share of the first
-# A tight network is far from linear, so a damping that falls quickly has many steps rejected.
-_TIGHT_STEP = StepRule(relax=0.6, stiffen=3.0)
-Job = tuple[int, int, np.ndarray]  # rung, phase, tiles
+Job = tuple[int, np.ndarray]  # a kind, and its tiles in the order of their `_groups`
 TileInit = Callable[[Network, Tensor, Tensor], Tensor]  # θ for (tiles, attempt)
 
 
@@ -60,8 +65,8 @@ class _Pool:
     """The weights of all the tiles that have been on one rung."""
 
     tiles: np.ndarray  # ascending; a tile's row is its place here
-    theta: Tensor  # being trained, for the standardised samples
-    best: Tensor  # in the signal's units
+    theta: Tensor  # where the next step starts. Both are for the standardised samples.
+    best: Tensor
 
 
 class TileLearner:
@@ -78,8 +83,10 @@ class TileLearner:
         self.networks, self.data, self.init, self.prior = networks, data, init, prior
         self.scheduler, self.settings, self.compute = scheduler, settings, compute
         self.mean, self.spread = data.mean.flatten(), data.spread.flatten()
+        self._variance = self.spread.square()
+        self._whole = (self._variance * data.mass.flatten()).clamp(min=1e-30)  # a mean's error
         self.error = compute.upload(torch.from_numpy(scheduler.error).float())  # the best so far
-        self.damping = torch.zeros_like(self.error)
+        self.damping = torch.full_like(self.error, settings.damping)
         self.steps = 0
         self.queue = np.zeros(0, np.int64)  # this step's remaining tiles
         self._queued = 0  # all of this step's
@@ -91,9 +98,8 @@ class TileLearner:
         """Give tiles a row in the pool of their rung."""
         for rung in np.unique(self.scheduler.rung[tiles]):
             pool, new = self.pools[rung], tiles[self.scheduler.rung[tiles] == rung]
-            flat = self.mean.new_zeros(len(new), pool.theta.shape[1])
-            flat[:, -1] = self.mean[self._upload(new)]  # the read-out's bias
-            members, theta, best = new, torch.zeros_like(flat), flat
+            members, theta = new, self.mean.new_zeros(len(new), pool.theta.shape[1])
+            best = torch.zeros_like(theta)
             if len(pool.tiles):
                 members = np.concatenate([pool.tiles, new])
                 order = self._upload(members.argsort())
@@ -118,7 +124,7 @@ class TileLearner:
             return Progress(self.steps, scheduler.loss, "target" if on_target else "converged", 1.0)
         jobs = self._take_jobs()
         errors = torch.cat(self.compute.each(self._do, jobs)).cpu().numpy()  # the one wait
-        scheduler.record(np.concatenate([tiles for _, _, tiles in jobs]), errors)
+        scheduler.record(np.concatenate([tiles for _, tiles in jobs]), errors)
         finished: Reason | None = "target" if scheduler.reached else None
         self.steps += bool(finished) or len(self.queue) == 0
         return Progress(self.steps, scheduler.loss, finished, scheduler.fraction(), self.partial)
@@ -129,85 +135,103 @@ class TileLearner:
         return 1 - len(self.queue) / max(self._queued, len(self.queue)) if len(self.queue) else 0
 
     def _tile_bytes(self, rung: int) -> int:
-        """Activations, their gradients, their stacked copy and the Gram matrix. The fused step
-        keeps those for one tile only."""
+        """Activations, their gradients, their stacked copy and the Gram matrix. The CPU's fused
+        step keeps those for one tile only."""
         size, network = self.data.size, self.networks[rung]
         if self.compute.kernels.name == "numba" and network.chain:
             return 4 * size * network.values_per_sample // 2
         order = min(size, network.size)
         return 4 * (6 * size * network.values_per_sample + 4 * size * order)
 
+    def _groups(self, tiles: np.ndarray) -> np.ndarray:
+        """Tiles go through a kernel together if they share a rung, and all start or all go on."""
+        return 2 * self.scheduler.rung[tiles] + (self.scheduler.age[tiles] == 0)
+
     def _take_jobs(self) -> list[Job]:
         """On a GPU one chunk is thousands of tiles, and Ctrl-C waits for it."""
         scheduler, compute, on_cpu = self.scheduler, self.compute, self.compute.device.type == "cpu"
-        chunks = _CHUNKS_AT_A_TIME * compute.threads if on_cpu else 1
-        count = chunks * compute.chunk_size(self._tile_bytes(scheduler.rung[self.queue[0]]))
+        room = compute.chunk_bytes * (_CHUNKS_AT_A_TIME * compute.threads if on_cpu else 1)
+        sizes = np.array([self._tile_bytes(rung) for rung in range(len(self.networks))])
+        count = max(1, sizes[scheduler.rung[self.queue]].cumsum().searchsorted(room, "right"))
         tiles, self.queue = self.queue[:count], self.queue[count:]
-        age = scheduler.age[tiles]
-        phases = np.select([age == 0, age < scheduler.guided(tiles)], [_FIRST, _GUIDED], _LATER)
-        rungs, jobs = scheduler.rung[tiles], []
-        for rung, phase in sorted(
-            set(zip(rungs.tolist(), phases.tolist(), strict=True)), reverse=True
-        ):
-            group, parts = tiles[(rungs == rung) & (phases == phase)], 1
-            if on_cpu:  # an equal number for each worker
+        tiles, jobs = tiles[np.argsort(-self._groups(tiles), kind="stable")], []
+        exact = scheduler.ladder.exact[scheduler.rung[tiles]]
+        guided = scheduler.age[tiles] < scheduler.guided(tiles)
+        kinds = np.select([~exact, guided], [TIGHT, GUIDED], EXACT)
+        for kind in np.unique(kinds).tolist():
+            own, parts = tiles[kinds == kind], 1
+            if on_cpu:  # of equal cost, and an equal number for each worker
                 rounds = -(
-                    -len(group) // (compute.threads * compute.chunk_size(self._tile_bytes(rung)))
+                    -sizes[scheduler.rung[own]].sum() // (compute.threads * compute.chunk_bytes)
                 )
-                parts = max(1, min(rounds * compute.threads, len(group) // _WORTH_A_THREAD), rounds)
-            jobs += [(rung, phase, group[part]) for part in even_slices(len(group), parts)]
+                parts = max(rounds, min(rounds * compute.threads, len(own) // _WORTH_A_THREAD))
+            costs = scheduler.costs[scheduler.rung[own]].cumsum()
+            cuts = costs.searchsorted(costs[-1] * np.arange(1, parts) / parts, "right")
+            jobs += [(kind, part) for part in np.split(own, cuts) if len(part)]
         return jobs
 
     def _do(self, job: Job) -> Tensor:
-        rung, phase, tiles = job
-        rows = self.pools[rung].tiles.searchsorted(tiles)
-        indices = self._upload(np.stack([tiles, rows, self.scheduler.attempt[tiles]]))
+        kind, tiles = job
         if self.compute.device.type == "cpu":
-            return self.step(rung, phase, *indices)
+            return self.step(kind, tiles)
+        # In one piece, unless memory runs out.
+        share = min(
+            self._tile_bytes(self.scheduler.rung[tiles[0]]), self.compute.chunk_bytes // len(tiles)
+        )
         parts = self.compute.chunked(
-            lambda part: self.step(rung, phase, *indices[:, part]),
-            len(tiles),
-            self._tile_bytes(rung),
+            lambda part: self.step(kind, tiles[part]), len(tiles), max(1, share)
         )
         return torch.cat(parts)
 
-    def step(self, rung: int, phase: int, tiles: Tensor, rows: Tensor, attempt: Tensor) -> Tensor:
-        """One step for tiles of one phase, wholly on the device. Returns their squared errors."""
-        network, pool, kernels = self.networks[rung], self.pools[rung], self.compute.kernels
-        theta, damping = pool.theta.index_select(0, rows), self.damping[tiles]
-        if phase == _FIRST:
-            damping = torch.full_like(damping, self.settings.damping)
-            theta = self.init(network, tiles, attempt) if network.settings.depth else theta
-        problem = samples = self.data.samples(tiles)
-        rule = StepRule()
-        if not self.scheduler.ladder.exact[rung]:
-            problem, rule = self._tight(samples, tiles), _TIGHT_STEP
-        elif self.prior and self.settings.guide_steps and phase != _LATER:
-            count = math.ceil(_GUIDED_ROWS * self.data.size)
-            problem = samples.joined(self.prior.rows(tiles, count, self.steps))
+    def step(self, kind: int, tiles: np.ndarray) -> Tensor:
+        """One step for a job's tiles, with no wait for the device. Returns their squared errors."""
+        scheduler, groups = self.scheduler, self._groups(tiles)
+        edges = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), len(tiles)]
+        parts = [(slice(a, b), *divmod(int(groups[a]), 2)) for a, b in itertools.pairwise(edges)]
+        places = [self.pools[rung].tiles.searchsorted(tiles[part]) for part, rung, _ in parts]
+        fresh = scheduler.age[tiles] == 0
+        columns = [tiles, np.concatenate(places), scheduler.attempt[tiles], fresh]
+        index, rows, attempt, starts = self._upload(np.stack(columns))
+        earlier, damping = self.error[index], self.damping[index]
+        if fresh.any():
+            damping = damping.masked_fill(starts.bool(), self.settings.damping)
+        if kind == GUIDED:
             damping = damping.clamp(min=_GUIDED_DAMPING * self.settings.damping)
-            rule = _GUIDED_STEP
-        theta, damping, loss = marquardt_step(
-            network, theta, damping, problem, self.settings.scales, kernels, rule
-        )
-        if problem is not samples:
-            loss = tile_loss(network, theta, samples, kernels)
-        mean, spread = self.mean[tiles, None], self.spread[tiles, None]
-        error, earlier = loss * spread[:, 0].square(), self.error[tiles]
-        scaled, best = network.rescaled(theta, spread, mean), pool.best.index_select(0, rows)
-        pool.best.index_copy_(0, rows, torch.where((error < earlier)[:, None], scaled, best))
-        pool.theta.index_copy_(0, rows, theta)
-        self.damping[tiles], self.error[tiles] = damping, torch.fmin(error, earlier)
+        problem, rule = self._problem(kind, index, earlier), _RULES[kind]
+        thetas, losses = [], []
+        for part, rung, first in parts:
+            network = self.networks[rung]
+            if first and network.settings.depth:
+                theta = self.init(network, index[part], attempt[part])
+            else:
+                theta = self.pools[rung].theta.index_select(0, rows[part])
+            own = (network, theta, damping[part], problem.part(part), self.settings.scales)
+            theta, loss = best_trial(*own, rule, self.data.size, self.compute.kernels)
+            thetas.append(theta)
+            losses.append(loss)
+        before, after, scored = torch.cat(losses).unbind(1)
+        error = scored * self._variance[index]
+        better = (error < earlier)[:, None]
+        for (part, rung, _), theta in zip(parts, thetas, strict=True):
+            pool, own_rows = self.pools[rung], rows[part]
+            best = pool.best.index_select(0, own_rows)
+            pool.best.index_copy_(0, own_rows, torch.where(better[part], theta, best))
+            pool.theta.index_copy_(0, own_rows, theta)
+        self.damping[index] = rule.damping(damping, before, after)
+        self.error[index] = torch.fmin(error, earlier)
         return error
 
-    def _tight(self, samples: TileSamples, tiles: Tensor) -> TileSamples:
-        """Rows are weighted by their inverse variances. A sample's is the tile's error, and the
-        prior's is larger by its own. So the prior yields to a fit that gets closer than that."""
-        if not self.prior:
+    def _problem(self, kind: int, tiles: Tensor, error: Tensor) -> TileSamples:
+        """In a tight step, rows are weighted by their inverse variances. A sample's is the tile's
+        error, and the prior's is larger by its own. So the prior yields to a fit that gets closer
+        than that."""
+        samples = self.data.samples(tiles)
+        if not self.prior or kind == EXACT:
             return samples
-        rows = self.prior.rows(tiles, math.ceil(_TIGHT_ROWS * self.data.size), self.steps)
-        whole = self.spread[tiles].square() * self.data.mass.flatten()[tiles]
-        error = self.error[tiles] / whole.clamp(min=1e-30)
+        rows = self.prior.rows(tiles, math.ceil(_ROWS[kind] * self.data.size), self.steps)
+        if kind == GUIDED:
+            return samples.joined(rows)
+        error = error / self._whole[tiles]
         trust = error / (error + self.prior.variance[tiles]).clamp(min=1e-30)
         factor = (self.settings.between * trust).sqrt()[:, None, None]
         return samples.joined(rows._replace(root_weight=rows.root_weight * factor))
@@ -219,9 +243,13 @@ class TileLearner:
         for channel, rungs in enumerate(self.scheduler.best_rung.reshape(channels, count)):
             for rung in np.unique(rungs)[::-1]:
                 pool, tiles = self.pools[rung], np.flatnonzero(rungs == rung)
-                theta = pool.best[self._upload(pool.tiles.searchsorted(channel * count + tiles))]
-                some = None if len(tiles) == count else self._upload(tiles)
-                banks.append(Bank(self.networks[rung], theta, some))
+                index = channel * count + tiles
+                own, index, rows = self._upload(
+                    np.stack([tiles, index, pool.tiles.searchsorted(index)])
+                )
+                units = self.spread[index, None], self.mean[index, None]
+                theta = self.networks[rung].rescaled(pool.best[rows], *units)
+                banks.append(Bank(self.networks[rung], theta, None if len(tiles) == count else own))
         return banks
 
     def state_dict(self) -> State:

@@ -8,11 +8,12 @@ import numpy as np
 from inr_cli import metrics
 from inr_cli.errors import InputError
 from inr_cli.fields.filters import interpolate, lobes_for
+from inr_cli.fields.layout import Layout
 from inr_cli.fields.units import Units
 from inr_cli.fitting import warm
 from inr_cli.fitting.fit import FitOptions
 from inr_cli.fitting.goal import asks_for_all, goal_for
-from inr_cli.fitting.plan import Plan
+from inr_cli.fitting.plan import Plan, plan
 from inr_cli.fitting.settings import SampledSettings
 from inr_cli.fitting.smooth import fit_signal
 from inr_cli.formats.models import StoredModel
@@ -54,10 +55,13 @@ class SampledJob(Generic[S, M]):
     def _fingerprint(self) -> str | None:
         return fingerprint(self.holdout.hidden) if self.holdout else None
 
-    def _use(self, plan: Plan) -> None:
-        self.plan = plan
+    def _plan(
+        self, shape: tuple[int, ...], channels: int, colour: bool, layout: Layout | None = None
+    ) -> None:
+        settings = warm.with_its_tiles(self.earlier, self.settings)
+        self.plan = plan(shape, channels, colour, settings, layout)
         if self.earlier:
-            warm.check_match(self.earlier, plan)
+            warm.check_match(self.earlier, self.plan)
             self.earlier = warm.in_units(self.earlier, self.units)
 
     def _options(

@@ -45,6 +45,10 @@ class Between:
         self._kernels = self._interpolation(patches.context)
         shorter = self._interpolation(math.ceil(2 * patches.context / 3))
         self.variance = torch.cat([self._gap(shorter, tiles) for tiles in patches.chunks])
+        self._ranks = torch.arange(len(self._odds), device=patches.device) * _GOLDEN_SECTION
+        self._kept = None
+        if patches.small:
+            self._kept = torch.cat([self._targets(tiles) for tiles in patches.chunks], 1)
 
     def _upload(self, tensor: Tensor) -> Tensor:
         return tensor.float().to(self.patches.device)
@@ -62,13 +66,17 @@ class Between:
         gap = _interpolated(wide, self._kernels) - _interpolated(wide, other)
         return (gap.square() * share).sum(1) / share.sum(1)
 
+    def _targets(self, tiles: Tensor) -> Tensor:
+        """[2, tiles, corners]: the interpolation, and the root of its weight."""
+        y = _interpolated(self.patches.surroundings(tiles), self._kernels)
+        return torch.stack([y, self.patches.blend(self._shares, tiles).sqrt()])
+
     def rows(self, tiles: Tensor, count: int, turn: int) -> TileSamples:
-        corners = len(self._odds)
-        rank = (torch.arange(corners, device=tiles.device) * _GOLDEN_SECTION + turn * _TURN) % 1
+        rank = (self._ranks + turn * _TURN) % 1
         chosen = (rank / self._odds).argsort(stable=True)[:count]
-        y = _interpolated(self.patches.surroundings(tiles), self._kernels)[:, None, chosen]
-        share = self.patches.blend(self._shares, tiles)[:, None, chosen]
-        return TileSamples(self._x[..., chosen], y, share.sqrt())
+        targets = self._targets(tiles) if self._kept is None else self._kept.index_select(1, tiles)
+        y, root_weight = targets.index_select(2, chosen)[:, :, None]
+        return TileSamples(self._x.index_select(2, chosen), y, root_weight)
 
 
 def _interpolated(wide: Tensor, kernels: list[Tensor]) -> Tensor:

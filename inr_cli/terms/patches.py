@@ -39,7 +39,8 @@ class Patches:
         self.chunks = every.split(max(1, _AT_ONCE // self.size))
         moments = torch.cat([self._moments(tiles) for tiles in self.chunks], 1)
         self.mean, self.spread, self.mass = moments.unflatten(1, (len(planes), -1))
-        if len(every) * self.size <= _KEPT:
+        self.small = len(every) * self.size <= _KEPT
+        if self.small:
             self._kept = self.samples(every)
 
     @cached_property

@@ -1,4 +1,4 @@
-description: 0.5 parameters a value, for 30 steps.
+description: 0.5 parameters a value, for 100 steps.
 params_per_value: 0.5
-steps: 30
+steps: 100
 target_psnr: null

@@ -10,14 +10,13 @@ import torch
 from inr_cli.errors import FitError, InputError
 from inr_cli.kernels import backend as backend_module
 from inr_cli.kernels import compute as compute_module
-from inr_cli.kernels import reference
 from inr_cli.kernels.backend import REFERENCE, Backend
 from inr_cli.kernels.compute import Compute
 from inr_cli.kernels.cpu import ops
 
 
-def wrong(h, weight, v, kind):
-    return reference.affine(weight, h)[:, : v.shape[1]]
+def wrong(chain, theta, x):
+    return x[:, :1]
 
 
 def broken(*_):
@@ -28,12 +27,12 @@ def broken(*_):
 def test_a_bad_kernel_is_replaced_and_reported(
     inrfit, samples, monkeypatch, no_figures, kernel, why
 ):
-    monkeypatch.setattr(ops, "product_layer_forward", kernel)
+    monkeypatch.setattr(ops, "evaluate_chain", kernel)
     monkeypatch.setattr(compute_module, "backend_for", lambda _: Backend("numba"))
     done = inrfit("image", samples / "cameraman.png", "--max-side", 32, "--device", "cpu", "--json")
     assert done.code == 0 and done.report["written"]["exact"]
     assert why in done.err
-    assert any("'product_layer' failed its self-check" in text for text in done.report["warnings"])
+    assert any("'evaluate_chain' failed its self-check" in text for text in done.report["warnings"])
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,18 @@ def test_a_tight_tile_starts_again_only_if_it_is_left_nearly_flat(expected, erro
     assert not scheduler.active(0).any() and scheduler.attempt[0] + 1 == starts
 
 
+def test_later_steps_go_to_the_tiles_that_gain_most_for_their_cost():
+    curves = np.float32([[1, 0.1, np.inf, np.inf]] * 4 + [[1, np.inf, np.inf, 0.1]] * 2)
+    curves[:, 0] = np.inf
+    ladder = Ladder(SIZES, np.zeros(4, bool), curves, 280)
+    scheduler = TileScheduler(np.ones(6), np.full(6, 200.0), ladder, Goal())
+    falls = np.array([0.99, 0.9, 0.9, 0.9, 0.99, 0.9])
+    for step in range(1, 7):
+        scheduler.record(np.arange(6), falls**step)
+    assert scheduler.active(6).all()
+    assert scheduler.active(40).tolist() == [True] * 4 + [False, True]  # the slow, large one waits
+
+
 def falling_curves(seed, tiles):
     rng = np.random.default_rng(seed)
     return np.float32(

@@ -124,14 +124,14 @@ def test_an_enlargement_is_neither_shifted_nor_seamed(fit):
         """Inside the picture's border: the error's RMS, and its steps across tile edges.
         A fixed width rules out the coarse level, which would hide a seam."""
         settings["model.width"] = 16
-        model = fit(np.float32(scene(1)), "input.tif", steps=30, settings=settings).load()
+        model = fit(np.float32(scene(1)), "input.tif", steps=30, tile=16, settings=settings).load()
         error = model.render(scale=4) - scene(4)
         steps = np.hstack([np.diff(error)[8:-8, 63::64], np.diff(error.T)[8:-8, 63::64]])
         return error[8:-8, 8:-8].std(), np.abs(steps).max()
 
-    (overall, seam), (_, without_a_ring) = errors(), errors(margin=0)
+    (overall, seam), (_, without_a_ring) = errors(), errors(margin=0, **{"solver.between": 0})
     assert overall < 0.004  # a shift of a tenth of a pixel would give 0.01
-    assert seam < 0.02 < without_a_ring
+    assert seam < 0.01 < without_a_ring
 
 
 @pytest.mark.parametrize("params", [200, 999, 5000])
@@ -155,7 +155,7 @@ def test_a_tiny_picture_has_no_ssim_and_says_why(fit):
 def test_a_fit_that_is_cut_short_is_a_whole_picture(fit, face):
     pixels = np.tile(face, (20, 20, 1))  # more tiles than one turn of the loop takes
     # With no cross-fade, each tile can be held to its own flat colour.
-    run = fit(pixels, time=1e-6, threads=1, device="cpu", settings={"margin": 0})
+    run = fit(pixels, time=1e-6, tile=16, threads=1, device="cpu", settings={"margin": 0})
     truth, values = (x.reshape(60, 16, 60, 16) for x in (pixels / 255, run.load().render()))
     assert run.report["stop_reason"] == "time" and run.report["steps"] == 0
     assert (np.square(values - truth).mean((1, 3)) <= 1.001 * truth.var((1, 3))).all()

@@ -49,14 +49,21 @@ def test_a_changed_signal_takes_fewer_steps(fit, scene, kind):
     assert warm["reached_target"] and warm["steps"] <= 0.6 * cold["steps"]
 
 
+def test_a_lossy_fit_lends_its_tiles_to_an_exact_one(fit, scene):
+    first = fit(scene, preset="compact", steps=5)
+    exact = fit(scene, init=first.folder).report
+    assert exact["reached_target"] and exact["model"]["tile"] == first.report["model"]["tile"]
+
+
 @pytest.mark.parametrize(
     ("crop", "options", "cause"),
     [
         (np.s_[:, :3], {}, "×32 samples in 3 channel.* 3×32"),
         (np.s_[..., 0], {}, "in 1 channel"),
-        (np.s_[:], {"tile": 8}, "--tile 16"),
+        (np.s_[:], {"tile": 8}, "--tile 11"),
         (np.s_[:], {"model": "siren"}, "--model lrnn"),
         (np.s_[:], {"model.depth": 3}, "model.depth=2"),
+        (np.s_[:], {"model.factors": 2, "model.layer_norm": True}, "=2,1 --set .*norm=False"),
     ],
 )
 def test_a_model_that_does_not_match_says_how(fit, scene, crop, options, cause):

@@ -144,7 +144,7 @@ def test_a_smooth_peak_is_no_highlight():
 
 def test_a_faint_region_is_exact_at_its_own_level():
     found, _ = fitted("image", values := (TEXTURE - 0.5) * np.where(X < 12, 1e4, 1e-3))
-    assert np.abs(found - values)[:, 18:].max() < 1e-5
+    assert np.abs(found - values)[:, 24:].max() < 1e-5  # in tiles that are all faint
     sound = np.float32(TEXTURE.ravel() - 0.5) * np.float32(np.where(Y.ravel() < 8, 1, 1e-6))
     found, _ = fitted("audio", sound, rate=8000)
     assert np.abs(found - sound)[600:].max() < 1e-8

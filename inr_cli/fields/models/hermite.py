@@ -10,13 +10,14 @@ from inr_cli.fields.draws import Draws
 from inr_cli.fields.models.siren import AfterSines
 from inr_cli.kernels import reference
 from inr_cli.kernels.backend import Backend
+from inr_cli.kernels.chain import ChainLayer
 
 
 class Hermite(Activation):
     smooth = True
 
     def __init__(self, degree: int) -> None:
-        self.degree = degree
+        self.degree, self.chain = degree, ChainLayer(terms=degree + 1)
 
     def slots(self, width: int) -> dict[str, Slot]:
         return {"a": Slot((self.degree + 1,))}

@@ -14,29 +14,30 @@ from inr_cli.fields.activation import Activation, Parameters, Slot
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.jets import Jet
 from inr_cli.fields.model import PlainModel, Sinusoids, Weights, ridge_biases
-from inr_cli.fields.models.siren import wave_derivatives
+from inr_cli.fields.models.siren import Periodic, wave_derivatives
 from inr_cli.fields.models.spder import NOT_SMOOTH
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import Backend
-from inr_cli.kernels.reference import NORM_EPSILON, Chain, multiply_out
+from inr_cli.kernels.chain import ChainLayer
+from inr_cli.kernels.reference import NORM_EPSILON, multiply_out
 
 
 class Product(Activation):
     """With one hidden unit, a and b only repeat the projection, and LayerNorm's gain and bias only
     repeat the next layer. They are left out unless `affine` is set."""
 
-    def __init__(self, model: ModelSettings) -> None:
+    def __init__(self, model: ModelSettings, layer: int = 0) -> None:
         self.model = model
-        self.fan_in = model.factors
-        self.gamma = model.factors**-0.5
+        self.fan_in = model.factors_of(layer)
+        self.gamma = self.fan_in**-0.5
         self.smooth = model.wave != "spder" and not model.aperiodic
         self.fused = model.units == 1 and not model.aperiodic  # the kernels know only waves
         self.normalized = model.layer_norm and model.depth > 1
         if self.fused and not model.affine and not model.shared:
-            self.chain = Chain(model.wave, model.factors, self.normalized)
+            self.chain = ChainLayer(model.wave, self.fan_in, self.normalized)
 
     def _shape(self, width: int) -> tuple[int, int, int]:
-        return 1 if self.model.shared else width, self.model.factors, self.model.units
+        return 1 if self.model.shared else width, self.fan_in, self.model.units
 
     def slots(self, width: int) -> dict[str, Slot]:
         slots = {"v": Slot(self._shape(width))}
@@ -135,16 +136,22 @@ class Lrnn(PlainModel):
     reads = ("wave", "aperiodic", "factors", "units", "shared", "layer_norm", "affine", "amplitude")
     elementwise = False
 
-    def activation(self, layer: int) -> Product:
-        return Product(self.settings)
+    def activation(self, layer: int) -> Activation:
+        """Without a LayerNorm, the 1 and the v of a lone factor only repeat the next linear map. A
+        list of factors leaves them out, so such a layer is its wave alone."""
+        product = Product(self.settings, layer)
+        lone = product.fan_in == 1 and isinstance(self.settings.factors, tuple)
+        if lone and product.chain and not product.normalized and self.settings.depth > 1:
+            return Periodic(self.settings.wave)
+        return product
 
     @property
     def can_widen(self) -> bool:
-        return not self.activation(0).normalized  # LayerNorm mixes the neurons
+        return not Product(self.settings).normalized  # LayerNorm mixes the neurons
 
     def smallest(self) -> dict[str, int]:
         """LayerNorm over fewer than three neurons leaves nothing but a sign."""
-        return {"width": 3 if self.activation(0).normalized else 1}
+        return {"width": 3 if Product(self.settings).normalized else 1}
 
     def why_not_smooth(self) -> str:
         if self.settings.aperiodic:
@@ -159,8 +166,8 @@ class Lrnn(PlainModel):
     def place_sinusoids(self, weights: Weights, sinusoids: Sinusoids, draws: Draws) -> None:
         """A shallow network then starts near their sum. A neuron with read-out c is
         c + Σ_j A_j·sin(u_j) plus cross terms of order A·A/c, so strong and weak ones are paired."""
-        model, device = self.settings, sinusoids[0].device
-        order = torch.arange(sinusoids[0].shape[1], device=device).view(model.factors, -1)
+        model, device, d = self.settings, sinusoids[0].device, self.settings.factors_of(0)
+        order = torch.arange(sinusoids[0].shape[1], device=device).view(d, -1)
         order[1::2] = order[1::2].flip(1)
         frequency, phase, amplitude = (t[:, order.T.flatten()] for t in sinusoids)
         super().place_sinusoids(weights, (frequency, phase, amplitude), draws)
@@ -168,8 +175,8 @@ class Lrnn(PlainModel):
             # Signs alternate, so that the constant terms cancel.
             sign = 1 - 2 * (torch.arange(order.shape[1], device=device) % 2)
             readout = sign * (model.readout_scale or 1.0)
-            by_neuron = amplitude.unflatten(1, (-1, model.factors))
-            weights["layer0.v"] = by_neuron * math.sqrt(model.factors) / readout[:, None]
+            by_neuron = amplitude.unflatten(1, (-1, d))
+            weights["layer0.v"] = by_neuron * math.sqrt(d) / readout[:, None]
             weights["out"] = draws.constant(torch.cat([readout, -readout.sum()[None]]))
 
 

@@ -6,7 +6,8 @@ from inr_cli.fields.activation import Activation, Parameters, by_autograd
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.model import Model, Sinusoids, Weights
 from inr_cli.kernels.backend import Backend
-from inr_cli.kernels.reference import Chain, Wave
+from inr_cli.kernels.chain import ChainLayer
+from inr_cli.kernels.reference import Wave
 
 
 def wave_derivatives(u: Tensor, kind: Wave, order: int) -> list[Tensor]:
@@ -28,7 +29,7 @@ def wave_derivatives(u: Tensor, kind: Wave, order: int) -> list[Tensor]:
 
 class Periodic(Activation):
     def __init__(self, kind: Wave) -> None:
-        self.kind, self.chain = kind, Chain(kind)
+        self.kind, self.chain = kind, ChainLayer(kind)
         self.smooth = kind != "spder"
 
     def __call__(self, z: Tensor, p: Parameters, kernels: Backend) -> Tensor:

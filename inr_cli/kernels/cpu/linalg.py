@@ -10,6 +10,7 @@ import numpy as np
 
 from inr_cli.kernels.cpu.simd import (
     LANES,
+    helper,
     inline,
     kernel,
     load,
@@ -25,7 +26,7 @@ Array = Any  # a contiguous float32 array, as numba sees it
 BAND = 128  # rows of a Jacobian at a time: all of a volume's tile would not stay in cache
 
 
-@kernel
+@helper
 def scratch(rows: int, columns: int) -> Array:
     """Zeros, aligned to a cache line. The spare 16 columns keep rows out of one cache set."""
     stride = -(-columns // LANES) * LANES + 16
@@ -71,7 +72,7 @@ def _add_row(x: Array, row: int, factor: float, y: Array, first: int, last: int)
         store(y, j, load(y, j) + load(x, row * x.shape[1] + j) * factor)
 
 
-@kernel
+@helper
 def _sample_gram(x: Array, pairs: Array, n: int, gram: Array) -> None:
     """The upper triangle of JJᵀ = Σ (HᵀH) ⊙ (DᵀD)."""
     for j in range(0, n, LANES):
@@ -84,7 +85,7 @@ def _sample_gram(x: Array, pairs: Array, n: int, gram: Array) -> None:
             _store_block(gram, i, j, a, b, c, d)
 
 
-@kernel
+@helper
 def _add_parameter_gram(jacobian: Array, rows: int, size: int, gram: Array) -> None:
     """Adds the upper triangle of JᵀJ, for the first rows of J."""
     stride = gram.shape[1]
@@ -97,7 +98,7 @@ def _add_parameter_gram(jacobian: Array, rows: int, size: int, gram: Array) -> N
             _store_block(gram, i, j, a, b, c, d)
 
 
-@kernel
+@helper
 def _cholesky(u: Array, size: int) -> None:
     """Overwrite the upper triangle of A with U, UᵀU = A. A pivot that is not positive gives NaN."""
     stride = u.shape[1]
@@ -127,35 +128,41 @@ def _cholesky(u: Array, size: int) -> None:
             _store_block(u, i, j, a, b, c, d)
 
 
-@kernel
-def _substitute(u: Array, size: int, right: Array, solution: Array) -> None:
-    """solution[0] = (UᵀU)⁻¹ right[0]. Destroys `right`."""
-    forward = np.empty(size, np.float32)
+@inline
+def _clear(x: Array) -> None:
+    size = x.shape[0] * x.shape[1]
+    for at in range(0, size, LANES):
+        write(x, at, size - at, splat(0.0))
+
+
+@helper
+def _substitute(u: Array, size: int, right: Array, work: Array) -> None:
+    """work[0] = (UᵀU)⁻¹ right[0]. Destroys `right` and the rest of `work`."""
+    _clear(work)  # so the dot products below ignore whatever lies left of the diagonal
     for i in range(size):
-        forward[i] = right[0, i] / u[i, i]
-        _add_row(u, i, -forward[i], right, i, size)
-    solution[:] = 0  # so the dot products below ignore whatever lies left of the diagonal
+        work[1, i] = right[0, i] / u[i, i]
+        _add_row(u, i, -work[1, i], right, i, size)
     for i in range(size - 1, -1, -1):
-        solution[0, i] = (forward[i] - _dot(u, i, solution, 0, i, size)) / u[i, i]
+        work[0, i] = (work[1, i] - _dot(u, i, work, 0, i, size)) / u[i, i]
 
 
-@kernel
-def _transpose_apply(x: Array, pairs: Array, n: int, dual: Array, out: Array) -> None:
-    """out = Jᵀ dual[0]."""
-    scaled, at = scratch(1, n), 0
+@helper
+def _transpose_apply(x: Array, pairs: Array, n: int, dual: Array, work: Array, out: Array) -> None:
+    """out = Jᵀ dual[0]. Destroys work[2]."""
+    at = 0
     for pair in range(len(pairs)):
         for h in range(pairs[pair, 0], pairs[pair, 1]):
             for j in range(0, n, LANES):
-                store(scaled, j, load(x, h * x.shape[1] + j) * load(dual, j))
+                store(work, 2 * work.shape[1] + j, load(x, h * x.shape[1] + j) * load(dual, j))
             for d in range(pairs[pair, 1], pairs[pair, 2]):
-                out[at] = _dot(x, d, scaled, 0, 0, n)
+                out[at] = _dot(x, d, work, 2, 0, n)
                 at += 1
 
 
-@kernel
+@helper
 def _fill_jacobian(x: Array, pairs: Array, start: int, rows: int, jacobian: Array) -> None:
     """Some rows of J, from `start`. Row s is the outer products H[:, s] ⊗ D[:, s], side by side."""
-    column = np.empty(len(x), np.float32)
+    column = scratch(1, len(x))[0]
     for s in range(rows):
         for k in range(len(x)):
             column[k] = x[k, start + s]
@@ -178,7 +185,7 @@ def copy_rows(source: Array, target: Array) -> None:
             store(target, row * target.shape[1] + j, read(source, row * n + j, n - j))
 
 
-@kernel
+@helper
 def factorize(x: Array, pairs: Array, n: int, damping: float, jacobian: Array, u: Array) -> None:
     """The Cholesky factor of JᵀJ + shift·I if `jacobian` has rows to fill, else of JJᵀ + shift·I.
 
@@ -187,7 +194,7 @@ def factorize(x: Array, pairs: Array, n: int, damping: float, jacobian: Array, u
     """
     size = len(u) - 3
     if len(jacobian):
-        u[:] = 0
+        _clear(u)
         for start in range(0, n, len(jacobian)):
             rows = min(len(jacobian), n - start)
             _fill_jacobian(x, pairs, start, rows, jacobian)
@@ -204,20 +211,20 @@ def factorize(x: Array, pairs: Array, n: int, damping: float, jacobian: Array, u
     _cholesky(u, size)
 
 
-@kernel
-def solve(x: Array, pairs: Array, n: int, u: Array, error: Array, out: Array) -> None:
-    """The step for the residual error[0], which is destroyed."""
+@helper
+def solve(x: Array, pairs: Array, n: int, u: Array, error: Array, work: Array, out: Array) -> None:
+    """The step for the residual error[0], which is destroyed. `work` is three rows of n."""
     size = len(u) - 3
-    solution = scratch(1, size)
     if size < n:
-        right = scratch(1, size)
-        _transpose_apply(x, pairs, n, error, right[0])
-        _substitute(u, size, right, solution)
+        _transpose_apply(x, pairs, n, error, work, out)
         for i in range(size):
-            out[i] = solution[0, i]
+            error[0, i] = out[i]
+        _substitute(u, size, error, work)
+        for i in range(size):
+            out[i] = work[0, i]
     else:
-        _substitute(u, size, error, solution)
-        _transpose_apply(x, pairs, n, solution, out)
+        _substitute(u, size, error, work)
+        _transpose_apply(x, pairs, n, work, work, out)
 
 
 @kernel
@@ -234,8 +241,8 @@ def factorize_each(factors: Array, damping: Array, u: Array, pairs: Array) -> No
 def solve_each(factors: Array, u: Array, residual: Array, out: Array, pairs: Array) -> None:
     """residual [networks, 1, n] gives out [networks, parameters]."""
     n = factors.shape[2]
-    x, error = scratch(factors.shape[1], n), scratch(1, n)
+    x, error, work = scratch(factors.shape[1], n), scratch(1, n), scratch(3, n)
     for network in range(len(u)):
         copy_rows(factors[network], x)
         copy_rows(residual[network], error)
-        solve(x, pairs, n, u[network], error, out[network])
+        solve(x, pairs, n, u[network], error, work, out[network])

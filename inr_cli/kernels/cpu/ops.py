@@ -11,7 +11,8 @@ from numba.core import event
 from torch import Tensor
 
 from inr_cli.kernels import reference, workers
-from inr_cli.kernels.cpu import layers, linalg, lrnn, shears, tiles
+from inr_cli.kernels.chain import Chain
+from inr_cli.kernels.cpu import chains, layers, linalg, lrnn, shears, tiles
 from inr_cli.kernels.cpu import matmul as products
 from inr_cli.kernels.cpu import rays as ray_kernels
 from inr_cli.kernels.cpu import variation as variation_kernels
@@ -150,22 +151,49 @@ def damped_step(factors: Factors, damping: Tensor) -> Callable[[Tensor], Tensor]
     return solve
 
 
+@cache
+def _described(chain: Chain) -> tuple[tuple[int, int], np.ndarray, int]:
+    """As the kernels take it."""
+    codes = np.array([layer.codes for layer in chain.layers], np.int64).reshape(-1, 4)
+    return (chain.inputs, chain.width), codes, chain.rows
+
+
+def _each_own(x: Tensor, networks: int) -> Tensor:
+    """Networks may share their points."""
+    return x.expand(networks, -1, -1).contiguous()
+
+
+def evaluate_chain(chain: Chain, theta: Tensor, x: Tensor) -> Tensor:
+    out = theta.new_empty(len(theta), 1, x.shape[2])
+    _launch(
+        chains.evaluate, (theta.contiguous(), _each_own(x, len(theta)), out), *_described(chain)
+    )
+    return out
+
+
 def marquardt_step(
-    shape: tuple[int, ...],
-    blocks: list[tuple[int, int, float]],
+    chain: Chain,
+    scales: tuple[float, ...],
     tensors: tuple[Tensor, ...],
+    scored: int,
     solves: int,
     worthwhile: float,
 ) -> tuple[Tensor, Tensor]:
-    """See `tiles.marquardt_step`. A block is the rows of its H and of its D, and its scale."""
+    """See `tiles.marquardt_step`. Each of the chain's blocks has a scale."""
     theta, x, y, root_weight, damping = (tensor.contiguous() for tensor in tensors)
-    x = x.expand(len(theta), -1, -1).contiguous()  # tiles may share their points
-    theta, losses = theta.clone(), theta.new_empty(len(theta), 2)
-    scales = np.array([scale for _, _, scale in blocks], np.float32)
-    pairs = _pairs(*(rows for block in blocks for rows in block[:2]))
-    columns = scales.repeat([h * d for h, d, _ in blocks])
-    options = (shape, pairs, scales, columns, solves, np.float32(worthwhile))
-    _launch(tiles.marquardt_step, (theta, x, y, root_weight, damping, losses), *options)
+    theta, losses, blocks = theta.clone(), theta.new_empty(len(theta), 3), chain.blocks
+    by_block = np.array(scales, np.float32)
+    _launch(
+        tiles.marquardt_step,
+        (theta, _each_own(x, len(theta)), y, root_weight, damping, losses),
+        *_described(chain),
+        _pairs(*(rows for block in blocks for rows in block)),
+        by_block,
+        by_block.repeat([h * d for h, d in blocks]),
+        scored,
+        solves,
+        np.float32(worthwhile),
+    )
     return theta, losses
 
 

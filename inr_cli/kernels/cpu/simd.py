@@ -14,7 +14,7 @@ import numba
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 intrinsic: Any = numba.extending.intrinsic  # its stubs count the typing context as an argument
 
@@ -43,20 +43,37 @@ def _cache_key(folder: Path = Path(__file__).parent.parent) -> str:
 _CACHE_KEY = _cache_key()
 
 
+# Compiling takes most of a first run. So a function gets only the entry points that it needs.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def _once(dispatcher: Any) -> Any:
+    """numba would compile a function again for each constant that a kernel passes to it."""
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, named: template(
+        tuple(map(types.unliteral, args)), named
+    )
+    return dispatcher
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile without the GIL, and cache on disk where some folder is writable."""
     function.__qualname__ += f"_{_CACHE_KEY}"
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, **options)(function)
+        return _once(numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
     except RuntimeError:
-        return numba.njit(**options)(function)
+        return _once(numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+def helper(function: Callable[..., Any], **options: Any) -> Any:
+    """A part of kernels. Python must never call it."""
+    options["no_cpython_wrapper"] = True
+    return _once(numba.njit(**_OPTIONS, **options)(function))
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that LLVM must inline, so that its vectors stay in registers."""
-    options: dict[str, Any] = {"forceinline": True, "error_model": "numpy", "_nrt": False}
-    return numba.njit(**options)(function)
+    return helper(function, forceinline=True, _nrt=False)
 
 
 class Vector(types.Type):
@@ -112,11 +129,16 @@ def _overload_operator(python_operators: tuple[Any, ...], instruction: str) -> N
     def emit(builder: Any, x: Any, y: Any) -> Any:
         return getattr(builder, instruction)(x, y, flags=_FUSE)
 
-    operation = intrinsic(lambda _, x, y: _lanewise(emit, x, y))
+    generate = _lanewise(emit)[1]
     for python_operator in python_operators:
-        overload(python_operator, jit_options={"forceinline": True})(
-            lambda x, y: (lambda x, y: operation(x, y)) if vector in (x, y) else None
-        )
+        type_callable(python_operator)(lambda _: lambda x, y: _result_type(x, y))
+        for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+            lower_builtin(python_operator, *kinds)(generate)
+
+
+def _result_type(*operands: Any) -> Vector | None:
+    numbers = all(isinstance(kind, Vector | types.Number) for kind in operands)
+    return vector if numbers and vector in operands else None
 
 
 _overload_operator((operator.add, operator.iadd), "fadd")

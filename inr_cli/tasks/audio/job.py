@@ -12,7 +12,6 @@ from inr_cli import metrics
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import PLAIN, Units
 from inr_cli.fitting.goal import EXACT_SHARE
-from inr_cli.fitting.plan import plan
 from inr_cli.formats.audio import read_audio, write_audio
 from inr_cli.kernels.compute import Compute
 from inr_cli.loop import LossDisplay, Trainer
@@ -47,7 +46,7 @@ class AudioJob(SampledJob[AudioSettings, AudioModel]):
         self.power, self.gaps = metrics.power(samples), Gaps.of(self.recording, path, settings)
         super().__init__(samples, self.recording.missing, settings, compute)
         self.units, self.unit = self._units()
-        self._use(plan(samples.shape[:1], samples.shape[1], False, settings))
+        self._plan(samples.shape[:1], samples.shape[1], False)
 
     def _units(self) -> tuple[Units, float]:
         """With the scale of the loudest channel. One may be far fainter than another, or than its

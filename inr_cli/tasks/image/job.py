@@ -13,7 +13,6 @@ from torch import Tensor
 from inr_cli import metrics
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import PLAIN
-from inr_cli.fitting.plan import plan
 from inr_cli.formats.images import fits_png, needs_tiff, read_image, write_picture
 from inr_cli.formats.picture import Picture, from_floats, full_scale, value_range
 from inr_cli.kernels.compute import Compute
@@ -56,7 +55,7 @@ class ImageJob(SampledJob[ImageSettings, ImageModel]):
         self.units, self.peak = PLAIN, span
         if pixels.dtype != np.uint8:
             self.units = self.extent.units(span, self.quantum, self.exact)
-        self._use(plan(shape, pixels.shape[2], pixels.shape[2] in (3, 4), settings))
+        self._plan(shape, pixels.shape[2], pixels.shape[2] in (3, 4))
 
     def _target(self, trainer: Trainer) -> tuple[np.ndarray, Tensor | None]:
         """The values that the field is fitted to, and their weights."""

@@ -45,6 +45,6 @@ TASK = Task(
     comparison=CompareRules("inr_cli.tasks.image.figure:compared", TIGHT_BUDGET),
     count_values=count_values,
     signal="inr_cli.tasks.image.reading:read_values",
-    checkpoint=2,
+    checkpoint=3,
     targets=("target_psnr",),
 )

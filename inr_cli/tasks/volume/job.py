@@ -12,7 +12,6 @@ from inr_cli import metrics
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import Units
 from inr_cli.figures import plots
-from inr_cli.fitting.plan import plan
 from inr_cli.formats import video
 from inr_cli.formats.arrays import read_npy, write_npy_in_parts
 from inr_cli.formats.grid import slabs
@@ -98,7 +97,7 @@ class VolumeJob(SampledJob[VolumeSettings, VolumeModel]):
         layout = tiling.cut(seen, settings)
         if layout and self.earlier and self.earlier.layout.shape == layout.shape:
             layout = self.earlier.layout  # tiles would follow the new data
-        self._use(plan(tuple(shape), channels, signal.geometry.colour, settings, layout))
+        self._plan(tuple(shape), channels, signal.geometry.colour, layout)
 
     def _samples(self, trainer: Trainer) -> GridSamples:
         device = self.compute.device

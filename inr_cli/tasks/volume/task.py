@@ -52,5 +52,6 @@ TASK = Task(
     signal="inr_cli.tasks.volume.reading:read_values",
     check_input=check_input,
     linked_files=linked_files,
+    checkpoint=3,
     targets=("target_psnr",),
 )
