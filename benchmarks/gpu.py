@@ -63,6 +63,7 @@ def cases():
         ),
         "volume": Case("volume", "vortex.npy", "psnr", {}, {"params": 400} | few),
         "points": Case("points", "heights.csv", "held_out.psnr", {}, {"params": 200}),
+        "shape": Case("shape", "knot.obj", "chamfer", {}, {"params": 500, "resolution": 16}),
         "linearizer": Case("linearizer", "digits.npz", "mse", {"steps": 300}, flow),
         "vn": Case("vn", "spectra.csv", "mse", {"steps": 100}, atoms),
     }

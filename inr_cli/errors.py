@@ -30,13 +30,13 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(names)}.")
 
 
-def needs_extra(module: str, extra: str, reason: str) -> Any:
+def needs_extra(module: str, extra: str, reason: str, package: str = "") -> Any:
     """An optional module, imported."""
     try:
         return import_module(module)
     except ImportError:
         raise InputError(
-            f"{reason}, which needs the '{extra}' extra: pip install {module}."
+            f"{reason}, which needs the '{extra}' extra: pip install {package or module}."
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""Write the sample pictures, recording, scans, volume and heights. Run it from anywhere."""
+"""Write the sample pictures, recording, scans, volume, heights and knot. Run it from anywhere."""
 
 from pathlib import Path
 
@@ -102,6 +102,30 @@ def heights():
     return np.stack([512_000 + 1000 * x, 5_403_000 + 1000 * y, height], 1)
 
 
+def knot(along=120, around=12):
+    """A fluted tube along a trefoil, in millimetres: vertices, and faces of four."""
+    t = np.linspace(0, 2 * np.pi, along, endpoint=False)[:, None]
+    path = np.hstack(
+        [np.sin(t) + 2 * np.sin(2 * t), np.cos(t) - 2 * np.cos(2 * t), -1.3 * np.sin(3 * t)]
+    )
+    ahead = np.roll(path, -1, 0) - np.roll(path, 1, 0)
+    side = np.cross(ahead, [0, 0, 1])
+    side, up = (v / np.linalg.norm(v, axis=1, keepdims=True) for v in (side, np.cross(ahead, side)))
+    turn = np.linspace(0, 2 * np.pi, around, endpoint=False) + 2 * t
+    radius = 0.48 + 0.07 * np.cos(3 * (turn - 2 * t))
+    ring = np.cos(turn)[..., None] * side[:, None] + np.sin(turn)[..., None] * up[:, None]
+    vertices = 10 * (path[:, None] + radius[..., None] * ring).reshape(-1, 3)
+    index = np.arange(along * around).reshape(along, around)
+    corners = [np.roll(index, shift, (0, 1)) for shift in ((0, 0), (0, -1), (-1, -1), (-1, 0))]
+    return vertices, np.stack(corners, -1).reshape(-1, 4)
+
+
+def write_obj(path, vertices, faces):
+    with path.open("w") as file:
+        np.savetxt(file, vertices, "v %.2f %.2f %.2f")
+        np.savetxt(file, faces + 1, "f %d %d %d %d")
+
+
 if __name__ == "__main__":
     imageio.imwrite(FOLDER / "cameraman.png", shrink(data.camera(), 2))
     imageio.imwrite(FOLDER / "astronaut.png", shrink(data.astronaut(), 4))
@@ -112,5 +136,6 @@ if __name__ == "__main__":
         np.save(FOLDER / f"{name}.npy", array)
     write_nxtomo(FOLDER / "raw_scan.nxs", *raw_scan())
     np.save(FOLDER / "vortex.npy", vortex())
+    write_obj(FOLDER / "knot.obj", *knot())
     header = "easting,northing,height"
     np.savetxt(FOLDER / "heights.csv", heights(), "%.2f", ",", header=header, comments="")

@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "samples/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
-FITS = {"image", "audio", "ct", "pde", "volume", "points", "compare"}
+FITS = {"image", "audio", "ct", "pde", "volume", "points", "shape", "compare"}
 HOW_TOS = [
     pytest.param(page, marks=pytest.mark.slurm, id=f"{page.stem} on Slurm")
     for page in ROOT.glob("docs/howto/*.md")

@@ -92,6 +92,13 @@ def test_a_version_4_run_is_reused(fixtures, samples, tmp_path):
     np.testing.assert_allclose(run.load().at(x)[:, 0], values, atol=1e-6 * np.ptp(values))
 
 
+def test_a_version_4_scan_keeps_its_distances_and_its_open_surface(fixtures):
+    model = inr_cli.load(fixtures / "v4" / "open-scan.safetensors")
+    with np.load(fixtures / "v4" / "open-scan.npz") as saved:
+        np.testing.assert_allclose(model.at(saved["points"]), saved["values"], atol=1e-3)
+        assert len(model.surface().faces) == pytest.approx(saved["faces"], rel=0.01)
+
+
 def test_a_version_3_volume_keeps_its_place(fixtures, tmp_path):
     inr_cli.load(fixtures / "v3" / "placed-volume.safetensors").render_to(tmp_path / "a.nc")
     with netCDF4.Dataset(tmp_path / "a.nc") as file:

@@ -152,6 +152,7 @@ FITS = {
     "tight audio": ("audio", "bach.wav", {"duration": 0.02, "preset": "compact", "steps": 2}),
     "volume": ("volume", "vortex.npy", {"params": 400, "steps": 2}),
     "points": ("points", "heights.csv", {"params": 200}),
+    "shape": ("shape", "knot.obj", {"params": 700, "tile_steps": 2, "resolution": 12}),
     "ct": ("ct", "sinogram_truth.npy", {"simulate": True, "size": 16, "views": 8, "steps": 12}),
     "pde": ("pde", "heat.yaml", {"params": 80, "steps": 3}),
     "linearizer": (

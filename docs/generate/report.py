@@ -40,6 +40,7 @@ def fits(folder):
         ("volume", SAMPLES / "vortex.npy", {"params": 400, "steps": 2}),
         ("points", SAMPLES / "heights.csv", {"params": 200}),
         ("points", rows, {"params": 200, "values": "3,4"}),
+        ("shape", SAMPLES / "knot.obj", {"params": 500, "resolution": 24}),
         ("ct", SAMPLES / "sinogram.npy", ct | {"every": 2}),
         ("ct", SAMPLES / "sinogram_truth.npy", ct | {"simulate": True, "views": 8}),
         ("pde", SAMPLES / "heat.yaml", {"params": 60, "steps": 2}),

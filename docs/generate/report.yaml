@@ -96,6 +96,16 @@ Volumes and points:
   points.columns.*: "For each value column: its `readings`, those `held_out`, in how many `folds`, the sides of a `block` (null for single places), and the estimated `noise` of a reading."
   points.levels: "For each `column` and level, its networks' `width`, and the chosen `order`, `corner`, `stretch` and `penalties`."
 
+Shapes:
+  metrics.chamfer: "[The mean distance](shapes.md#scores) between the written surface and the reference, in radii."
+  metrics.hausdorff: The largest such distance.
+  metrics.normal_consistency: The mean absolute cosine between their normals.
+  metrics.iou: The volume in both over the volume in either, where both are closed.
+  model.levels: The networks on each level, the coarsest first.
+  shape.radius: That of the input's bounding sphere, in the file's units.
+  shape.input.*: "A mesh's `faces`, and whether it is `closed`. A cloud's `points`, the source of its `normals`, the chosen `neighbours` and `normal_weight`, and the RMS `held_out_distance` in radii."
+  shape.surface.*: "Of `reconstruction.ply`: its `faces`, `parts` and `area`, and if it is `closed`, its `genus` and `volume`. In the file's units."
+
 CT:
   metrics.sinogram_error: The relative L2 error of the picture's projections, on the views that were fitted.
   metrics.held_out_error: The same on views that were not. Only this ranks methods on a real scan.

@@ -43,7 +43,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit.image, fit.audio, fit.volume, fit.points, ct.ct, pde.pde):
+for command in (fit.image, fit.audio, fit.volume, fit.points, fit.shape, ct.ct, pde.pde):
     app.command(rich_help_panel="Fit")(command)
 app.add_typer(linearizer.app, name="linearizer", rich_help_panel="Fit")
 app.add_typer(vn.app, name="vn", rich_help_panel="Fit")
@@ -66,7 +66,7 @@ def _root(
     ] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on error.")] = False,
 ) -> None:
-    """Fit implicit neural representations to pictures, sound, volumes, points, CT and PDEs."""
+    """Fit neural fields to pictures, sound, volumes, points, shapes, CT and PDEs."""
 
 
 def main(arguments: list[str] | None = None) -> None:

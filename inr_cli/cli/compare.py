@@ -13,7 +13,9 @@ _MODELS = "Built-in names, or your own FILE.py:CLASS."
 
 @with_flags("params", "tile", "single", "target_psnr", "holdout", "jobs", *RUN)
 def compare(
-    task: Annotated[str, Argument(metavar="TASK", help="image, audio, volume, points, ct or pde.")],
+    task: Annotated[
+        str, Argument(metavar="TASK", help="image, audio, volume, points, shape, ct or pde.")
+    ],
     inputs: Inputs,
     models: Annotated[str, Option(metavar="A,B,C", help=_MODELS)] = "lrnn,siren,spder,hermite",
     seeds: Annotated[int, Option(metavar="N", min=1, max=100, help="Runs of each.")] = 3,

@@ -1,5 +1,6 @@
-"""`inrfit image`, `audio`, `volume` and `points`."""
+"""`inrfit image`, `audio`, `volume`, `points` and `shape`."""
 
+from pathlib import Path
 from typing import Any
 
 from inr_cli.cli.fitting import fit_inputs
@@ -51,3 +52,16 @@ def points(tables: Inputs, **flags: Any) -> None:
     """Fit scattered points: tables of coordinates and values, in any units."""
     flags["table"] = table_options(flags) or None
     fit_inputs("points", tables, flags)
+
+
+@with_flags(
+    *FIELD,
+    "single",
+    points=switch("Ignore the file's faces, and take it as a point cloud.", INPUT),
+    truth=Flag(Path, "FILE", "A mesh that the surface is only scored against.", INPUT),
+    **TABLE,
+)
+def shape(inputs: Inputs, **flags: Any) -> None:
+    """Fit a signed distance and its surface to meshes or point clouds."""
+    flags["table"] = table_options(flags) or None
+    fit_inputs("shape", inputs, flags)

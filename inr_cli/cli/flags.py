@@ -71,7 +71,8 @@ def _offering(names: Callable[[], Any]) -> dict[str, Any]:
 
 _COUNT = {"min": 1, "max": 1024}
 _MODELS = (
-    f"{', '.join(MODELS)}, or your own FILE.py:CLASS. Default: lrnn; for volume and points, siren."
+    f"{', '.join(MODELS)}, or your own FILE.py:CLASS. "
+    "Default: lrnn; for volume, points and shape, siren."
 )
 _PRESETS = "Such as fast; see 'inrfit presets'. A run's config.yaml is one too."
 _DEVICES = "auto (default) takes a CUDA GPU that works, or else the CPU."

@@ -29,6 +29,7 @@ def _numbers(flag: str, text: str, kind: type, example: str) -> list[Any]:
     size=Flag(str, "WxH", "The size of the result; for a volume, a length for each axis."),
     rate=Flag(float, "HZ", "The sample rate, or frames a second."),
     slice=Flag(str, "AXIS=INDEX", "A volume's slice, such as z=20.5; commas join several."),
+    level=Flag(float, "V", "To .ply, .obj, .stl or .glb: the isosurface's value. A shape's is 0."),
     at=Flag(Path, "POINTS.npy", "A row for each point."),
     derivative=Flag(str, "gradient|laplacian", "To .npy, per unit of the coordinates of --at."),
     physical=Flag(bool, "", "A derivative per unit of the file's own spacing."),
@@ -68,7 +69,7 @@ def render(
 
 
 def _render_options(flags: dict[str, Any]) -> dict[str, Any]:
-    names = ("scale", "size", "rate", "at", "crop", "slice")
+    names = ("scale", "size", "rate", "at", "crop", "slice", "level")
     given = {name for name in names if flags[name] not in (None, "")}
     if given >= {"scale", "size"} or given > {"at"}:
         raise InputError("Give only one of --scale and --size, and give --at alone.")

@@ -93,6 +93,11 @@ class Field:
         return own + (self.coarse.parameters if self.coarse else 0)
 
     @property
+    def levels(self) -> list["Field"]:
+        """The coarsest first. Each still holds those before it."""
+        return [*self.coarse.levels, self] if self.coarse else [self]
+
+    @property
     def groups(self) -> list[list[Bank]]:
         """Consecutive banks that together cover the layout once."""
         groups: list[list[Bank]] = []

@@ -14,6 +14,7 @@ from torch import Tensor
 from inr_cli.fields.boxes import Boxes
 from inr_cli.fields.field import Bank, Field, by_bank, opponent_matrix
 from inr_cli.fields.layout import Axis, Layout, mesh, ravel, unravel
+from inr_cli.fields.sparse import SparseLayout
 from inr_cli.kernels.compute import Compute
 
 _BATCH_SAMPLES = 1 << 19  # evaluated between two additions to the result
@@ -30,7 +31,7 @@ class Pieces(NamedTuple):
 
 def on_grid(field: Field, positions: list[Tensor], compute: Compute) -> Tensor:
     """The values [*lengths, channels] on a grid, given each axis's ascending positions."""
-    if isinstance(field.layout, Boxes):
+    if isinstance(field.layout, Boxes | SparseLayout):
         grid = torch.stack(torch.meshgrid(positions, indexing="ij"), -1)
         return at(field, grid.flatten(0, -2), compute).view(*grid.shape[:-1], -1)
     longest = max(2, round(1024 ** (1 / len(positions))))

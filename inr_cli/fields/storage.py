@@ -1,5 +1,6 @@
 """A field as named tensors and JSON, and back."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from inr_cli.fields.field import Bank, Field
 from inr_cli.fields.layout import Axis, Layout
 from inr_cli.fields.network import Block, Network, linear_network
 from inr_cli.fields.settings import COMMON, Architecture, ModelSettings
+from inr_cli.fields.sparse import MOST_CELLS, SparseLayout
 from inr_cli.fields.units import PLAIN, Units
 from inr_cli.settings import NonNegative, Settings
 
@@ -38,6 +40,7 @@ class _Description(Settings):
     opponent: bool
     # The tiles are the tensor "boxes". True: the last axis only picks one of them.
     sided: bool | None = None
+    sparse: bool = False  # only the tiles in the tensor "tiles" have a network
     units: Units = PLAIN
     # For each channel, a letter for each tile, which counts that channel's banks from 'A'.
     assignment: list[str] | None = None
@@ -88,6 +91,8 @@ def describe(
             field.layout.sided,
             torch.tensor(field.layout.boxes),
         )
+    if isinstance(field.layout, SparseLayout):
+        description["sparse"], tensors["tiles"] = True, torch.tensor(field.layout.tiles).int()
     if field.units != PLAIN:
         description["units"] = field.units.model_dump(mode="json")
     if any(bank.tiles is not None for bank in field.banks):
@@ -137,8 +142,21 @@ def _packed(blocks: list[Block], count: int, tensors: dict[str, Tensor], prefix:
     return torch.cat([tensors[prefix + block.name].flatten(1) for block in blocks], 1)
 
 
+def _sparse(axes: tuple[Axis, ...], tiles: Tensor) -> SparseLayout:
+    cells, used = math.prod(axis.count for axis in axes), tiles.long().unique()
+    if (
+        used.shape != tiles.shape
+        or not len(used)
+        or not 0 <= used[0] <= used[-1] < cells <= MOST_CELLS
+    ):
+        raise ValueError("its tiles are not those of its grid")
+    return SparseLayout(axes, tiles.long().numpy())
+
+
 def _layout(described: _Description, tensors: dict[str, Tensor]) -> Layout:
     axes = tuple(Axis(**axis.model_dump()) for axis in described.axes)
+    if described.sparse:
+        return _sparse(axes, tensors["tiles"])
     if described.sided is None:
         return Layout(axes)
     boxes = tensors["boxes"].double().numpy()

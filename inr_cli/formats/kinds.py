@@ -12,7 +12,7 @@ from inr_cli.formats.files import first_bytes
 Kind = Literal[
     "npy", "npz", "idx", "matlab", "hdf5", "netcdf", "nifti", "neuro", "dicom", "tiff", "png",
     "jpeg", "heif", "gif", "picture", "video", "wav", "aac", "sound", "model", "table", "gzip",
-    "netcdf3", "unknown",
+    "netcdf3", "mesh", "unknown",
 ]  # fmt: skip
 
 _HEAD = 4096  # bytes
@@ -43,9 +43,11 @@ _SIGNATURES: dict[Kind, bytes] = {
     "video": rb"\0...(ftyp|moov|wide|free)|[\0-\x1f]...mdat|\x1aE\xdf\xa3|OggS|FLV\x01|YUV4MPEG"
     rb"|\0\0\x01\xba|0&\xb2u|RIFF....AVI |G[\0-\x1f@-_][\0-\x1f\xff].{185}G.{187}G",  # MPEG-TS
     "idx": _IDX,
+    "mesh": rb"(\xef\xbb\xbf)?(ply *\r?\n|[CN]*OFF\s+[#\d])|glTF\x02\0",
     "model": rb".{4}\0{4}\{\"",
 }
 _NEURO_NAMES = (".mgz", ".mgh", ".brik", ".brik.gz")  # they have no signature
+_MESH_NAMES = (".obj", ".stl", ".off")  # nor have these, or it may follow comments
 _ROW_OF_NUMBERS = rb"[^\0]*\n *([-+.\deE]*\d[,;\t ]+)+[-+.\deE]*\d\r?\n"
 
 PICTURES: tuple[Kind, ...] = ("tiff", "png", "jpeg", "heif", "gif", "picture")
@@ -64,6 +66,7 @@ _ELSEWHERE: dict[Kind, tuple[str, str]] = {  # what it is, and what to do with i
     "dicom": ("DICOM", "Use 'inrfit volume'"),
     "video": ("video", "Use 'inrfit volume'"),
     **dict.fromkeys(SOUNDS, ("sound", "Use 'inrfit audio'")),
+    "mesh": ("a mesh or a point cloud", "Use 'inrfit shape'"),
     "model": ("a model file", "Use 'inrfit render'"),
     "table": (
         "a table",
@@ -86,6 +89,8 @@ def identify(path: Path) -> Kind:
         return _inside_gzip(path)
     if _is_hdf5(path):
         return _inside_hdf5(path)
+    if path.suffix.lower() in _MESH_NAMES:
+        return "mesh"
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, start, re.DOTALL):
             return kind

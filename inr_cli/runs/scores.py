@@ -7,7 +7,8 @@ Report = dict[str, Any]
 
 _LABELS = {
     "psnr": "PSNR", "snr": "SNR", "ssim": "SSIM", "mse": "MSE", "l2": "L2", "rms": "RMS",
-    "fbp": "FBP", "tv": "TV", "pca": "PCA", "mlp": "MLP", "rbf": "RBF",
+    "fbp": "FBP", "tv": "TV", "pca": "PCA", "mlp": "MLP", "rbf": "RBF", "mls": "MLS",
+    "iou": "IoU", "chamfer": "Chamfer", "hausdorff": "Hausdorff",
 }  # fmt: skip
 _SCORED = {
     "result": "{method}",
@@ -57,7 +58,7 @@ def number(key: str, value: Any) -> str:
         return "yes" if value else "no"
     if key.endswith(("snr", "between")):
         return f"{value:.2f} dB"
-    if key.endswith(("ssim", "similarity")):
+    if key.endswith(("ssim", "similarity", "iou", "consistency")):
         return f"{value:.4f}"
     if isinstance(value, int):
         return f"{value:,}"

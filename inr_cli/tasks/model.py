@@ -19,9 +19,11 @@ from inr_cli.fields.module import FieldModule, derivative
 from inr_cli.formats import limits
 from inr_cli.formats.arrays import require_finite, write_npy
 from inr_cli.formats.grid import Geometry, slabs
+from inr_cli.formats.meshes import MESH_SUFFIXES, Mesh, write_mesh
 from inr_cli.formats.models import StoredModel, read_model, rebuilding
 from inr_cli.kernels.compute import Compute
 from inr_cli.settings import Settings
+from inr_cli.tasks.isosurfaces import isosurface
 
 DERIVATIVES = {"gradient": 1, "laplacian": 2}  # and their orders
 _DERIVATIVE_CHUNK = 2048  # points; each holds a copy of its tile's weights
@@ -262,6 +264,19 @@ class FieldModel:
     def render(self, *arguments: Any, **options: Any) -> np.ndarray:
         raise NotImplementedError
 
+    def surface(self, level: float | None = None, **options: Any) -> Mesh:
+        """Where a field of three axes has this value. It takes `scale`, `size` and `crop`."""
+        return isosurface(self, self._geometry(), level, **options)
+
+    def _write_surface(self, path: Path, options: dict[str, Any]) -> tuple[int, ...]:
+        if others := options.keys() - {"level", "scale", "size", "crop"}:
+            raise InputError(f"--{min(others)} does not apply to a surface.")
+        if not len((mesh := self.surface(**options)).faces):
+            raise InputError("The field nowhere crosses that level. Choose another --level.")
+        for note in write_mesh(path, mesh):
+            self.compute.notice(note)
+        return mesh.faces.shape
+
     def render_to(
         self,
         path: str | Path,
@@ -270,6 +285,10 @@ class FieldModel:
         **options: Any,
     ) -> tuple[int, ...]:
         """Render into a file whose suffix gives its format, and return the shape."""
+        if Path(path).suffix.lower() in MESH_SUFFIXES and not derivative:
+            return self._write_surface(Path(path), options)
+        if "level" in options:
+            raise InputError(f"--level is a surface's. Name the file {', '.join(MESH_SUFFIXES)}.")
         if others := options.keys() - set(self.options):
             allowed = ", ".join(f"--{option}" for option in self.options)
             raise InputError(

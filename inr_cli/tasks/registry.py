@@ -10,6 +10,7 @@ TASKS = {
     "audio": "inr_cli.tasks.audio.task",
     "volume": "inr_cli.tasks.volume.task",
     "points": "inr_cli.tasks.points.task",
+    "shape": "inr_cli.tasks.shape.task",
     "ct": "inr_cli.tasks.ct.task",
     "pde": "inr_cli.tasks.pde.task",
     "linearizer": "inr_cli.apps.linearizer.task",

@@ -8,3 +8,6 @@ audio:
 ct:
   always: {single: true, params_per_value: 1.5}
   single: {model: {hidden_bias: 0.1, octaves: 10}, solver: {scales: {first: 1}}}
+shape:
+  always: {single: true}
+  single: {model: {hidden_bias: 0.1, octaves: 5, resolution: 48, depth: 2}, solver: {scales: {first: 1, encoding: 0.3}}}

@@ -8,3 +8,5 @@ ct:
   always: {model: {hidden_scale: 0.3, hidden_bias: 0.5}}
   tiles: {solver: {scales: {second: 0.25}}}
   single: {solver: {scales: {second: 0.4}}}
+shape:
+  always: {model: {hidden_bias: 0.5}}

@@ -13,3 +13,5 @@ ct:
   single: {model: {grid: 8}, solver: {rate: 0.04, scales: {first: 1, readout: 1}}}
 pde:
   always: {model: {hidden_scale: 0.7, hidden_bias: 0.1, grid: 10}}
+shape:
+  always: {model: {hidden_scale: 0.7, hidden_bias: 0.1, grid: 4, degree: 2, bandwidth: 0.3}}
