@@ -157,16 +157,29 @@ class ReadoutFit:
 
     def _take(self, step: coupled.Solution, system: TileSystem) -> float:
         """It is halved until the loss falls. Returns the share of it that was taken."""
-        change = step.own.view_as(self.readouts) * system.units[..., None]
         allowed = math.inf if self.setup.statement.is_linear else sum(self.loss)
+        start = self.readouts, self.estimates
         for length in (0.5**k for k in range(_HALVINGS + 1)):
-            readouts = self.readouts + length * change
-            constants = self.estimates.constants + length * step.constants * system.constant_units
-            if sum(loss := system.loss(readouts, constants)) < allowed:
-                self.loss, self.readouts = loss, readouts
-                self.estimates = self.estimates._replace(constants=constants)
+            loss = self._move(step, system, length, system)
+            if loss.data < self.loss.data and allowed <= sum(loss) < math.inf:
+                # Towards the data, the equations make a narrow curved valley. Go back into it.
+                there = self.system()
+                loss = self._move(self.linear_solution(there, with_misfit=False), there, 1, system)
+            if sum(loss) < allowed:
+                self.loss = loss
                 return length
+            self.readouts, self.estimates = start
         return 0.0
+
+    def _move(
+        self, step: coupled.Solution, system: TileSystem, length: float, judge: TileSystem
+    ) -> Loss:
+        """By this share of the system's step. The loss is in the judge's units."""
+        change = step.own.view_as(self.readouts) * system.units[..., None]
+        constants = self.estimates.constants + length * step.constants * system.constant_units
+        self.readouts = self.readouts + length * change
+        self.estimates = self.estimates._replace(constants=constants)
+        return judge.loss(self.readouts, constants)
 
     def _has_converged(self, first: Loss, predicted: float, length: float) -> bool:
         """Whether the linearisation was as good as the tiles are, or little was left to gain."""

@@ -46,7 +46,8 @@ class TilesWithData(AdaptiveTiles):
                 return True
         # The solution still follows the noise, and finer tiles only let it follow more closely.
         is_following = 0 < data < _STIFF * exact and weight > self._first_weight / 1000
-        return is_following and errors.stalled(1, 3)
+        was_split = bool(self.counts) and self.counts[-1] < len(self.fit.ridge)
+        return is_following and was_split and errors.stalled(1, 3)
 
     def _precisions(self) -> torch.Tensor:
         """[channels], at least 1: each is weighed by the inverse of its own noise."""

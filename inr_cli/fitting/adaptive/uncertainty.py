@@ -12,6 +12,7 @@ from inr_cli.solvers.dense import lower_gram
 from inr_cli.terms.collocation import Collocation, Trained
 
 _LEAST_RESIDUAL = 1e-6  # a fit that is closer by luck determines nothing more
+_SETTLED = 1e-3  # of a constant: a change that matters to nobody, however exact the data
 _RIDGE = 1e-13  # of each diagonal entry of JᵀJ, which is singular in a network's weights
 
 
@@ -19,6 +20,7 @@ class Constants(NamedTuple):
     values: list[float]
     errors: list[float]  # standard errors
     inflation: list[float]  # of each variance, against what it would be if the others were known
+    have_settled: bool = True  # whether another step would move them by less than their errors
 
 
 def _factorized(gram: Tensor) -> Tensor:
@@ -33,15 +35,17 @@ def _inflation(lower: Tensor) -> list[float]:
 def on_tiles(fit: ReadoutFit, fitted: int) -> Constants:
     """The equations are as good as exact, and the data are weighed by their noise, so this is
     σ²(JᵀJ)⁻¹ of an ordinary regression. The data must fix `fitted` numbers."""
-    system = fit.system()
-    lower, loss = _factorized(fit.linear_solution(system).information), system.first_loss()
+    system, fit.damping = fit.system(), 0.0
+    step, values = fit.linear_solution(system), fit.estimates.constants
+    lower, loss = _factorized(step.information), system.first_loss()
     data = {term: factor for term, factor in system.factors.items() if term.kind == "data"}
     stated = max((float(w.max()) * term.term.term.noise for term, w in data.items()), default=0)
     freedom = sum(int(factor.count_nonzero()) for factor in data.values()) - fitted
     variance = _noise(loss.data, freedom, stated) if data else 0.0
     errors = (torch.cholesky_inverse(lower).diagonal() * (variance + loss.exact)).sqrt()
     errors = (errors * system.constant_units).where(system.constant_units > 0, math.inf)
-    return Constants(fit.estimates.constants.tolist(), errors.tolist(), _inflation(lower))
+    is_moving = (step.constants * system.constant_units).abs() > errors + _SETTLED * values.abs()
+    return Constants(values.tolist(), errors.tolist(), _inflation(lower), not is_moving.any())
 
 
 def _noise(loss: float, freedom: float, stated: float) -> float:

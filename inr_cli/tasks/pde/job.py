@@ -85,7 +85,7 @@ class PdeJob:
     def _deserves_another_start(self, tiled: Solution) -> bool:
         """Gauss-Newton can be stuck at a constant start, where a random network is not."""
         is_nonlinear = not self.problem.linear or bool(self.problem.constants)
-        has_failed = not tiled.residual < FAILED or uncertainty.failure(tiled.solved[0])
+        has_failed = not tiled.residual < FAILED or uncertainty.failure(tiled)
         has_started = tiled.is_lost and tiled.windows > 2
         return bool(is_nonlinear and has_failed and is_complete(tiled.outcomes) and not has_started)
 
@@ -168,12 +168,9 @@ class PdeJob:
 
     def _verdict(self, scores: dict[str, Any]) -> Verdict:
         evidence = self.problem, self.settings, self.solution, self.peaks
-        # An eigenvalue may have several modes, and any mixture of them is right.
-        is_eigenproblem = self.problem.parameters and not self.problem.observations
-        is_unique = not (self.doubts or is_eigenproblem)
-        verdict = Evidence(*evidence, self._is_trivial, is_unique).verdict()
+        verdict = Evidence(*evidence, self._is_trivial, is_unique=not self.doubts).verdict()
         if self.problem.is_inverse and not verdict.failure:
-            verdict.failure = uncertainty.failure(self.solution.solved[0])
+            verdict.failure = uncertainty.failure(self.solution)
         if self.problem.is_inverse and not verdict.failure:
             verdict.warnings += uncertainty.warnings(self.solution)
         explained = verdict.failure or verdict.warnings or self.problem.observations

@@ -10,7 +10,7 @@ from torch import Tensor
 from inr_cli.equations.tree import Symbol
 from inr_cli.equations.units import rms
 from inr_cli.equations.window import Solved
-from inr_cli.tasks.pde.solution import Solution
+from inr_cli.tasks.pde.solution import Solution, is_complete
 from inr_cli.terms.outliers import outliers
 
 _ENTANGLED = 1e4  # a constant's variance, against what it would be if the others were known
@@ -52,8 +52,9 @@ def outlier_count(solved: Solved) -> int:
     return len({tuple(x) for m in misfits(solved).values() for x in m.x.T[m.is_outlier].tolist()})
 
 
-def failure(solved: Solved) -> str | None:
+def failure(solution: Solution) -> str | None:
     """Any solution worth having fits the data at least as well as their mean does."""
+    solved = solution.solved[0]
     problem = solved.window.problem
     for k, misfit in misfits(solved).items():
         values, precision = problem.observations[k].measured[:, ~misfit.is_outlier]
@@ -65,6 +66,8 @@ def failure(solved: Solved) -> str | None:
                 f"constant only by {of_mean:.2g}. Try other first guesses, and check that the "
                 "equations and conditions describe these data."
             )
+    if not solution.constants.have_settled and is_complete(solution.outcomes):
+        return "The constants had not settled. Start again with their values as first guesses."
     return None
 
 

@@ -27,6 +27,10 @@ CONSTANT = (
     "A constant solves this problem, as far as the residual can tell. If you mean another "
     "solution, add a condition that rules the constant out and fixes the size."
 )
+_MODES = (
+    "A finer solve ends at a somewhat different solution. If this is an eigenvalue with several "
+    "modes, as on a symmetric domain, any mixture of them is right."
+)
 
 
 @dataclass
@@ -77,6 +81,9 @@ class Evidence:
         is_noisy = self.problem.observations and not self.solution.is_tiled
         if (worst := self.solution.error) <= ROUGH or is_noisy:
             return None
+        is_eigenproblem = self.problem.parameters and not self.problem.observations
+        if is_eigenproblem and self.solution.residual <= ROUGH:
+            return Verdict([_MODES])
         when, cause = "", "The problem is close to having no solution, or several."
         if time is not None and self.problem.is_initial_value:
             name, start = self.problem.variables[time], next(t for t, e in errors if e > ROUGH)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.linalg import expm
 from scipy.optimize import curve_fit
 
 from inr_cli.errors import InputError
@@ -59,6 +60,29 @@ def test_uneven_noise_equals_a_weighted_curve_fit(solve, data, flags, kind):
     assert fitted["value"] == pytest.approx(best[0], abs=0.1 * error)
     assert fitted["std"] == pytest.approx(error, rel=0.1)
     assert report["warnings"] == []
+
+
+def test_rates_of_two_compartments_equal_a_weighted_curve_fit(solve, data):
+    """The slow rate shows only in the tail, which is a thousandth of the start."""
+
+    def central(t, out, there, back):
+        rates = np.array([[-out - there, back], [there, -back]])
+        return 50 * expm(rates * t[:, None, None])[:, 0, 0]
+
+    t = np.geomspace(0.1, 60, 16)
+    c = central(t, 1.3, 0.5, 0.1) * (1 + 0.08 * NOISE[:16])
+    data(t=t, c=c)
+    report = solve("""
+        variables: {t: [0, 60]}
+        parameters: {out: 0.4, there: 0.4, back: 0.4}
+        unknowns: [c, p]
+        equations: [c' = back*p - (out + there)*c, p' = there*c - back*p]
+        conditions: {t = 0: [c = 50, p = 0]}
+        data: data.csv
+        noise: relative""").report
+    best, _ = curve_fit(central, t, c, (1.3, 0.5, 0.1), sigma=c)
+    found = [own["value"] for own in report["pde"]["parameters"].values()]
+    assert found == pytest.approx(best, rel=0.02) and not report["failure"]
 
 
 @SOLVERS

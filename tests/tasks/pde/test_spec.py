@@ -157,7 +157,10 @@ def test_the_boundary_of_half_a_ring(problem):
     [
         (BURGERS.replace("boundary", "x = 1"), "missing.*order 2 by x, and 1 condition"),
         (PLANE + "conditions: {boundary: u_n = 0.5}", "up to a constant"),
-        (PLANE.replace("laplacian(u)", "u_xy") + "domain: x^2 + y^2 < 1", "none on the domain's boundary"),
+        (
+            PLANE.replace("laplacian(u)", "u_xy") + "domain: x^2 + y^2 < 1",
+            "none on the domain's boundary",
+        ),
         (BURGERS + "  x = 1: u_x = 0", "more than its equation needs"),
     ],
     ids=range(4),
