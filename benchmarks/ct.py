@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
+from cone_projector import drawn, exact
 from harness import SCRATCH, check, finish, fit
 from PIL import Image
-from scipy.ndimage import map_coordinates
+from scipy.ndimage import map_coordinates, shift
 from skimage.filters import threshold_otsu
-from skimage.transform import downscale_local_mean, radon
+from skimage.transform import downscale_local_mean, radon, resize
 
 MASK_PIXEL = 0.148322  # mm, in the challenge's mask
 
@@ -114,7 +115,7 @@ def rings(data):
     fine = (np.arange(512) + 0.5) / 4 - 64
     angle = np.radians(np.arange(120) * 1.5)[:, None]
 
-    def drawn(discs):
+    def rendered(discs):
         parts = (mu * (np.hypot(fine - x, -fine[:, None] - y) < r) for x, y, r, mu in discs)
         return downscale_local_mean(sum(parts), 4)
 
@@ -122,7 +123,7 @@ def rings(data):
         2 * mu * np.sqrt((r * r - (fine - x * np.cos(angle) - y * np.sin(angle)) ** 2).clip(0))
         for x, y, r, mu in discs
     ]
-    random, truth, thin = np.random.default_rng(0), drawn(discs), drawn(ring)
+    random, truth, thin = np.random.default_rng(0), rendered(discs), rendered(ring)
     counts = random.poisson(1e4 * np.exp(-downscale_local_mean(sum(chords), (1, 4))))
     flags = "--flat", saved("flat.npy", np.full(128, 1e4)), "--truth", saved("discs.npy", truth)
     faulty = saved("faulty.npy", counts * random.normal(1, 0.01, 128))
@@ -168,7 +169,86 @@ def volume(data):
         check("CPU time, over that of 135 such runs", report["cpu"] / every, at_most=1 / 3)
 
 
-PARTS = {part.__name__: part for part in (chest, sparse, tooth, arc, neutron, rings, head, volume)}
+def beads(rows, count=10):
+    """Balls (x, y, z, radius, attenuation) within 48 bins; with one row, discs."""
+    random = np.random.default_rng(0)
+    places = random.uniform(-1, 1, (count, 3)) * (12, 12, max(0, rows / 2 - 7))
+    small = np.column_stack(
+        [places, random.uniform(1.5, 3.5, count), random.uniform(0.01, 0.04, count)]
+    )
+    return [(0, 0, 0, 16 if rows == 1 else rows / 2 - 4, 0.01), *small]
+
+
+def visible(shifts, angles):
+    """Less their mean, which is the centre, and the sinusoid that only moves the object."""
+    basis = np.stack([np.ones(len(angles)), np.cos(angles), np.sin(angles)], 1)
+    return shifts - basis @ np.linalg.lstsq(basis, shifts)[0]
+
+
+def motions(angles, seed):
+    """Each reaches 3 bins, and leaves the object in its place."""
+    jitter = np.random.default_rng(seed).uniform(-1, 1, len(angles))
+    drift = np.sin(np.linspace(0, 9, len(angles)) + seed)
+    moving = {"jitter": visible(jitter, angles), "drift": visible(drift, angles)}
+    return {"still": 0 * angles} | {name: 3 * x / np.abs(x).max() for name, x in moving.items()}
+
+
+def moving(data):
+    """A slice over 180°, and a stack over ±60° that also moves across its rows."""
+    for rows, degrees in ((1, np.arange(90) * 2.0), (24, np.linspace(-60, 60, 41))):
+        angles, balls, still = np.radians(degrees), beads(rows), None
+        flags = "--angles", saved("angles.npy", degrees), *(("--slice", "all") if rows > 1 else ())
+        flags += "--truth", saved("balls.npy", drawn(balls, rows, 48).squeeze()), "--no-figure"
+        for name, along in motions(angles, 0).items():
+            across = motions(angles, 1)[name] * (rows > 1)
+            views = zip(angles, along, across, strict=True)
+            stack = np.squeeze([exact(balls, rows, 48, a, along=u, across=v) for a, u, v in views])
+            stack += np.random.default_rng(0).normal(0, 0.005, stack.shape)
+            report = run(f"{rows} row(s), {name}", saved("moving.npy", stack), *flags)
+            found, still = report["scan"], still or report["metrics"]["psnr"]
+            check("bins RMS, along", visible(found["shifts"] - along, angles).std(), at_most=0.15)
+            check("bins RMS, across", np.std(found.get("row_shifts", 0) - across), at_most=0.15)
+            check("dB lost", still - report["metrics"]["psnr"], at_most=2)
+
+
+def moving_tooth(data):
+    sinogram, degrees = np.load(data / "ct/tooth_row0_sino.npy"), np.arange(181) * 180 / 181
+    flags, still = ("--angles", saved("angles.npy", degrees), "--no-figure"), None
+    for name, shifts in motions(np.radians(degrees), 0).items():
+        # Whole bins, since interpolation would smooth the noise that the error is made of.
+        views = [
+            shift(v, x, order=0, mode="nearest") for v, x in zip(sinogram, shifts, strict=True)
+        ]
+        error = run(f"tooth, {name}", saved("tooth.npy", views), *flags)["metrics"][
+            "held_out_error"
+        ]
+        still = still or error
+        check("held-out error, over the still scan's", error / still, at_most=1.1)
+
+
+def cone_flags(size, views):
+    beam = "--source-distance", 3 * size, "--detector-distance", 0
+    return "--simulate", "--slice", "all", "--views", views, "--noise", 0.005, *beam
+
+
+def cone(data):
+    truth = np.load(data / "volumes/head_ct.npy").astype(np.float32)
+    report = run("head, cone", saved("head.npy", truth / truth.max()), *cone_flags(64, 30))
+    for name, gain in (("fbp", 6), ("tv", 1)):
+        above = report["metrics"]["psnr"] - report["baselines"][name]["psnr"]
+        check(f"dB above {name}", above, at_least=gain)
+
+
+def large_cone(data):
+    head = np.load(data / "volumes/head_ct.npy").astype(np.float32)
+    for size in options.cones:
+        truth = saved("large.npy", resize(head / head.max(), (size,) * 3, order=1))
+        report = run(f"head, {size}³", truth, *cone_flags(size, 50))
+        check("GB", report["gigabytes"], at_most=2 if size <= 128 else 6)
+
+
+_STILL = chest, sparse, tooth, arc, neutron, rings, head, volume
+PARTS = {part.__name__: part for part in (*_STILL, moving, moving_tooth, cone, large_cone)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -176,6 +256,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--models", nargs="+", default=[], help="others to fit the chest with")
     parser.add_argument("--sizes", type=int, nargs="+", default=[128, 256, 512], help="of the arc")
+    parser.add_argument("--cones", type=int, nargs="+", default=[128, 256], help="their sides")
     parser.add_argument("--sample", type=int, default=12, help="1 fits each head slice alone")
     parser.add_argument("--against", type=Path, help="a checkout of the first release, to time")
     parser.add_argument("--threads", type=int)

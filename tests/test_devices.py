@@ -20,7 +20,6 @@ from inr_cli.kernels.compute import select
 from inr_cli.runs.resolve import resolve
 from inr_cli.solvers.scheduler import Goal, Ladder, TileScheduler
 from inr_cli.solvers.tiles import EXACT, GUIDED, TIGHT, TileLearner
-from inr_cli.tasks.ct import slabs
 from inr_cli.tasks.ct.job import CtJob
 from inr_cli.tasks.ct.reconstruction import SlabFit
 from inr_cli.tasks.ct.scaled import ScaledScan, Views
@@ -99,7 +98,7 @@ def test_a_ct_step(on, cpu, samples, single):
     job = CtJob(samples / "sinogram.npy", settings, cpu)
     scaled = ScaledScan(job.scan, settings, cpu)  # its scale is read from real values
     scaled.compute, scaled.used = on, Views(scaled.used.index, job.scan, on)
-    work = SlabFit(scaled, slabs.cut(job.plan)[0], 0.01, 0.01, 1, "", None)
+    work = SlabFit(scaled, job.slabs[0], 0.01, 0.01, 1, "", None)
     estimate = torch.rand(32, 32, device=on.device)
     terms = work.terms(scaled.used, estimate)
     learner = fit.descent_learner(work.init(estimate), terms, fit.FitOptions(settings, on))

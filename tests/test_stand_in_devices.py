@@ -134,6 +134,7 @@ def test_the_stand_in_rejects_what_a_device_would(stand_in):
             there.double()
 
 
+CONE = {"source_distance": 1e3, "detector_distance": 0, "pixel_size": 1}
 FITS = {
     "tiles": ("image", "astronaut.png", {"max_side": 24, "steps": 4}),
     "budget": ("image", "astronaut.png", {"max_side": 32, "params": 900, "steps": 4}),
@@ -154,6 +155,7 @@ FITS = {
     "points": ("points", "heights.csv", {"params": 200}),
     "shape": ("shape", "knot.obj", {"params": 700, "tile_steps": 2, "resolution": 12}),
     "ct": ("ct", "sinogram_truth.npy", {"simulate": True, "size": 16, "views": 8, "steps": 12}),
+    "cone": ("ct", "raw_scan.nxs", {"size": 8, "steps": 2, "every": 4} | CONE),
     "pde": ("pde", "heat.yaml", {"params": 80, "steps": 3}),
     "linearizer": (
         "linearizer",
@@ -170,6 +172,10 @@ FITS = {
 }
 # The stand-in makes each operation slow, and a loop's first turns meet all of its operations.
 SHORTER_LOOPS = {
+    "tasks.ct.baseline._STEPS_IF_SPARSE": 4,
+    "tasks.ct.baseline._FIELD_STEPS": 2,
+    "tomography.matching._STEPS": 2,
+    "tomography.matching._FIRST_STEPS": 2,
     "restoring.variation._STEPS": 2,
     "restoring.variation._COARSE_STEPS": 2,
     "apps.linearizer.recipes.FLOW_CODES": 100,

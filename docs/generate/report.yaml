@@ -111,9 +111,15 @@ CT:
   metrics.held_out_error: The same on views that were not. Only this ranks methods on a real scan.
   metrics.center: The rotation centre, in bins.
   scan.center: The same.
+  scan.shifts: Each view's fitted shift from that centre, in bins. All are 0 for a still scan.
+  scan.lean: How far the centre moves for each row. `center` is that of the middle one of the rows that were read.
+  scan.row_shifts: [ct, "Each view's fitted shift across the rows, if a stack has any."]
+  scan.slant: [ct, "How many rows a slice climbs for each bin, if any: the other half of a turned camera."]
+  scan.middle_row: [ct, The detector row that a cone's source faces.]
+  scan.missing: [ct, "NaN or infinite readings, which were left out."]
   scan.layout: The order of the file's axes.
   scan.values: "`counts` or `integrals`."
-  scan.beam: "`parallel` or `fan`."
+  scan.beam: "`parallel`, `fan` or `cone`."
   scan.angles.*: The `first` and `last` in degrees, and their `count`.
   scan.picture.*: The reconstruction's `size`, and its `pixel`'s.
   scan.pixel_size.*: [ct, "A bin's `size` at the sample, and the `dataset` of the file that gave it."]

@@ -12,7 +12,7 @@ from inr_cli.formats.files import first_bytes
 Kind = Literal[
     "npy", "npz", "idx", "matlab", "hdf5", "netcdf", "nifti", "neuro", "dicom", "tiff", "png",
     "jpeg", "heif", "gif", "picture", "video", "wav", "aac", "sound", "model", "table", "gzip",
-    "netcdf3", "mesh", "unknown",
+    "netcdf3", "mesh", "mrc", "unknown",
 ]  # fmt: skip
 
 _HEAD = 4096  # bytes
@@ -35,6 +35,7 @@ _SIGNATURES: dict[Kind, bytes] = {
     "neuro": rb"\x5c\x01\0\0|\0\0\x01\x5c|.{4}ni2\0|CDF.*MINC Version"  # a pair's .hdr; MINC
     rb"|# === DATA DESCRIPTION FILE|\s*type\s*= \w+-attribute",  # Philips's PAR; AFNI
     "netcdf3": rb"CDF[\x01\x02\x05]",
+    "mrc": rb"..\0\0.{204}MAP[ \0]|\0\0.{206}MAP[ \0]",
     "matlab": rb"MATLAB \d",
     "wav": rb"(RIF[FX]|RF64)....WAVE",
     "aac": rb"....ftypM4A|\xff[\xf1\xf9]",
@@ -48,6 +49,7 @@ _SIGNATURES: dict[Kind, bytes] = {
 }
 _NEURO_NAMES = (".mgz", ".mgh", ".brik", ".brik.gz")  # they have no signature
 _MESH_NAMES = (".obj", ".stl", ".off")  # nor have these, or it may follow comments
+MRC_NAMES = (".mrc", ".mrcs", ".st", ".ali", ".preali")  # files from before 2000 have no signature
 _ROW_OF_NUMBERS = rb"[^\0]*\n *([-+.\deE]*\d[,;\t ]+)+[-+.\deE]*\d\r?\n"
 
 PICTURES: tuple[Kind, ...] = ("tiff", "png", "jpeg", "heif", "gif", "picture")
@@ -62,6 +64,7 @@ _ELSEWHERE: dict[Kind, tuple[str, str]] = {  # what it is, and what to do with i
     "hdf5": ("HDF5", "Use 'inrfit volume' or 'inrfit ct'"),
     "netcdf": ("NetCDF", "Use 'inrfit volume'"),
     "netcdf3": ("classic NetCDF", "Use 'inrfit volume'"),
+    "mrc": ("MRC", "Use 'inrfit ct' for a tilt series"),
     "nifti": ("NIfTI", "Use 'inrfit volume'"),
     "dicom": ("DICOM", "Use 'inrfit volume'"),
     "video": ("video", "Use 'inrfit volume'"),
@@ -94,6 +97,8 @@ def identify(path: Path) -> Kind:
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, start, re.DOTALL):
             return kind
+    if path.suffix.lower() in MRC_NAMES:
+        return "mrc"
     is_table = path.suffix.lower() in (".csv", ".tsv") or re.match(_ROW_OF_NUMBERS, start)
     return "table" if is_table else "unknown"
 

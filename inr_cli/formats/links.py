@@ -7,7 +7,7 @@ from inr_cli.formats.kinds import identify
 
 
 def linked_files(path: Path) -> list[Path]:
-    """HDF5's links and virtual sources, and the other files of an OME-TIFF series."""
+    """HDF5's links and virtual sources, the other files of an OME-TIFF series, and MRC's angles."""
     kind = None if path.is_dir() else identify(path)
     if kind in ("hdf5", "netcdf"):
         from inr_cli.formats import hdf5
@@ -19,4 +19,8 @@ def linked_files(path: Path) -> list[Path]:
 
         with decoding(path, "TIFF"):
             return stacks.linked_files(path)
+    if kind == "mrc":
+        from inr_cli.formats import mrc
+
+        return list(filter(None, [mrc.angles_beside(path)]))
     return []

@@ -33,7 +33,6 @@ def read_frame(path: Path) -> np.ndarray:
             frame = arrays.read_npy(path) if kind == "npy" else read_image(path).pixels.squeeze()
     if frame.ndim != 2:
         raise InputError(f"{path} has shape {frame.shape}. A radiograph is one grey picture.")
-    arrays.require_finite(frame, path)
     return frame
 
 

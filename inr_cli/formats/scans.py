@@ -1,5 +1,6 @@
-"""CT scans: .npy, .npz, TIFF, MATLAB, Data Exchange, NXtomo, or a folder of radiographs. Some
-detector rows are read, with whatever the file records about the geometry."""
+"""CT scans: .npy, .npz, TIFF, MATLAB, MRC, Data Exchange, NXtomo, or a folder of radiographs.
+Some detector rows are read, with whatever the file records about the geometry. Readings may be NaN.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from inr_cli.errors import InputError
-from inr_cli.formats import arrays, hdf5, limits, radiographs, scan_names, tiff
+from inr_cli.formats import arrays, hdf5, limits, mrc, radiographs, scan_names, tiff
+from inr_cli.formats.angles import read_angles
 from inr_cli.formats.files import decoding
 from inr_cli.formats.grid import MILLIMETRES, unit_symbol
 from inr_cli.formats.kinds import PICTURES, identify, wrong_kind
@@ -32,6 +34,7 @@ class Selection:
     rows_first: bool | Callable[[np.ndarray], bool | None] = False
     views: int | None = None  # their number, if the angles are listed elsewhere
     others: tuple[Path, ...] = ()  # files and folders that hold no views
+    tilts: bool = True  # read the file of angles that lies beside an MRC file
 
 
 @dataclass
@@ -58,15 +61,19 @@ class _Items:
     arrays: dict[str, Any]
     names: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    views_first: bool = False  # the format says so
 
 
 @contextmanager
-def _items(path: Path, key: str | None) -> Iterator[_Items]:
+def _items(path: Path, key: str | None, tilts: bool = False) -> Iterator[_Items]:
     kind, key = identify(path), key and key.strip("/")
     with decoding(path, "a CT scan"):
         if kind in ("hdf5", "netcdf"):
             with hdf5.opened(path) as contents:
                 yield _from_hdf5(path, contents, key)
+            return
+        if kind == "mrc":
+            yield _from_mrc(path, tilts)
             return
         found = _arrays(path, kind)
         names = scan_names.locate(path, found, key)
@@ -84,10 +91,23 @@ def _arrays(path: Path, kind: str) -> dict[str, np.ndarray]:
         from scipy.io import loadmat
 
         return dict(_walk(loadmat(path, simplify_cells=True)))
-    remedy = "Give .npy, .npz, TIFF, .mat or HDF5. To simulate a scan of a picture, add --simulate."
+    remedy = (
+        "Give .npy, .npz, TIFF, .mat, MRC or HDF5. To simulate a scan of a picture, add --simulate."
+    )
     if kind in (*PICTURES, "table", "dicom"):
         raise InputError(f"{path} is not a sinogram in a supported format. {remedy}")
     raise wrong_kind(path, "a sinogram", remedy)
+
+
+def _from_mrc(path: Path, tilts: bool) -> _Items:
+    data, pixel = mrc.read(path)
+    items = _Items({"data": data}, views_first=True)
+    if pixel:
+        items.arrays["pixel_size"], items.names["pixel_size"] = np.array(pixel), "cella, in mm"
+    if tilts and (beside := mrc.angles_beside(path)):
+        items.arrays["angles"] = read_angles(beside)
+        items.names["angles"] = f"{beside.name}, in deg"
+    return items
 
 
 def _from_hdf5(path: Path, contents: hdf5.Contents, key: str | None) -> _Items:
@@ -134,7 +154,8 @@ def _folder_items(folder: Path, selection: Selection) -> _Items:
         views = views or contents["angles"].size
     others = [*groups.get("flat", ()), *groups.get("dark", ())]
     groups["data"] = radiographs.in_order(groups["data"], others, views)
-    return _Items(contents | {kind: radiographs.Frames(files) for kind, files in groups.items()})
+    frames = {kind: radiographs.Frames(files) for kind, files in groups.items()}
+    return _Items(contents | frames, views_first=True)
 
 
 def check_scan(path: Path, key: str | None) -> None:
@@ -148,7 +169,7 @@ def check_scan(path: Path, key: str | None) -> None:
         with decoding(path, "a CT scan"), stacks.opened(path):
             shape = (tiff.planes(path), *tiff.shape(path, 0)[:2])
             shape = shape[shape[0] == 1 :]
-    elif kind == "hdf5" and not hdf5.is_matlab(path):
+    elif kind == "mrc" or (kind == "hdf5" and not hdf5.is_matlab(path)):
         with _items(path, key) as items:
             shape = items.arrays["data"].shape
     if len(shape) in (2, 3):  # of a stack, either of the first two axes may be the views
@@ -158,7 +179,7 @@ def check_scan(path: Path, key: str | None) -> None:
 def read_scan(path: Path, selection: Selection) -> Scan:
     if path.is_dir():
         return _cut(path, _folder_items(path, selection), selection)
-    with _items(path, selection.key) as items:
+    with _items(path, selection.key, selection.tilts) as items:
         return _cut(path, items, selection)
 
 
@@ -171,7 +192,7 @@ def _cut(path: Path, items: _Items, selection: Selection) -> Scan:
     if data.ndim not in (2, 3) or min(data.shape) == 0 or data.shape[-1] < 2:
         raise malformed
     stacked = data.ndim == 3
-    rows_first = stacked and not path.is_dir() and _rows_come_first(data, contents, selection)
+    rows_first = stacked and not items.views_first and _rows_come_first(data, contents, selection)
     views, height = data.shape[1::-1] if rows_first else (data.shape[0], data.shape[1])
     if views < 2:
         raise malformed
@@ -191,7 +212,6 @@ def _cut(path: Path, items: _Items, selection: Selection) -> Scan:
     _add_geometry(scan, contents)
     if "kinds" in contents:
         _sort_frames(scan, np.ravel(contents["kinds"]), path)
-    arrays.require_finite(scan.data if stacked else scan.data[:, 0], path)
     return scan
 
 
@@ -223,7 +243,6 @@ def _sort_frames(scan: Scan, kinds: np.ndarray, path: Path) -> None:
     for item, kind in (("flat", _FLAT), ("dark", _DARK)):
         if (kinds == kind).any():
             setattr(scan, item, scan.data[kinds == kind].mean(0, dtype=float))
-            arrays.require_finite(getattr(scan, item), f"The {item} field in {path}")
     scan.data = scan.data[views]
     if scan.angles is not None and len(scan.angles) == len(kinds):
         scan.angles = scan.angles[views]
@@ -244,7 +263,6 @@ def _mean_frame(array: Any, scan: Scan, name: object) -> np.ndarray:
         raise InputError(
             f"{name} has shape {array.shape}. Give frames of the scan's {scan.height} row(s)."
         )
-    arrays.require_finite(frames, name)
     return frames.mean(0, dtype=float)
 
 

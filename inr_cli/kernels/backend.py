@@ -145,6 +145,19 @@ class Backend:
     def backproject(self, data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
         return self._function("backproject", data)(data, views, size, origin)
 
+    def project_cone(self, volume: Tensor, sheets: Tensor, level: float, rows: int) -> Tensor:
+        return self._function("project_cone", volume)(volume, sheets, level, rows)
+
+    def project_cone_adjoint(
+        self, values: Tensor, sheets: Tensor, level: float, slices: int, size: int
+    ) -> Tensor:
+        return self._function("project_cone_adjoint", values)(values, sheets, level, slices, size)
+
+    def variation_prox(
+        self, y: Tensor, dual: Tensor, support: Tensor, floor: float, radius: float, steps: int
+    ) -> Tensor:
+        return self._function("variation_prox", y)(y, dual, support, floor, radius, steps)
+
     def variation(self, grid: Tensor, stretch: float, edge: float, curvature: float) -> Tensor:
         function = self._function("variation", grid) if grid.ndim in (2, 3) else reference.variation
         return function(grid, stretch, edge, curvature)

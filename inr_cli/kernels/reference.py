@@ -9,6 +9,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import grid_sample
 
 Wave = Literal["sine", "spder", "arctan"]
 WAVES: tuple[Wave, ...] = ("sine", "spder", "arctan")
@@ -18,6 +19,7 @@ ROOT_EPSILON = 1e-20  # keeps the derivative of sin(u)·√|u| finite at 0
 NORM_EPSILON = 1e-5
 VARIATION_SMOOTHING = 1e-3  # √(g² + this²) is differentiable at 0
 VARIATION_REACH = 3  # samples: one for a slope, and two for the mean of five around it
+DUAL_RATE = 0.45  # of `variation_prox`, over the number of axes; ½ is the limit of stability
 
 
 def wave(u: Tensor, kind: Wave) -> Tensor:
@@ -112,6 +114,12 @@ def _shifted_inverse(gram: Tensor, damping: Tensor) -> Callable[[Tensor], Tensor
     return solve
 
 
+def chunks(items: Tensor, samples: int) -> list[slice]:
+    """Of items that take so many samples each: what fits a CPU's cache, or keeps a GPU busy."""
+    step = max(1, (1 << 20 if items.is_cpu else 1 << 24) // samples)
+    return [slice(first, first + step) for first in range(0, len(items), step)]
+
+
 def _crossings(rays: Tensor, size: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
     """Joseph's method, a bounded number of rays at a time.
 
@@ -120,13 +128,12 @@ def _crossings(rays: Tensor, size: int) -> Iterator[tuple[slice, Tensor, Tensor]
     of the column left of each crossing, and the share of the one on its right.
     """
     rows = torch.arange(size, device=rays.device)
-    step = max(1, (1 << 20 if rays.is_cpu else 1 << 24) // size)
-    for first in range(0, len(rays), step):
-        start, slope, plane = rays[first : first + step, :, None].unbind(1)
+    for part in chunks(rays, size):
+        start, slope, plane = rays[part, :, None].unbind(1)
         column = (start + slope * rows).clamp(0, size + 1)
         left = column.floor().clamp(max=size)
         index = (plane.long() * size + rows) * (size + 2) + left.long()
-        yield slice(first, first + step), index, column - left
+        yield part, index, column - left
 
 
 def project(planes: Tensor, rays: Tensor) -> Tensor:
@@ -172,12 +179,78 @@ def backproject(data: Tensor, views: Tensor, size: int, origin: float) -> Tensor
     zoom = 1/(1 + c·y - d·x). x and y count pixels to the right of `origin` and above it.
     """
     x = torch.arange(size, device=data.device) - origin
-    y, image = -x[:, None], data.new_zeros(data.shape[1], size, size)
-    for lines, (a, b, c, d, e) in zip(data, views, strict=True):
-        zoom = 1 / (1 + c * y - d * x).clamp(min=0.01)
-        at = ((a * x + b * y) * zoom + e).clamp(0, data.shape[2] - 2)
-        image += lines[:, at.long()].lerp(lines[:, at.long() + 1], at.frac()) * zoom**2
-    return image
+    y, image = -x[:, None], data.new_zeros(data.shape[1], size * size)
+    for part in chunks(data, image.numel()):
+        lines, (a, b, c, d, e) = data[part], views[part, :, None, None].unbind(1)
+        zoom = (1 + c * y - d * x).clamp(min=0.01).reciprocal()
+        at = ((a * x + b * y) * zoom + e).clamp(0, data.shape[2] - 2).flatten(1)[:, None]
+        left = at.long().expand(-1, len(image), -1)
+        values = lines.gather(2, left).lerp(lines[..., 1:].gather(2, left), at.frac())
+        image += (values * zoom.square().flatten(1)[:, None]).sum(0)
+    return image.view(-1, size, size)
+
+
+def _cone_points(sheets: Tensor, level: float, rows: int, slices: int, size: int) -> Tensor:
+    """Where the rays cross the volume's rows, for `grid_sample`: [1, sheets, rows, size, 3]."""
+    k = torch.arange(size, device=sheets.device)
+    start, slope, plane, spread, growth, height = sheets[..., None].unbind(1)
+    column = start + slope * k - 1
+    row = torch.arange(rows, device=sheets.device)[:, None] + height[..., None]
+    z = (2 * level + 1) / slices - 1 + (spread + growth * k)[:, None] * (row * (2 / slices))
+    xy = torch.stack([column.lerp(k.to(column), plane), k.to(column).lerp(column, plane)], 2)
+    xy = (xy * (2 / size) + (1 / size - 1))[:, None].expand(-1, rows, -1, -1)
+    return torch.cat([xy, z[..., None]], 3)[None]
+
+
+def project_cone(volume: Tensor, sheets: Tensor, level: float, rows: int) -> Tensor:
+    """Joseph's method in a volume [slices, size, size] that is zero outside, as [sheets, rows].
+
+    A sheet (start, slope, plane, spread, growth, height) holds the rays to one column of the
+    detector. From above they are the ray (start, slope, plane) of `project`. The ray to the
+    detector's row r crosses a picture's row k at slice level + (spread + growth·k)·(r + height).
+    """
+    sums = []
+    for part in chunks(sheets, rows * volume.shape[1]):
+        points = _cone_points(sheets[part], level, rows, *volume.shape[:2])
+        sums.append(grid_sample(volume[None, None], points, align_corners=False)[0, 0].sum(2))
+    return torch.cat(sums)
+
+
+def project_cone_adjoint(
+    values: Tensor, sheets: Tensor, level: float, slices: int, size: int
+) -> Tensor:
+    volume, rows = values.new_zeros(1, 1, slices, size, size), values.shape[1]
+    for part in chunks(sheets, rows * size):
+        points = _cone_points(sheets[part], level, rows, slices, size)
+        spread = values[None, None, part, :, None].expand(-1, -1, -1, -1, size)
+        volume += torch.ops.aten.grid_sampler_3d_backward(
+            spread, volume, points, 0, 0, False, [True, False]
+        )[0]
+    return volume[0, 0]
+
+
+def variation_prox(
+    y: Tensor, dual: Tensor, support: Tensor, floor: float, radius: float, steps: int
+) -> Tensor:
+    """Towards the x ≥ floor within the support that has the least radius·Σ|∇x| + ½‖x - y‖², by
+    steps on the dual (Beck and Teboulle). y is [channels, *shape], and the dual [axes, *y.shape]
+    holds a vector a pixel, within the radius. It starts as zeros, and is updated in place."""
+
+    def primal() -> Tensor:
+        """y + div(dual), within the constraints."""
+        x = dual.sum(0).add_(y)
+        for axis, part in enumerate(dual, 1):
+            inner = x.shape[axis] - 1
+            x.narrow(axis, 1, inner).sub_(part.narrow(axis, 0, inner))
+        return x.clamp_(min=floor).mul_(support)
+
+    for _ in range(steps):
+        x = primal()
+        for axis, part in enumerate(dual, 1):
+            slope = x.diff(dim=axis)
+            part.narrow(axis, 0, slope.shape[axis]).add_(slope, alpha=DUAL_RATE / len(dual))
+        dual.mul_(dual.square().sum(0).clamp_(min=radius**2).rsqrt_().mul_(radius))
+    return primal()
 
 
 def variation(grid: Tensor, stretch: float, edge: float, curvature: float) -> Tensor:

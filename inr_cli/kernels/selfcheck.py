@@ -20,7 +20,10 @@ KERNELS: list[tuple[str, Wave | None]] = [
     ("project_adjoint", None),
     ("project_parallel", None),
     ("project_parallel_adjoint", None),
+    ("project_cone", None),
+    ("project_cone_adjoint", None),
     ("backproject", None),
+    ("variation_prox", None),
     ("variation", None),
 ]
 _SHAPES: dict[str, list[tuple[int, ...]]] = {
@@ -96,6 +99,12 @@ def _plain(ops: Any, name: str, draw: Any) -> Pairs:
         return [
             tuple(m.damped_step(f, damping)(residual) for m in (ops, reference)) for f in factors
         ]
+    if name == "variation_prox":  # it changes its dual
+        y, support = draw(1, 4, 5, 37), (draw(5, 37) > -1).float()
+        duals = y.new_zeros(2, 3, *y.shape)
+        both = zip((ops, reference), duals, strict=True)
+        return [tuple(m.variation_prox(y, dual, support, -0.5, 0.3, 3) for m, dual in both)]
+    sheets = torch.cat([rays, 1 + 0.1 * draw(37, 1), 0.02 * draw(37, 1), draw(37, 1) - 17], 1)
     problems: dict[str, list[tuple[Any, ...]]] = {
         "matmul": [
             (draw(2, 300, 7).mT, draw(2, 300, 37), draw(2, 7)),
@@ -105,6 +114,8 @@ def _plain(ops: Any, name: str, draw: Any) -> Pairs:
         "project_adjoint": [(draw(37), rays, 9)],
         "project_parallel": [(torch.nn.functional.pad(draw(2, 2, 37, 37), (1, 1)), views)],
         "project_parallel_adjoint": [(draw(5, 2, 78), views, 37)],
+        "project_cone": [(draw(37, 9, 9), sheets, 18.3, 35)],
+        "project_cone_adjoint": [(draw(37, 35), sheets, 18.3, 37, 9)],
         "variation": [(draw(5, 37), 1, 0.5, 0.5), (draw(4, 5, 37), 1.5, 0.5, 0.5)],
         "backproject": [(draw(5, 2, 12), draw(5, 5) * fans, 37, 9.5)],
     }

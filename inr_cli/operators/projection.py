@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from inr_cli.kernels.compute import Compute
-from inr_cli.operators.base import ALL
+from inr_cli.operators.base import ALL, Operator
 
 
 class Beam(Protocol):
@@ -29,6 +29,15 @@ class Beam(Protocol):
     def parallel(self) -> bool: ...
 
     def rays(self, per_bin: int) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+class Cone(Beam, Protocol):
+    @property
+    def middle(self) -> float: ...
+
+    def sheets(self, per_bin: int, first_row: int) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def obliquity(self, rows: range) -> np.ndarray: ...
 
 
 def upload(array: np.ndarray, compute: Compute) -> Tensor:
@@ -101,6 +110,11 @@ def _cubic_weights(t: np.ndarray) -> np.ndarray:
     return np.stack([-t * u * u / 2, *inner, -u * t * t / 2], 1)
 
 
+def _rays_per_bin(geometry: Beam, least: int) -> int:
+    """So many that no pixel is missed."""
+    return max(least, math.ceil(1 / geometry.pixel - 0.01))
+
+
 class Projector:
     """Holds a few numbers a ray, and nothing that grows as views × pixels. `ray_by_ray` rules out
     the interpolation between parallel rays."""
@@ -108,7 +122,7 @@ class Projector:
     def __init__(
         self, geometry: Beam, compute: Compute, per_bin: int = 1, ray_by_ray: bool = False
     ) -> None:
-        self.per_bin = max(per_bin, math.ceil(1 / geometry.pixel - 0.01))  # so no pixel is missed
+        self.per_bin = _rays_per_bin(geometry, per_bin)
         table, step = geometry.rays(self.per_bin)
         method = _ParallelRays if geometry.parallel and not ray_by_ray else _SingleRays
         self.rays = method(table, geometry.size, compute)
@@ -125,3 +139,55 @@ class Projector:
         values = sinogram.reshape(len(sinogram), -1, sinogram.shape[-1], 1) * self.step[views]
         planes = self.rays.adjoint(values.flatten(2), views)
         return (planes[:, 0] + planes[:, 1].mT).view(*sinogram.shape[1:-1], *planes.shape[2:])
+
+
+class ConeProjector:
+    """From some slices to some rows, along rays that cross from slice to slice."""
+
+    def __init__(
+        self, geometry: Cone, compute: Compute, slices: range, rows: range, per_bin: int = 1
+    ) -> None:
+        self.per_bin, self.kernels = _rays_per_bin(geometry, per_bin), compute.kernels
+        self.slices, self.rows, self.size = len(slices), len(rows), geometry.size
+        self.level = geometry.middle - slices.start
+        table, step = geometry.sheets(self.per_bin, rows.start)
+        self.sheets = upload(table, compute)
+        self.step = upload(step / self.per_bin, compute).view(len(step), -1, self.per_bin, 1)
+        self.obliquity = upload(geometry.obliquity(rows), compute)
+
+    def forward(self, volume: Tensor, views: slice = ALL) -> Tensor:
+        sheets, step = self.sheets[views].flatten(0, 1), self.step[views]
+        sums = self.kernels.project_cone(volume, sheets, self.level, self.rows)
+        return (sums.unflatten(0, step.shape[:3]) * step).sum(2).mT.contiguous() * self.obliquity
+
+    def adjoint(self, sinogram: Tensor, views: slice = ALL) -> Tensor:
+        values = ((sinogram * self.obliquity).mT[:, :, None] * self.step[views]).flatten(0, 2)
+        sheets = self.sheets[views].flatten(0, 1)
+        return self.kernels.project_cone_adjoint(values, sheets, self.level, self.slices, self.size)
+
+
+class MovedRows:
+    """A projector whose rows are each moved along the detector, by Keys's cubic. It must have
+    `margin(moves)` more bins at both ends."""
+
+    @staticmethod
+    def margin(moves: np.ndarray) -> int:
+        return math.ceil(np.abs(moves).max()) + 2
+
+    def __init__(self, wider: Operator, moves: np.ndarray, bins: int, compute: Compute) -> None:
+        self.wider, self.width = wider, bins + 2 * self.margin(moves)
+        first = self.margin(moves) - moves[:, None]  # where each row's bin 0 lies in the wider one
+        taps = np.floor(first).astype(np.int64) + np.add.outer(range(-1, 3), range(bins)).ravel()
+        self.taps = torch.from_numpy(taps).to(compute.device)  # [rows, 4·bins]
+        self.weights = upload(_cubic_weights(first % 1), compute)  # [rows, 4, 1]
+
+    def forward(self, volume: Tensor, views: slice = ALL) -> Tensor:
+        wide = self.wider.forward(volume, views)
+        near = wide.gather(2, self.taps.expand(len(wide), -1, -1))
+        return near.unflatten(2, (4, -1)).mul_(self.weights).sum(2)
+
+    def adjoint(self, sinogram: Tensor, views: slice = ALL) -> Tensor:
+        shares = (sinogram[:, :, None] * self.weights).flatten(2)
+        wide = sinogram.new_zeros(*sinogram.shape[:2], self.width)
+        wide.scatter_add_(2, self.taps.expand(len(wide), -1, -1), shares)
+        return self.wider.adjoint(wide, views)

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from inr_cli.errors import InputError
+from inr_cli.formats.angles import read_angles
 from inr_cli.formats.arrays import require_finite
 
 _NUMBER = r"\s*([-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?)\s*"
 _RANGE = re.compile(rf"(?:{_NUMBER}(:|\.\.))?{_NUMBER}(?::{_NUMBER})?")
-_ANGLE_NAME = re.compile("angle|theta|θ", re.IGNORECASE)
 
 
 def file_of(given: str | Path) -> Path | None:
@@ -22,7 +22,7 @@ def file_of(given: str | Path) -> Path | None:
 def listed(text: str | Path) -> np.ndarray | None:
     """The angles, if `text` fixes their number: a file, or a range with a step."""
     if path := file_of(text):
-        return _read(path)
+        return read_angles(path)
     found = _RANGE.fullmatch(str(text))
     assert found is not None
     if found[4] is None:
@@ -34,30 +34,6 @@ def listed(text: str | Path) -> np.ndarray | None:
     return first + step * np.arange(
         int(count + 1e-6) + 1 if found[2] == ".." else math.ceil(count - 1e-6)
     )
-
-
-def _read(path: Path) -> np.ndarray:
-    """The file's one row or column, or else the column that is named for angles."""
-    from inr_cli.formats.tables import read_list  # slow to import, and a range needs none of it
-
-    table = read_list(path)
-    rows = len(table.values)
-    filled = np.flatnonzero(~np.isnan(table.values).all(axis=0))
-    named = [k for k, name in enumerate(table.columns or ()) if _ANGLE_NAME.search(name)]
-    columns = named if len(filled) > 1 else filled
-    if rows == 1 and sum(side > 1 for side in table.row_shape or ()) < 2:
-        angles = table.values[0]
-    elif len(columns) == 1:
-        angles = table.values[:, columns[0]]
-    else:
-        raise InputError(
-            f"{path} has {rows} rows of {len(filled)} numbers. Keep only the angles, with decimal "
-            "points, or put a header above the columns with just one of them named 'angle'."
-        )
-    if np.isnan(angles).any():
-        position = np.isnan(angles).argmax() + 1
-        raise InputError(f"{path}: angle {position} is NaN or empty. Give every view its angle.")
-    return angles
 
 
 def spread(text: str | Path, views: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from inr_cli.errors import InputError
 _LEAST_TRANSMISSION = 1e-5
 _DEAD_GAIN = 0.02  # of the usual open beam
 _ERRATIC = 6  # times the usual swing of a bin about its neighbours
+_LEAST_BALANCE = 0.3  # of its swing, in the weaker direction
 _FEWEST_VIEWS = 16  # to judge that
 _MEDIAN_DEVIATION = 0.6745  # of a standard normal variable
 _FEWEST_IN_AIR = 50  # readings
@@ -46,12 +47,27 @@ def line_integrals(
         )
     transmission = signal / np.where(beam > _DEAD_GAIN * np.median(beam), beam, np.inf)
     invalid = transmission <= 0
+    # Where no photon came, half of the faintest reading is a far better guess than none.
+    least = max(_LEAST_TRANSMISSION, transmission.min(initial=1, where=~invalid) / 2)
     if invalid.any():
         transmission = fill_columns(transmission, invalid.all(0))
         transmission = np.where(
             transmission <= 0, median_filter(transmission, (1, 3)), transmission
         )
-    return -np.log(np.maximum(transmission, _LEAST_TRANSMISSION)), int(invalid.sum())
+    return -np.log(np.maximum(transmission, least)), int(invalid.sum())
+
+
+def fill_missing(values: np.ndarray) -> np.ndarray:
+    """A copy of (frames, rows, bins) in which NaN and infinite readings are interpolated: within
+    their line, or else from the other frames or rows."""
+    values = values.astype(np.result_type(values, np.float32))
+    for axis in (2, 0, 1):
+        lines = np.moveaxis(values, axis, 2)
+        known = np.isfinite(lines)
+        for where in map(tuple, np.argwhere(known.any(2) & ~known.all(2))):
+            index = np.flatnonzero(known[where])
+            lines[where] = np.interp(np.arange(lines.shape[2]), index, lines[where][index])
+    return values
 
 
 def fill_columns(sinogram: np.ndarray, dead: np.ndarray) -> np.ndarray:
@@ -73,8 +89,15 @@ def dead_bins(sinogram: np.ndarray, raw: bool) -> np.ndarray:
     usual = np.maximum(median_filter(swing, 21, mode="nearest"), 1e-3 * np.ptp(sinogram))
     nearby = np.maximum(np.roll(swing, 2), np.roll(swing, -2))  # a wire near the axis swings these
     slope = median_filter(np.median(np.abs(np.gradient(sinogram, axis=1)), axis=0), 5)
+    # A thin feature that lingers in a bin near the axis swings it too, but only one way.
+    both_ways = np.abs(np.quantile(residual, [0.1, 0.9], axis=0) - np.median(residual, axis=0)).min(
+        0
+    )
     erratic = swing > _ERRATIC * np.max([usual, nearby / 2, slope / 2], axis=0)
-    frozen = constant & ~np.roll(constant, 2) & ~np.roll(constant, -2)
+    erratic &= both_ways > _LEAST_BALANCE * swing
+    # A bin that sees only a centred disc is constant too, but it agrees with its neighbours.
+    alone = constant & ~np.roll(constant, 2) & ~np.roll(constant, -2)
+    frozen = alone & (np.median(np.abs(residual), axis=0) > np.maximum(usual, slope))
     return stuck | erratic | frozen
 
 

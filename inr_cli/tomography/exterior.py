@@ -26,7 +26,7 @@ _COARSE_SIZE = 256  # pixels across the whole object
 _WEIGHT, _STEPS = 2e-3, 60  # of total variation
 
 
-def _reach(sinogram: np.ndarray, geometry: ScanGeometry) -> float:
+def object_radius(sinogram: np.ndarray, geometry: ScanGeometry) -> float:
     """The radius of the centred disc whose shadow falls as the mean view does at its ends. For a
     disc, p² is linear in s², and zero at the radius."""
     profile, width = sinogram.reshape(-1, geometry.bins).mean(0), max(2, geometry.bins // 8)
@@ -40,9 +40,7 @@ def _reach(sinogram: np.ndarray, geometry: ScanGeometry) -> float:
     return float(np.clip(max(radii), _NARROWEST * far, min(_WIDEST * far, geometry.source / 2)))
 
 
-def _extended(
-    sinogram: Tensor, geometry: ScanGeometry, reach: float
-) -> tuple[Tensor, ScanGeometry]:
+def extended(sinogram: Tensor, geometry: ScanGeometry, reach: float) -> tuple[Tensor, ScanGeometry]:
     """Each view goes on from its ends as that disc's shadow would."""
     before = max(0, math.ceil(reach - geometry.center))
     after = max(0, math.ceil(reach - (geometry.bins - 1 - geometry.center)))
@@ -54,22 +52,28 @@ def _extended(
     return sinogram[..., nearest] * fade, wider
 
 
+def widened(geometry: ScanGeometry, reach: float) -> ScanGeometry:
+    """With a picture that holds a disc of this radius."""
+    margin = max(0, math.ceil(reach / geometry.pixel - geometry.size / 2))
+    return replace(geometry, size=geometry.size + 2 * margin, axis=geometry.axis + margin)
+
+
 def line_integrals(
     sinogram: Tensor, geometry: ScanGeometry, used: np.ndarray, trainer: Trainer, compute: Compute
 ) -> Tensor:
     """Of the part outside the picture, for every view. The whole object is reconstructed coarsely
     from the `used` views of a sinogram [views, bins] whose object has values near 0..1."""
     measured, seen = sinogram[used], geometry.views(used)
-    reach = _reach(measured.cpu().numpy(), seen)
-    margin = max(0, math.ceil(reach / geometry.pixel - geometry.size / 2))
-    fine = replace(geometry, size=geometry.size + 2 * margin, axis=geometry.axis + margin)
+    reach = object_radius(measured.cpu().numpy(), seen)
+    fine = widened(geometry, reach)
+    margin = (fine.size - geometry.size) // 2
     size = min(fine.size, _COARSE_SIZE)
     zoom = fine.size / size
     coarse = replace(seen, size=size, axis=(fine.axis + 0.5) / zoom - 0.5, pixel=fine.pixel * zoom)
-    extended, wider = _extended(measured, coarse, reach)
+    longer, wider = extended(measured, coarse, reach)
     misfit = Misfit(coarse, Projector(coarse, compute), measured)
-    prior = IsotropicVariation(_WEIGHT, upload(wider.support(), compute), floor=0)
-    start = Pixels(back_projection(extended, wider, compute).clamp(min=0)[None])
+    prior = IsotropicVariation(_WEIGHT, upload(wider.support(), compute), 0, compute.kernels)
+    start = Pixels(back_projection(longer, wider, compute).clamp(min=0)[None])
     found = fit_pixels(start, [misfit, prior], _STEPS, trainer, "outside the picture")
     whole = interpolate(found[None], (fine.size, fine.size), mode="bilinear")[0, 0]
     inner = slice(margin, margin + geometry.size)

@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter1d, maximum_filter1d
 from inr_cli.errors import InputError
 from inr_cli.fitting.regression import regress
 from inr_cli.formats import radiographs
-from inr_cli.tomography.cleaning import edge_columns, noise_level
+from inr_cli.tomography.cleaning import edge_columns, fill_missing, noise_level
 
 _CLEARLY_LESS = 0.6  # the ratio of two spreads that decides a layout
 _FAR_LESS = 0.3  # the same for a stack, where the usual order is assumed in case of doubt
@@ -23,6 +23,8 @@ _OTHER_SPANS = (30, 45, 60, 90, 120, 150, 210, 240, 270, 300)  # degrees; these 
 _EXPLAINED, _BETTER_SPAN, _BETTER_END = 0.5, 0.4, 0.7
 _ROUND = 1e-3  # an inconsistency with no angles at all that is only rounding
 _PARALLEL_ARC, _FAN_ARC = 0.6 * math.pi, 1.9 * math.pi  # the least for a centre by mass
+_LEAST_DRIFT = 0.2  # bins
+_HIDDEN_DRIFT = 5  # times the part of a drift that shows
 
 
 def views_come_first(data: np.ndarray) -> bool | None:
@@ -36,6 +38,9 @@ def views_come_first(data: np.ndarray) -> bool | None:
 def rows_come_first(stack: np.ndarray) -> bool | None:
     """Whether a stack is (rows, views, bins). A row's mass is the same in every view. Where it is
     also the same in every row, the views are the axis along which the shadow changes."""
+    if not np.isfinite(stack).any():
+        return None
+    stack = fill_missing(stack)
     if are_counts(stack.reshape(-1, stack.shape[2])):
         stack = -np.log(stack.clip(1e-3 * stack.max()))
     edge = edge_columns(stack.shape[2])
@@ -84,7 +89,7 @@ def are_counts(data: np.ndarray) -> bool | None:
     return bool(contrast > 0 and np.median(data) > 0)
 
 
-def _harmonics(angles: np.ndarray, order: int) -> np.ndarray:
+def harmonics(angles: np.ndarray, order: int) -> np.ndarray:
     """What a moment of this order can be as a function of the angle (Helgason and Ludwig)."""
     waves = [
         f(k * angles) for k in range(1, order + 1) for f in (np.cos, np.sin) if (order - k) % 2 == 0
@@ -98,7 +103,7 @@ def _inconsistency(sinogram: np.ndarray, angles: np.ndarray, center: float) -> f
     total = 0.0
     for order in range(1, min(4, len(angles) // 3) + 1):
         moment = sinogram @ np.polynomial.legendre.Legendre.basis(order)(s) / sinogram.sum(1).mean()
-        basis = _harmonics(angles, order)
+        basis = harmonics(angles, order)
         total += np.mean((moment - basis @ regress(basis, moment)) ** 2)
     return math.sqrt(total)
 
@@ -115,7 +120,7 @@ def angles(sinogram: np.ndarray, parallel: bool) -> np.ndarray | None:
     def misfit(trial: np.ndarray) -> float:
         return _inconsistency(sinogram, trial, _mass_center(shadow, trial) or middle)
 
-    shadow = _shadow(sinogram)
+    shadow = shadow_of(sinogram)
     change = _inconsistency(sinogram, np.zeros(views), middle)
     jitter = np.diff(sinogram, 2, axis=0) / math.sqrt(6) + sinogram.mean(0)
     scores = {
@@ -146,7 +151,7 @@ def _last_view_repeats_first(sinogram: np.ndarray) -> bool:
     return bool(jump @ jump < 0.6 * (step @ step) + noise and jump @ across < (across @ across) / 6)
 
 
-def _shadow(sinogram: np.ndarray) -> np.ndarray:
+def shadow_of(sinogram: np.ndarray) -> np.ndarray:
     """The sinogram with the air set to zero, since a drift in it would pull the centre of mass."""
     ends = sinogram[:, [0, -1]]
     clean = sinogram - min(np.median(ends), ends.mean(0).min())
@@ -156,18 +161,39 @@ def _shadow(sinogram: np.ndarray) -> np.ndarray:
     return clean * maximum_filter1d(dense, 7, axis=1)
 
 
-def _mass_center(shadow: np.ndarray, angles: np.ndarray) -> float | None:
+def steady_center(track: np.ndarray, angles: np.ndarray, usual: float | None) -> float:
+    """The constant of a track that is a constant and a sinusoid of the angle, and some motion.
+
+    On less than a whole turn, a slow drift can pass for any constant. If the track drifts by enough
+    to explain the `usual` one, that is the answer.
+    """
+    order = np.argsort(angles)
+    track, basis = track[order], harmonics(angles[order], 1)
+    found = regress(basis, track)
+    rest = track - basis @ found
+    drift = np.mean(rest[1:] * rest[:-1])  # a jitter adds nothing to this
+    if usual is None or drift < _LEAST_DRIFT**2:
+        return float(found[0])
+    about_usual = track - usual - basis[:, 1:] @ regress(basis[:, 1:], track - usual)
+    plausible = np.mean(about_usual**2 - rest**2) < _HIDDEN_DRIFT**2 * drift
+    return usual if plausible else float(found[0])
+
+
+def _mass_center(shadow: np.ndarray, angles: np.ndarray, moving: bool = False) -> float | None:
     """The centre of mass of a view swings about the axis as a sinusoid."""
     if shadow.sum(1).min() <= 0:
         return None
-    masses = shadow @ np.arange(shadow.shape[1]) / shadow.sum(1)
-    found = float(regress(_harmonics(angles, 1), masses)[0])
-    return found if 0 < found < shadow.shape[1] - 1 else None
+    last = shadow.shape[1] - 1
+    masses = shadow @ np.arange(last + 1) / shadow.sum(1)
+    found = steady_center(masses, angles, last / 2 if moving else None)
+    return found if 0 < found < last else None
 
 
-def center_by_mass(sinogram: np.ndarray, angles: np.ndarray, parallel: bool) -> float | None:
-    """For an object that every view sees whole."""
+def center_by_mass(
+    sinogram: np.ndarray, angles: np.ndarray, parallel: bool, moving: bool
+) -> float | None:
+    """For an object that every view sees whole. `moving`: the views' shifts will be fitted."""
     span = np.ptp(angles) * len(angles) / (len(angles) - 1)
     if span < (_PARALLEL_ARC if parallel else _FAN_ARC) or len(angles) < 4:
         return None
-    return _mass_center(_shadow(sinogram), angles)
+    return _mass_center(shadow_of(sinogram), angles, moving)

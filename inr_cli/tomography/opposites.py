@@ -15,7 +15,9 @@ _BEYOND = math.radians(0.5)  # a view stands for angles this far past the end of
 _LEAST_OVERLAP = 3  # bins on the axis's shorter side
 _SEARCHED = 400  # centres, before the best is refined
 _AGREE = 0.3  # a mismatch below this shows opposite rays; unrelated ones give about 1
-_CLEARLY_LESS = 0.7
+_CLEARLY_LESS, _FAR_LESS, _ROUND_OFF = 0.7, 0.4, 2e-3
+_SOURCES = 0.75 * 2 ** np.arange(0, 6, 0.5)  # in widths of the detector
+_FAR = 4  # times the given distance, or a part of it
 
 
 def _with_end_views(sinogram: np.ndarray, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -109,3 +111,19 @@ def turns_backwards(
         return None
     ahead, back = (_turning_mismatch(sinogram, sign * angles, source, center) for sign in (1, -1))
     return back < min(_CLEARLY_LESS * ahead, _AGREE)
+
+
+def other_source(
+    sinogram: np.ndarray, angles: np.ndarray, source: float, center: float
+) -> float | None:
+    """A far different distance of the source, if opposite rays agree only with that."""
+    given = _turning_mismatch(sinogram, angles, source, center)
+    trials = [x for x in sinogram.shape[1] * _SOURCES if not 1 / _FAR < x / source < _FAR]
+    score, best = min(
+        (_turning_mismatch(sinogram, sign * angles, trial, center), trial)
+        for trial in trials
+        for sign in (1, -1)
+    )
+    return (
+        best if _ROUND_OFF < given < math.inf and score < _FAR_LESS * min(given, _AGREE) else None
+    )

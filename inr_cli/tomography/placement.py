@@ -5,7 +5,6 @@ import math
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from inr_cli.errors import InputError
 from inr_cli.tomography.cleaning import noise_level
 from inr_cli.tomography.geometry import ScanGeometry
 
@@ -45,8 +44,4 @@ def place_picture(
     axis = (size - 1) / 2 + (offset / pixel if abs(offset) <= 1 else 0)
     if pixel == 1 and abs(center - bins // 2) < 0.25 and bins == math.ceil(math.sqrt(2) * size):
         axis = size // 2 + center - bins // 2  # `radon` with circle=False
-    if source <= size * pixel / math.sqrt(2):
-        raise InputError(
-            "The source lies inside the picture. Give the distances and --pixel-size in one unit."
-        )
     return ScanGeometry(angles, bins, center, size, axis, pixel, source)

@@ -1,5 +1,4 @@
 description: Tiles trained on the rays, with edge-sparing total variation and non-negativity.
-prior: {strength: 0.6, edges: null, curvature: 0.65}
 fewest_steps: 150
 model: {hidden_scale: 0.5, hidden_bias: 3.14, readout_scale: 0.03, amplitude: 1, bandwidth: 0.7}
 # On networks this small, Adam does as well as SOAP in less time.

@@ -13,6 +13,7 @@ from inr_cli.operators.base import OneChannel
 from inr_cli.operators.projection import Projector
 from inr_cli.operators.sampling import Downsampling, Mask
 from inr_cli.tomography.geometry import ScanGeometry
+from inr_cli.tomography.misfit import projector
 
 
 @st.composite
@@ -24,6 +25,22 @@ def projections(draw):
     compute = select("cpu", draw(st.sampled_from(["auto", "reference"])))
     slices = draw(st.sampled_from([(), (3,)]))
     return OneChannel(Projector(geometry, compute)), (1, *slices, size, size)
+
+
+@st.composite
+def cones(draw):
+    """Also stacks that move or lean, in a parallel beam."""
+    size, bins, rows = draw(st.integers(2, 12)), draw(st.integers(2, 14)), draw(st.integers(1, 40))
+    pixel, source = draw(st.sampled_from([0.5, 1, 2])), draw(st.sampled_from([math.inf, 25]))
+    shifts = np.random.default_rng(0).normal(size=(8, 2)) * draw(st.sampled_from([(1, 0), (1, 1)]))
+    lean, slant = (draw(st.sampled_from([0, 0.13])) for _ in range(2))
+    beam = bins, 0.4 * bins, size, size / 2, pixel, source, source < math.inf, 0.3 * rows
+    geometry = ScanGeometry(
+        np.arange(8) * math.pi / 4, *beam, shifts=shifts, lean=lean, slant=slant
+    )
+    band = geometry.band(range(rows))
+    compute = select("cpu", draw(st.sampled_from(["auto", "reference"])))
+    return OneChannel(projector(geometry, compute, band)), (1, len(band.slices), size, size)
 
 
 @st.composite
@@ -39,7 +56,7 @@ def downsamplings(draw):
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(1, None, 2)], ids=["all", "some"])
-@pytest.mark.parametrize("operators", [projections, masks, downsamplings])
+@pytest.mark.parametrize("operators", [projections, cones, masks, downsamplings])
 @given(data=st.data())
 def test_the_adjoint_identity(operators, rows, data):
     operator, shape = data.draw(operators())

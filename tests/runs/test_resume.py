@@ -33,7 +33,8 @@ class At(Listener):
         self.step, self.action, self.first = step, action, None
 
     def progress(self, stage):
-        if stage.name.startswith(("pixel TV", "denoise", "upscale")):  # checkpointed only when done
+        # These are checkpointed only when they are done.
+        if stage.name.startswith(("pixel", "alignment", "denoise", "upscale")):
             return
         self.first = self.first or stage.outcome.steps
         if stage.outcome.steps == self.step:

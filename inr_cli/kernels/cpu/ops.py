@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from numba.core import event
 from torch import Tensor
+from torch.nn.functional import pad
 
 from inr_cli.kernels import reference, workers
 from inr_cli.kernels.chain import Chain
-from inr_cli.kernels.cpu import chains, layers, linalg, lrnn, shears, tiles
+from inr_cli.kernels.cpu import chains, cones, isotropic, layers, linalg, lrnn, shears, tiles
 from inr_cli.kernels.cpu import matmul as products
 from inr_cli.kernels.cpu import rays as ray_kernels
 from inr_cli.kernels.cpu import variation as variation_kernels
@@ -252,6 +253,44 @@ def project_parallel_adjoint(values: Tensor, views: Tensor, size: int) -> Tensor
 def backproject(data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
     out = data.new_zeros(data.shape[1], size, size)
     return _by_rows(ray_kernels.backproject, (views, data, out), np.float32(origin))
+
+
+def project_cone(volume: Tensor, sheets: Tensor, level: float, rows: int) -> Tensor:
+    columns = pad(volume.permute(1, 2, 0), (0, -len(volume) % LANES, 1, 1, 1, 1))
+    source, out = columns.contiguous().numpy(), volume.new_empty(len(sheets), rows + -rows % LANES)
+    lanes = _lanes(sheets, volume.shape[1] * rows // 16)
+    parts = zip(sheets.contiguous().tensor_split(lanes), out.tensor_split(lanes), strict=True)
+    workers.share(
+        lambda p: cones.project_cone(p[0].numpy(), p[1].numpy(), source, level), parts, lanes
+    )
+    return out[:, :rows]
+
+
+def project_cone_adjoint(
+    values: Tensor, sheets: Tensor, level: float, slices: int, size: int
+) -> Tensor:
+    """Each worker fills some rows of the pictures, and then some rows of the transposed ones."""
+    columns = values.new_zeros(size + 2, size + 2, slices + -slices % LANES)
+    arrays = [t.contiguous().numpy() for t in (sheets, pad(values, (LANES, 0, 0, 1)), columns)]
+    lanes = _lanes(sheets, size * slices // 16)
+    for plane in (0, 1):
+        jobs = [(plane, size * k // lanes, size * (k + 1) // lanes) for k in range(lanes)]
+        workers.share(lambda job: cones.project_cone_adjoint(*arrays, level, *job), jobs, lanes)
+    return columns[1:-1, 1:-1, :slices].permute(2, 0, 1).contiguous()
+
+
+def variation_prox(
+    y: Tensor, dual: Tensor, support: Tensor, floor: float, radius: float, steps: int
+) -> Tensor:
+    """For one channel with two or three axes, whose slices share the support."""
+    if len(y) > 1 or y.ndim not in (3, 4) or support.shape != y.shape[-2:]:
+        return reference.variation_prox(y, dual, support, floor, radius, steps)
+    x, shape = y.new_empty(y.shape), (-1, *support.shape)
+    parts = (torch.zeros_like(x), *dual) if len(dual) == 2 else dual
+    options = tuple(map(np.float32, (floor, reference.DUAL_RATE / len(dual), radius)))
+    grid, out, *duals = (t.contiguous().view(shape).numpy() for t in (y, x, *parts))
+    isotropic.variation_prox(grid, tuple(duals), support.contiguous().numpy(), out, options, steps)
+    return x
 
 
 def variation(grid: Tensor, stretch: float, edge: float, curvature: float) -> Tensor:

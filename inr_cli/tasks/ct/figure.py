@@ -9,11 +9,17 @@ from inr_cli.figures import plots
 from inr_cli.figures.pictures import busiest, crops, window
 from inr_cli.loop import Stage
 from inr_cli.tasks.ct.measurements import CalibratedScan
+from inr_cli.tomography.geometry import ScanGeometry
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_TITLES = {"fbp": "Filtered back-projection", "tv": "Pixel total variation"}
+_TITLES = {
+    "fbp": "Filtered back-projection",
+    "tv": "Pixel total variation",
+    "pixels": "The same prior on pixels",
+}
 
 
 def _caption(scores: dict[str, float]) -> str:
@@ -34,15 +40,22 @@ def draw(
     """A slice has a detail below it; a volume has two more planes through its busiest point."""
     ours = next(iter(images.values()))
     truth = None if scan.truth is None else scan.truth.reshape(ours.shape)
-    titles = [f"{_TITLES.get(name, name)}\n{_caption(scores[name])}" for name in images]
+    names = _TITLES | ({"fbp": "Feldkamp (FDK)"} if scan.geometry.cone else {})
+    titles = [f"{names.get(name, name)}\n{_caption(scores[name])}" for name in images]
     columns = list(zip(titles, images.values(), strict=True))
     columns = [*columns[1:], columns[0], *([] if truth is None else [("Truth", truth)])]
-    row, cuts = (0, _details(ours)) if ours.ndim == 2 else _planes(ours, scan.first_row)
-    figure.set_size_inches(1 + 3 * (1 + len(columns)), 3.5 * len(cuts))
-    panels = figure.subplots(len(cuts), 1 + len(columns))
+    row, cuts = (0, _details(ours)) if ours.ndim == 2 else _planes(ours, scan.first_slice)
+    heights = [3.5] * len(cuts) + [2.2] * bool(scan.geometry.shifts.any() or scan.geometry.lean)
+    figure.set_size_inches(1 + 3 * (1 + len(columns)), sum(heights))
+    grid = figure.add_gridspec(len(heights), 1 + len(columns), height_ratios=heights)
+    panels = np.array(
+        [[figure.add_subplot(grid[j, k]) for k in range(grid.ncols)] for j in range(len(cuts))]
+    )
+    if len(heights) > len(cuts):
+        _shifts(figure.add_subplot(grid[-1, :]), scan.geometry)
     shape = f"{len(scan.sinogram)} views × {scan.geometry.bins} bins"
     title = f"Sinogram (line integrals)\n{shape}"
-    plots.show(panels[0, 0], scan.sinogram[:, row], title, aspect="auto")
+    plots.show(panels[0, 0], scan.sinogram[:, scan.slices[row]], title, aspect="auto")
     plots.convergence(panels[-1, 0], stages)
     if len(cuts) > 2:
         plots.show(panels[1, 0], scan.sinogram[0], "First view")
@@ -55,6 +68,20 @@ def draw(
             style = {"interpolation": "nearest"} if name == "Detail" else {}
             bar = j == 0 and k == len(columns)
             plots.show(panels[j, k], image[cut], text, bar, vmin=low, vmax=high, **style)
+
+
+def _shifts(axes: "Axes", geometry: ScanGeometry) -> None:
+    order = np.argsort(geometry.angles)
+    degrees, (along, across) = np.degrees(geometry.angles[order]), geometry.view_shifts[order].T
+    axes.plot(degrees, along, ".-", color=plots.BLUE, label="along the rows")
+    if across.any():
+        axes.plot(degrees, across, ".-", color=plots.ORANGE, label="across them")
+        axes.legend(frameon=False, ncols=2)
+    lean = f"; the centre moves {geometry.lean:.3g} bins a row" if geometry.lean else ""
+    axes.set_title(f"Each view's fitted shift{lean}", y=1)
+    axes.set(xlabel="degrees", ylabel="bins")
+    axes.grid(alpha=0.3)
+    plots.despine(axes)
 
 
 def _details(image: np.ndarray) -> dict[str, Any]:

@@ -18,22 +18,18 @@ from inr_cli.formats.images import write_image
 from inr_cli.formats.models import StoredModel
 from inr_cli.formats.picture import from_floats
 from inr_cli.kernels.compute import Compute
-from inr_cli.loop import State, Trainer
+from inr_cli.loop import Trainer
 from inr_cli.tasks.base import Result
 from inr_cli.tasks.ct import baseline, figure, slabs
+from inr_cli.tasks.ct.calibration import calibrated
 from inr_cli.tasks.ct.measurements import CalibratedScan
 from inr_cli.tasks.ct.model import CtModel, CtSignal, CtVolume
 from inr_cli.tasks.ct.reconstruction import SlabFit
-from inr_cli.tasks.ct.scaled import ScaledScan
 from inr_cli.tasks.ct.scan import measure
 from inr_cli.tasks.ct.settings import CtSettings
 from inr_cli.tasks.ct.simulate import read_truth, simulate
-from inr_cli.tomography import exterior
 
-_BASELINES = ("fbp", "tv")
-# Neighbouring slices make up for missing views, so a volume needs less of the prior. It still
-# needs what suits its noise.
-_VOLUME_STRENGTH = 0.3
+_BASELINES = ("fbp", "tv", "pixels")
 # Relative errors on the sinogram: a warning and a failure, unless noise explains a third of the
 # error; and a failure whatever the noise.
 _POOR, _WRONG, _HOPELESS = 0.1, 0.35, 0.7
@@ -55,44 +51,29 @@ def read(path: Path, settings: CtSettings, compute: Compute) -> CalibratedScan:
 class CtJob:
     def __init__(self, path: Path, settings: CtSettings, compute: Compute) -> None:
         self.scan, self.settings, self.compute = read(path, settings, compute), settings, compute
-        slices, size = self.scan.sinogram.shape[1], self.scan.geometry.size
+        slices, size = len(self.scan.slices), self.scan.geometry.size
         remedy = "Take a part with --slice A:B, or lower --size."
         limits.check("The volume", slices * size**2, limits.RENDERED_VALUES, "voxels", remedy)
         self.plan = slabs.plan_field(slices, self.scan.geometry, settings)
+        self.slabs = slabs.cut(self.plan, self.scan.geometry, self.scan.slices)
+        slabs.require_memory(self.slabs, self.scan)
 
     def fit(self, trainer: Trainer) -> None:
-        findings, prior = self.scan.findings, self.settings.prior
+        findings = self.scan.findings
         for line in (*findings.lines, *(f"Warning: {text}" for text in findings.warnings)):
             trainer.say(line)
-        self.scaled = ScaledScan(self.scan, self.settings, self.compute)
-        if self.scan.truncated:
-            outside = trainer.keep("exterior", partial(self._exterior, trainer))
-            self.scan.sinogram -= outside["sinogram"].numpy()
-            self.scaled = ScaledScan(self.scan, self.settings, self.compute)
-        chosen = trainer.keep("weight", partial(baseline.choose_weight, self.scaled, trainer))
-        self.tv_weight = float(chosen["weight"])
-        tuned = self.tv_weight
-        if self.scan.sinogram.shape[1] > 1:
-            tuned = min(tuned, max(_VOLUME_STRENGTH * tuned, float(chosen["for_noise"])))
-        self.weight = prior.strength * (tuned if prior.weight is None else prior.weight)
-        parts, self.parts = slabs.cut(self.plan), []
-        for k, slab in enumerate(parts):
-            label = f", slab {k + 1} of {len(parts)}" if len(parts) > 1 else ""
+        self.scaled = calibrated(self.scan, self.settings, self.compute, trainer)
+        chosen = trainer.keep("weight", partial(baseline.choose_weights, self.scaled, trainer))
+        self.tv_weight, weight = chosen["weights"].tolist()
+        self.weight, self.parts = self.settings.prior.strength * weight, []
+        for k, slab in enumerate(self.slabs):
+            label = f", slab {k + 1} of {len(self.slabs)}" if len(self.slabs) > 1 else ""
             if label:
-                trainer.say(f"slices {slab.rows.start}:{slab.rows.stop}{label}")
+                first = self.scan.first_row + slab.slices.start
+                trainer.say(f"slices {first}:{first + len(slab.slices)}{label}")
             weights = self.tv_weight, self.weight
-            work = SlabFit(self.scaled, slab, *weights, 1 / len(parts), label, trainer)
+            work = SlabFit(self.scaled, slab, *weights, 1 / len(self.slabs), label, trainer)
             self.parts.append(trainer.keep(f"slab{k}", work.run))
-
-    def _exterior(self, trainer: Trainer) -> State:
-        scaled, rows = self.scaled, []
-        for row in self.scan.sinogram.swapaxes(0, 1):
-            sinogram = self.compute.upload(torch.from_numpy(row / scaled.scale).float())
-            outside = exterior.line_integrals(
-                sinogram, self.scan.geometry, scaled.used.index, trainer, self.compute
-            )
-            rows.append(outside.cpu().to(torch.from_numpy(row).dtype) * scaled.scale)
-        return {"sinogram": torch.stack(rows, 1)}
 
     def _model(self) -> CtModel:
         geometry = self.scan.geometry
@@ -132,9 +113,12 @@ class CtJob:
         text = f"The slice misses the measurements by {error:.0%}"
         if tv_error < error / 2:
             text += f", and tv.npy by {tv_error:.0%}. Allow more --steps or --time."
-            wrong = _HOPELESS if self.settings.steps or self.settings.time else wrong
+            poor, wrong = _POOR, _WRONG
         else:
             text += ". Check --angles, --center, --layout and --values."
+            wrong = poor if self.scan.far_moved else wrong  # such shifts hide wrong angles
+            if not self.scan.geometry.parallel:
+                text += " The distances and --pixel-size must be in one unit."
             if error > _HOPELESS:
                 text += " A slice that holds only air and noise does this too."
         if not error < wrong:
@@ -185,7 +169,7 @@ class CtJob:
         for name in _BASELINES:
             write_npy(folder / f"{name}.npy", images[name])
         if self.settings.simulate:
-            sinogram = self.scan.sinogram if self.settings.volume else self.scan.sinogram[:, 0]
+            sinogram = self.scan.sinogram[:, 0] if self.scaled.flat else self.scan.sinogram
             write_npy(folder / "sinogram.npy", sinogram.astype(np.float32))
         written = {"file": "reconstruction.npy", "png_window": [low, high]}
         if truth is None:

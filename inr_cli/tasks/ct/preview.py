@@ -15,6 +15,7 @@ from inr_cli.tasks.ct.job import read
 from inr_cli.tasks.ct.measurements import CalibratedScan
 from inr_cli.tasks.ct.settings import CtSettings
 from inr_cli.tomography.fbp import back_projection
+from inr_cli.tomography.geometry import Band
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,13 +45,14 @@ class Preview:
 def preview(path: Path, settings: CtSettings, compute: Compute) -> Preview:
     scan = read(path, settings, compute)
     views = slice(None, None, max(settings.every, math.ceil(len(scan.sinogram) / _MOST_VIEWS)))
-    middle = scan.sinogram[views, scan.sinogram.shape[1] // 2]
+    geometry, z = scan.geometry.views(views), scan.slices[len(scan.slices) // 2]
+    band = Band(range(z, z + 1), geometry.rows_through(range(z, z + 1), scan.sinogram.shape[1]))
+    middle = scan.sinogram[views, band.rows.start : band.rows.stop]
     sinogram = compute.upload(torch.from_numpy(middle / (np.abs(middle).max() or 1)).float())
-    geometry = scan.geometry.views(views)
     centers = [geometry.center + k * math.ceil(geometry.bins / _WIDE) for k in _SHIFTS]
     images = {
-        center: back_projection(sinogram, replace(geometry, center=center), compute).cpu().numpy()
+        center: back_projection(sinogram, replace(geometry, center=center), compute, band)[0]
         for center in centers
         if 0 <= center <= geometry.bins - 1
     }
-    return Preview(scan, images)
+    return Preview(scan, {center: image.cpu().numpy() for center, image in images.items()})

@@ -12,6 +12,7 @@ from inr_cli.tomography import air, cleaning, guess
 
 _DOUBTFUL_AIR = 0.1  # of the scan's range: so high an offset could also be a very wide object
 _LISTED_BINS = 12
+_MOST_MISSING = 0.5  # of the readings
 
 
 @dataclass
@@ -21,10 +22,23 @@ class Readings:
     air_subtracted: bool  # air did not read zero
 
 
+def _filled(data: np.ndarray, name: object) -> np.ndarray:
+    missing = data.size - np.isfinite(data).sum()
+    if missing > _MOST_MISSING * data.size:
+        raise InputError(
+            f"{missing / data.size:.0%} of {name} is NaN or infinite. Check how it was "
+            "normalised, or give the raw counts with --flat and --dark."
+        )
+    return cleaning.fill_missing(data) if missing else data
+
+
 def oriented(
     scan: Scan, settings: CtSettings, listed: np.ndarray | None, found: Findings
-) -> np.ndarray:
-    shape, first = scan.data.shape[::2], guess.views_come_first(scan.data[:, 0])
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The readings (views, rows, bins), and which of them were missing and are only filled in."""
+    data = _filled(scan.data, "the scan")
+    missing = None if data is scan.data else ~np.isfinite(scan.data)
+    shape, first = data.shape[::2], guess.views_come_first(data[:, 0])
     if settings.layout != "auto" or scan.stacked:
         first = settings.layout != "bins-views"
     elif first is None and listed is not None and shape.count(len(listed)) == 1:
@@ -34,7 +48,7 @@ def oriented(
             f"The data do not show which axis of {shape} holds the views. "
             "Add --layout views-bins, or --layout bins-views as scikit-image writes it."
         )
-    data = scan.data if first else scan.data.T
+    data = data if first else data.T
     if listed is not None and len(listed) != len(data):
         raise InputError(
             f"There are {len(listed)} angles for {len(data)} views (of {data.shape[2]} bins). "
@@ -43,12 +57,20 @@ def oriented(
     layout = "rows-views-bins" if scan.rows_first else "views-bins" if first else "bins-views"
     text = f"{layout}, {len(data)} views of {data.shape[2]} bins"
     found.add("layout", layout, text, origin(settings.layout, "--layout", "from the data"))
-    return data
+    if missing is None:
+        return data, None
+    count = int(missing.sum())
+    found.add("missing", count, f"{count:,} NaN or infinite reading(s)", "left out")
+    return data, missing if first else missing.T
 
 
 def line_integrals(data: np.ndarray, scan: Scan, settings: CtSettings, found: Findings) -> Readings:
     flat = read_frames(settings.flat, scan) if settings.flat else scan.flat
     dark = read_frames(settings.dark, scan) if settings.dark else scan.dark
+    flat, dark = (
+        None if frame is None else _filled(frame[None], f"the {name} field")[0]
+        for name, frame in (("flat", flat), ("dark", dark))
+    )
     counts = _are_counts(data, flat, dark, settings, found)
     # A volume is held in single precision, to halve its memory.
     sinogram = np.empty(data.shape, np.float64 if data.shape[1] == 1 else np.float32)

@@ -12,25 +12,42 @@ from inr_cli.fitting.fit import FitOptions, Fitted, fit
 from inr_cli.fitting.init import from_estimate
 from inr_cli.loop import State, Trainer
 from inr_cli.tasks.ct import baseline
-from inr_cli.tasks.ct.scaled import ScaledScan, Views
+from inr_cli.tasks.ct.scaled import HALO, ScaledScan, Views
 from inr_cli.tasks.ct.slabs import Slab
 from inr_cli.terms.base import Standardized, Term
-from inr_cli.terms.priors import NonNegative, ProximalTerm, TotalVariation
+from inr_cli.terms.priors import ProximalTerm
+from inr_cli.tomography.geometry import Band, within
 from inr_cli.tomography.misfit import DATA_WEIGHT
 
 _FIRST_SHARE = 0.4  # of the steps, or of the time, for the stage without the held-out views
 _SECOND_RATE = 0.8  # of the first stage's
-# The slope that counts as an edge follows the noise, lest that be spared too. Beyond the upper
-# limit, thin and faint features would fade. Tuned on a clinical slice and a phantom.
-_EDGE_IN_NOISE, _EDGES = 1.3, (0.01, 0.022)
-_STRETCH = 1.5  # no ray crosses from slice to slice, so the prior does more there
 _BURN_IN = 50
 _ALL_STEPS_SIZE = 256  # a larger picture gets fewer steps in proportion, down to `fewest_steps`
 _SLICES_AS_ONE = 4  # in that rule, a volume counts as a picture with a pixel for so many voxels
 
 
+Images = dict[str, tuple[Tensor, Tensor]]  # by method: a picture of the band, and the bins' offsets
+
+
+@dataclass
+class _OneSlice(Term):
+    """A term on a volume of one slice, for a field that has two axes."""
+
+    term: Term
+
+    @property
+    def subsets(self) -> int:
+        return self.term.subsets
+
+    def on_grid(self, grid: Tensor, step: int | None) -> tuple[Tensor, Tensor]:
+        loss, grad = self.term.on_grid(grid[:, None], step)
+        return loss, grad[:, 0]
+
+
 @dataclass
 class SlabFit:
+    """Pixels are solved on a band around the slab. The network takes its place among them."""
+
     scaled: ScaledScan
     slab: Slab
     tv_weight: float  # of the baseline
@@ -38,6 +55,10 @@ class SlabFit:
     time_share: float  # of the whole fit
     label: str  # ends the names of its stages
     trainer: Trainer
+
+    def __post_init__(self) -> None:
+        self.band = self.scaled.around(self.slab.slices)
+        self.core = within(self.slab.slices, self.band.slices)
 
     def run(self) -> State:
         """The weights, the baselines, and each method's squared errors as `METHOD.KEY`."""
@@ -47,21 +68,23 @@ class SlabFit:
         validate = len(scaled.held_out.index) and not len(scaled.unused.index) and steps != 1
         scaled.rings[:] = False  # so that a slab does not depend on whether the last was resumed
         state: State = {}
-        tv, init, share = None, None, 1.0
+        images: Images = {}
+        init, share = None, 1.0
         if validate:
-            baselines, tv = self._baselines(scaled.training, None)
-            init = self.init(tv)
-            fitted = self._fit(init, scaled.training, tv, first_steps, _FIRST_SHARE, warm=False)
-            images = baselines | self._field(fitted.field, scaled.training)
+            images = self._baselines(scaled.training, images)
+            init = self.init(pixels := images["pixels"][0])
+            fitted = self._fit(init, scaled.training, pixels, first_steps, _FIRST_SHARE, warm=False)
+            images["field"] = self._field(fitted.field, scaled.training, pixels)
             state |= self._errors("held_out_error", scaled.held_out, images)
             steps, share = steps and steps - fitted.outcome.steps, 1 - _FIRST_SHARE
-        baselines, tv = self._baselines(scaled.used, tv)
-        fitted = self._fit(init or self.init(tv), scaled.used, tv, steps, share, warm=bool(init))
-        images = baselines | self._field(fitted.field, scaled.used)
+        images = self._baselines(scaled.used, images)
+        state |= {name: self._core(image).clone() for name, (image, _) in images.items()}
+        pixels = images["pixels"][0]
+        fitted = self._fit(init or self.init(pixels), scaled.used, pixels, steps, share, bool(init))
+        images["field"] = self._field(fitted.field, scaled.used, pixels)
         state |= self._errors("sinogram_error", scaled.used, images)
         if len(scaled.unused.index):
             state |= self._errors("held_out_error", scaled.unused, images)
-        state |= {name: image for name, (image, _) in baselines.items()}
         best_step = fitted.extra["best_step"] + (first_steps or 0 if validate else 0)
         return state | {"theta": fitted.field.banks[0].theta, "best_step": torch.tensor(best_step)}
 
@@ -69,57 +92,55 @@ class SlabFit:
         settings, size = self.scaled.settings, self.scaled.scan.geometry.size
         if settings.steps or settings.time:
             return settings.steps
-        slices = self.scaled.scan.sinogram.shape[1]
+        slices = len(self.scaled.scan.slices)
         side = size * math.sqrt(max(1, slices / _SLICES_AS_ONE))
         most = settings.default_steps
         return min(most, max(settings.fewest_steps or most, int(most * _ALL_STEPS_SIZE / side)))
 
-    def _core(self, array: Tensor) -> Tensor:
-        return array[self.slab.core].clone() if self.scaled.settings.volume else array
+    def _core(self, image: Tensor) -> Tensor:
+        """The slab's part of the band, in the field's shape."""
+        return image if self.scaled.flat else image[self.core].view(self.slab.plan.layout.shape)
 
-    def _baselines(
-        self, views: Views, earlier: Tensor | None
-    ) -> tuple[dict[str, tuple[Tensor, Tensor]], Tensor]:
-        """Each one's picture and offsets; and pixel TV's picture with the slab's halo."""
-        misfit = self.scaled.misfit(views, self.slab.around)
-        start = views.back_project(misfit.data) if earlier is None else earlier
-        warm = earlier is not None
-        tv = baseline.solve(self.scaled, misfit, start, self.tv_weight, self.trainer, warm)
-        if not warm and self.scaled.find_rings(views, self.slab.around, tv):
-            misfit = self.scaled.misfit(views, self.slab.around)
-            tv = baseline.solve(self.scaled, misfit, tv, self.tv_weight, self.trainer, warm=True)
+    def _pasted(self, core: Tensor | float, image: Tensor) -> Tensor:
+        self._core(image := image.clone())[...] = core
+        return image
+
+    def _baselines(self, views: Views, earlier: Images) -> Images:
+        scaled, band, weight = self.scaled, self.band, self.tv_weight
+        misfit = scaled.misfit(views, band)
+        start = earlier["tv"][0] if earlier else views.back_project(misfit.data, band)
+        tv = baseline.solve(scaled, misfit, start, weight, self.trainer, warm=bool(earlier))
+        if not earlier and scaled.find_rings(misfit, band.rows, tv):
+            misfit = scaled.misfit(views, band)
+            tv = baseline.solve(scaled, misfit, tv, weight, self.trainer, warm=True)
         offsets = misfit.offsets(tv)
-        fbp = views.back_project(misfit.data - offsets)
-        images = {"fbp": fbp, "tv": tv}
-        return {name: (self._core(x), self._core(offsets)) for name, x in images.items()}, tv
+        unchanged = not earlier and misfit.nuisance is None
+        fbp = start if unchanged else views.back_project(misfit.data - offsets, band)
+        start = earlier["pixels"][0] if earlier else tv
+        pixels = baseline.solve_as_field(scaled, misfit, start, self.weight, self.trainer)
+        own = pixels, misfit.offsets(pixels)
+        return {"fbp": (fbp, offsets), "tv": (tv, offsets), "pixels": own}
 
     def init(self, estimate: Tensor) -> Standardized:
-        """Each tile starts at its mean in pixel TV's picture."""
+        """Each tile starts at its mean in the pixels' picture."""
         scaled = self.scaled
         init = from_estimate(self.slab.plan, self._core(estimate)[None], scaled.settings.seed)
         init.support = scaled.support.bool().expand(self.slab.plan.layout.shape)
         return init
 
     def terms(self, views: Views, estimate: Tensor) -> list[Term]:
-        settings, prior = self.scaled.settings, self.scaled.settings.prior
-        rays = self.scaled.misfit(views, self.slab.rows, settings.ramp)
-        rays.rows_per_step = settings.views_per_step
-        rays.clipped = prior.non_negative
-        terms: list[Term] = [rays]
-        if self.weight:
-            all_around = self.scaled.used.geometry.all_around
-            edges = all_around if prior.edges is None else prior.edges
-            edge = min(max(_EDGES[0], _EDGE_IN_NOISE * self.scaled.pixel_noise), _EDGES[1])
-            variation = TotalVariation(self.weight, edges, prior.curvature, edge)
-            variation.kernels = self.scaled.compute.kernels
-            if settings.volume:
-                core = self.slab.core
-                variation.neighbours = estimate[None, : core.start], estimate[None, core.stop :]
-                variation.stretch = _STRETCH
-            terms.append(variation)
-        if prior.non_negative:
-            terms.append(NonNegative(DATA_WEIGHT))  # as steep as the measurements
-        return terms
+        scaled, slices = self.scaled, self.slab.slices
+        rows = scaled.scan.geometry.rows_through(slices, scaled.scan.sinogram.shape[1])
+        rays = scaled.misfit(views, Band(slices, rows), scaled.settings.ramp)
+        if scaled.scan.geometry.coupled:  # these rays cross the slab's neighbours too
+            others = views.projector(Band(self.band.slices, rows))
+            rays.data -= others.forward(self._pasted(0.0, estimate))
+        neighbours = None
+        if not scaled.flat:
+            before, after = estimate[: self.core.start], estimate[self.core.stop :]
+            neighbours = before[None, -HALO:], after[None, :HALO]
+        terms = baseline.field_terms(scaled, rays, self.weight, neighbours)
+        return terms if scaled.flat or scaled.settings.volume else list(map(_OneSlice, terms))
 
     def _fit(
         self,
@@ -147,17 +168,20 @@ class SlabFit:
             options.burn_in = _BURN_IN
         return fit(self.slab.plan, terms, options, init)
 
-    def _field(self, field: Field, views: Views) -> dict[str, tuple[Tensor, Tensor]]:
-        compute, misfit = self.scaled.compute, self.scaled.misfit(views, self.slab.rows)
+    def _field(self, field: Field, views: Views, estimate: Tensor) -> tuple[Tensor, Tensor]:
+        compute, misfit = self.scaled.compute, self.scaled.misfit(views, self.band)
         centres = [torch.arange(length).double() + 0.5 for length in field.layout.shape]
         image = (
             compute.upload(render.on_grid(field, centres, compute)[..., 0]) * self.scaled.support
         )
         image = image.clamp(min=0) if self.scaled.settings.prior.non_negative else image
-        return {"field": (image, misfit.offsets(image))}
+        image = self._pasted(image, estimate)
+        return image, misfit.offsets(image)
 
-    def _errors(self, key: str, views: Views, images: dict[str, tuple[Tensor, Tensor]]) -> State:
-        scaled, rows = self.scaled, self.slab.rows
-        residuals = {name: scaled.residual(views, rows, *pair) for name, pair in images.items()}
-        residuals["zero"] = scaled.sinogram(views, rows)
-        return {f"{name}.{key}": value.square().sum() for name, value in residuals.items()}
+    def _errors(self, key: str, views: Views, images: Images) -> State:
+        """On the rows that are level with the slab."""
+        scaled, band, own = self.scaled, self.band, within(self.slab.slices, self.band.rows)
+        residuals = {name: scaled.residual(views, band, *pair) for name, pair in images.items()}
+        residuals["zero"] = scaled.sinogram(views, band.rows) * scaled.measured(views, band.rows)
+        squares = {name: x if scaled.flat else x[:, own] for name, x in residuals.items()}
+        return {f"{name}.{key}": value.square().sum() for name, value in squares.items()}

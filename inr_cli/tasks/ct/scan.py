@@ -1,6 +1,7 @@
 """From a file and the settings to line integrals and their geometry."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from inr_cli.errors import InputError
 from inr_cli.formats.scans import Scan, Selection, read_scan
 from inr_cli.tasks.ct import readings
 from inr_cli.tasks.ct.measurements import CalibratedScan, Findings, origin
+from inr_cli.tasks.ct.optics import Optics, beam
 from inr_cli.tasks.ct.readings import Readings
 from inr_cli.tasks.ct.settings import CtSettings
 from inr_cli.tomography import angles as angle_lists
@@ -16,18 +18,25 @@ from inr_cli.tomography import guess, opposites, stripes
 from inr_cli.tomography.geometry import ScanGeometry, is_whole_turn
 from inr_cli.tomography.placement import place_picture
 
+_SHOWN = 0.2  # of the most that any row varies
+
 
 def measure(path: Path, settings: CtSettings, size: int | None) -> CalibratedScan:
     found = Findings()
     listed = angle_lists.listed(settings.angles) if settings.angles else None
-    scan = _read(path, settings, listed, found)
+    scan = _read(path, settings, listed, settings.slice)
+    wanted, optics = scan.rows, beam(settings, scan.scalars, scan.height, found)
+    if optics.middle is not None:
+        bins = scan.data.shape[0 if settings.layout == "bins-views" else 2]
+        if (rows := optics.rows_through(wanted, bins, scan.height)) != wanted:
+            scan = _read(path, settings, listed, f"{rows.start}:{rows.stop}")
+    _describe(path, scan, wanted, settings, found)
     listed = listed if settings.angles else scan.angles
-    data = readings.oriented(scan, settings, listed, found)
+    data, missing = readings.oriented(scan, settings, listed, found)
+    optics.require_outside(data.shape[2] / math.sqrt(2))
     clean = readings.line_integrals(data, scan, settings, found)
-    source, bin_length = beam(settings, scan.scalars, found)
-    angles = _angles(clean, scan, settings, listed, source, found)
-    center = _center(clean, angles, settings, scan, source, found)
-    geometry = place_picture(clean.sinogram, angles, center, source, size)
+    geometry = _geometry(clean, scan, settings, listed, optics, size, found)
+    bin_length = optics.bin_length
     side, unit = geometry.pixel * bin_length, "" if settings.pixel_size else scan.length_unit
     if "pixel_size" in scan.scalars and not settings.pixel_size:
         name, pitch = scan.names["pixel_size"], scan.scalars["pixel_size"]
@@ -42,63 +51,66 @@ def measure(path: Path, settings: CtSettings, size: int | None) -> CalibratedSca
         f"{geometry.size}×{geometry.size}, pixels of {side:.6g} {unit}".strip(),
         origin(size, "--size"),
     )
-    views, rows, bins = scan.data.shape
-    shape = (views, rows, bins) if settings.volume else (views, bins)
-    first_row = scan.rows.start
-    truncated = _is_truncated(clean.cut, geometry, found)
+    views, _, bins = scan.data.shape
+    shape = (views, len(wanted), bins) if settings.volume else (views, bins)
+    first, truncated = scan.rows.start, _is_truncated(clean.cut, geometry, found)
+    slices = range(wanted.start - first, wanted.stop - first)
     return CalibratedScan(
-        clean.sinogram, geometry, bin_length, shape, found, None, first_row, truncated
+        clean.sinogram, geometry, bin_length, shape, found, slices, first, None, missing, truncated
     )
 
 
-def _read(path: Path, settings: CtSettings, listed: np.ndarray | None, found: Findings) -> Scan:
+def _geometry(
+    clean: Readings,
+    scan: Scan,
+    settings: CtSettings,
+    listed: np.ndarray | None,
+    optics: Optics,
+    size: int | None,
+    found: Findings,
+) -> ScanGeometry:
+    source, fan = optics.source, clean
+    if optics.middle is not None:
+        fan = replace(clean, sinogram=_most_level(clean.sinogram, optics.middle - scan.rows.start))
+    angles = _angles(fan, scan, settings, listed, source, found)
+    center = _center(fan, angles, settings, scan, source, found)
+    if math.isfinite(source) and settings.align:
+        optics.require_agreement(clean.sinogram.mean(1, dtype=float), angles, center)
+    geometry = place_picture(clean.sinogram, angles, center, source, size)
+    optics.require_outside(geometry.size * geometry.pixel / math.sqrt(2))
+    return optics.on_rows(geometry, scan.rows)
+
+
+def _most_level(sinogram: np.ndarray, middle: float) -> np.ndarray:
+    """The rows of a cone that are most like a fan, among those that show the object turn."""
+    change = np.array([row.var(0).mean() for row in sinogram.swapaxes(0, 1)])
+    rows = np.flatnonzero(change >= _SHOWN * change.max())
+    return sinogram[:, sorted(rows, key=lambda row: abs(row - middle))[: 1 + len(rows) // 4]]
+
+
+def _read(
+    path: Path, settings: CtSettings, listed: np.ndarray | None, rows: int | str | None
+) -> Scan:
     selection = Selection(
-        settings.slice,
+        rows,
         settings.key,
         guess.rows_come_first if settings.layout == "auto" else settings.layout.startswith("rows"),
         None if listed is None else len(listed),
         tuple(settings.other_inputs()),
+        tilts=not settings.angles,
     )
-    scan = read_scan(path, selection)
+    return read_scan(path, selection)
+
+
+def _describe(path: Path, scan: Scan, wanted: range, settings: CtSettings, found: Findings) -> None:
     found.warnings += scan.notes
-    if scan.data.min() == scan.data.max():
-        raise InputError(
-            f"Every value in {path} is {scan.data.flat[0]:g}. Check --slice and --key."
-        )
-    first, end = scan.rows.start, scan.rows.stop
+    if (least := np.fmin.reduce(scan.data, None)) == np.fmax.reduce(scan.data, None):
+        raise InputError(f"Every value in {path} is {least:g}. Check --slice and --key.")
+    first, end = wanted.start, wanted.stop
     if settings.volume:
         found.add("slices", [first, end], f"{first}:{end} of {scan.height}", "given")
     elif scan.height > 1:
         found.add("slice", first, f"{first} of {scan.height}", origin(settings.slice, "--slice"))
-    return scan
-
-
-def beam(settings: CtSettings, scalars: dict[str, float], found: Findings) -> tuple[float, float]:
-    """The source's distance in bins, and the length of a bin as seen at the axis."""
-    pitch = settings.pixel_size or scalars.get("pixel_size")
-    source = settings.source_distance or scalars.get("source")
-    detector = settings.detector_distance
-    if source is None and detector is None:  # a parallel beamline, too, records its detector's
-        found.values["beam"] = "parallel"
-        return math.inf, pitch or 1.0
-    detector = scalars.get("detector") if detector is None else detector
-    if detector is None and source and "source_to_detector" in scalars:
-        detector = scalars["source_to_detector"] - source
-    if source is None or detector is None or detector < 0:
-        raise InputError(
-            "A fan beam needs both --source-distance and --detector-distance, "
-            "each measured from the rotation axis in the unit of --pixel-size."
-        )
-    if settings.volume:
-        raise InputError(
-            "A volume needs a parallel beam: from a point source, only the middle row sees one "
-            "slice. Give --slice a single row."
-        )
-    zoom = (source + detector) / source
-    text = f"fan, source {source:g} and detector {detector:g} from the axis, bins of {pitch or 1:g}"
-    whence = origin(settings.source_distance, "--source-distance", "from the file")
-    found.add("beam", "fan", f"{text}, magnification {zoom:.4g}", whence)
-    return source * zoom / (pitch or 1), (pitch or 1) / zoom
 
 
 def _angles(
@@ -176,7 +188,8 @@ def _center(
     bins, whence = clean.sinogram.shape[2], "from the file"
     center = scan.scalars.get("center") if settings.center is None else settings.center
     if center is None:
-        center, whence = _find_center(clean, angles, source, found), "from the data"
+        moving = settings.aligns(len(angles))
+        center, whence = _find_center(clean, angles, source, moving, found), "from the data"
     if center is None:
         center, whence = (bins - 1) / 2, "the detector's middle"
         found.warnings.append(
@@ -190,11 +203,11 @@ def _center(
 
 
 def _find_center(
-    clean: Readings, angles: np.ndarray, source: float, found: Findings
+    clean: Readings, angles: np.ndarray, source: float, moving: bool, found: Findings
 ) -> float | None:
     """By mass, which uses every view, unless lost mass, the air's offset or stripes pull that."""
     sinogram = clean.sinogram.mean(1, dtype=float)
-    by_mass = guess.center_by_mass(sinogram, angles, math.isinf(source))
+    by_mass = guess.center_by_mass(sinogram, angles, math.isinf(source), moving)
     pulled = clean.cut.any() or clean.air_subtracted or stripes.scatter(sinogram)
     if by_mass is not None and not pulled:
         return by_mass

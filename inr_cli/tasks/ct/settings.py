@@ -1,5 +1,6 @@
 """The settings of a CT reconstruction. None means: from the file, or else from the data."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,14 +12,17 @@ from inr_cli.fitting.settings import TiledSettings
 from inr_cli.settings import NonNegative, Positive, Settings
 from inr_cli.tomography.angles import file_of
 
+_FEWEST_TO_SPLIT = 12  # views
+
 
 class PriorSettings(Settings):
     weight: NonNegative | None = None  # of total variation; None: from held-out views
     strength: NonNegative = 1.0  # multiplies that weight
-    # Spare the edges that the picture already has, and smooth along them. None: except over a
-    # short arc, where that would sharpen mere shading into edges that no ray can refute.
-    edges: bool | None = True
-    curvature: NonNegative = 0.5  # the second-order term's share
+    # Spare the edges that the picture already has, and smooth along them. None: except under
+    # 100°, where that would sharpen mere shading into edges that no ray can refute.
+    edges: bool | None = None
+    # The second-order term's share. None: 0.65, or 0 if some directions have no rays.
+    curvature: NonNegative | None = None
     non_negative: bool = True  # penalise negative attenuation
 
 
@@ -47,6 +51,9 @@ class CtSettings(TiledSettings):
     pixel_size: Positive | None = None  # of a detector bin
     source_distance: Positive | None = None  # from the axis, in the unit of `pixel_size`
     detector_distance: NonNegative | None = None  # from the axis
+    cone: bool = True  # with a source's distance, a stack is a cone beam; false: a fan for each row
+    middle_row: float | None = None  # the detector row that a cone's source faces
+    align: bool = True  # fit each view's shift, the axis's lean and a cone's middle row
     size: int | None = Field(None, ge=2, le=8192)
     every: int = Field(1, ge=1)  # use every N-th view, and score on the others
     truth: Path | None = None
@@ -69,6 +76,14 @@ class CtSettings(TiledSettings):
     @property
     def volume(self) -> bool:
         return isinstance(self.slice, str)
+
+    def held_out(self, views: int) -> int:
+        """How many of a scan's views are."""
+        used = math.ceil(views / self.every)
+        return math.ceil(self.validation * used) if used >= _FEWEST_TO_SPLIT else 0
+
+    def aligns(self, views: int) -> bool:
+        return self.align and self.held_out(views) > 0
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

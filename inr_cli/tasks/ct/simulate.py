@@ -1,10 +1,12 @@
 """A picture as a slice: the truth to score against, or the object of a simulated scan."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from inr_cli.errors import InputError
 from inr_cli.formats import tiff
@@ -15,9 +17,9 @@ from inr_cli.formats.kinds import identify
 from inr_cli.formats.picture import to_floats
 from inr_cli.formats.scans import choose_rows
 from inr_cli.kernels.compute import Compute
-from inr_cli.operators.projection import Projector
+from inr_cli.operators.projection import ConeProjector, Projector, upload
 from inr_cli.tasks.ct.measurements import CalibratedScan, Findings
-from inr_cli.tasks.ct.scan import beam
+from inr_cli.tasks.ct.optics import beam
 from inr_cli.tasks.ct.settings import CtSettings
 from inr_cli.tomography import angles as angle_lists
 from inr_cli.tomography.geometry import ScanGeometry
@@ -69,13 +71,26 @@ def _square(slices: np.ndarray, size: int | None) -> np.ndarray:
     return resize_local_mean(slices, (size, size), channel_axis=0)
 
 
+def _projected(volume: Tensor, geometry: ScanGeometry, compute: Compute) -> Tensor:
+    """Three rays a bin, and in a cone three by three. The reconstruction uses one, so the two
+    models are not the same."""
+    if not geometry.cone:
+        return Projector(geometry, compute, per_bin=3, ray_by_ray=True).forward(volume)
+    rows = range(len(volume))
+    thirds = (replace(geometry, shifts=np.array([[0, lift]])) for lift in (-1 / 3, 0, 1 / 3))
+    parts = [ConeProjector(third, compute, rows, rows, 3).forward(volume) for third in thirds]
+    return torch.stack(parts).mean(0)
+
+
 def simulate(path: Path, settings: CtSettings, compute: Compute) -> CalibratedScan:
-    """Three rays a bin, where the reconstruction uses one, so the two models are not the same."""
     found = Findings()
     whole = read_slices(path, found.warnings, settings.volume)
     rows = choose_rows(settings.slice if len(whole) > 1 else None, len(whole), path)
-    truth = _square(whole[rows.start : rows.stop], settings.size)
-    size = truth.shape[1]
+    optics = beam(settings, {}, len(whole), found)
+    scanned = rows if optics.middle is None else range(len(whole))  # a cone's rays cross slices
+    slices = range(rows.start - scanned.start, rows.stop - scanned.start)
+    truth = _square(whole[scanned.start : scanned.stop], settings.size)
+    size, source, bin_length = truth.shape[1], optics.source, optics.bin_length
     if size < 4 or not truth.max() > 0:
         raise InputError(f"{path} is blank or under 4 pixels wide, so there is nothing to scan.")
     negative = -truth.clip(max=0).sum() / truth.clip(min=0).sum()
@@ -84,11 +99,9 @@ def simulate(path: Path, settings: CtSettings, compute: Compute) -> CalibratedSc
             f"Much of {path} is negative, and attenuation cannot be. If it is in Hounsfield units, "
             "add 1000 to it; otherwise add --set prior.non_negative=false."
         )
-    source, bin_length = beam(settings, {}, found)
     along = np.arange(size) - (size - 1) / 2
     radius = max(size / 2, np.hypot(along[:, None], along)[truth.any(0)].max() + 1)
-    if source <= max(1.05 * radius, size / math.sqrt(2)):
-        raise InputError("The source lies inside the picture. Raise --source-distance.")
+    optics.require_outside(max(1.05 * radius, size / math.sqrt(2)))
     bins = math.ceil(2 * radius / math.sqrt(1 - (radius / source) ** 2))
     text = settings.angles or ("180" if math.isinf(source) else "360")
     angles = angle_lists.listed(text)
@@ -98,13 +111,17 @@ def simulate(path: Path, settings: CtSettings, compute: Compute) -> CalibratedSc
     angles = angle_lists.to_radians(angles, settings.radians and bool(settings.angles))
     center = (bins - 1) / 2 if settings.center is None else settings.center
     geometry = ScanGeometry(angles, bins, center, size, (size - 1) / 2, 1.0, source)
-    attenuation = torch.from_numpy(truth * bin_length).float().to(compute.device)
-    projector = Projector(geometry, compute, per_bin=3, ray_by_ray=True)
-    clean = projector.forward(attenuation).cpu().double().numpy()
+    geometry = optics.on_rows(geometry, scanned)
+    clean = (
+        _projected(upload(truth * bin_length, compute), geometry, compute).cpu().double().numpy()
+    )
     spread = (settings.noise or 0) * abs(clean.mean())
     sinogram = clean + np.random.default_rng(settings.seed).normal(0, spread, clean.shape)
     scan = {"views": len(angles), "bins": bins, "noise": settings.noise or 0}
     text = f"{len(angles)} views of {bins} bins, noise {settings.noise or 0:.3g} of the mean"
     found.add("simulation", scan, text, "--views, --noise")
     shape = (len(rows), *whole.shape[1:]) if settings.volume else whole.shape[1:]
-    return CalibratedScan(sinogram, geometry, bin_length, shape, found, truth, rows.start)
+    truth = truth[slices.start : slices.stop]
+    return CalibratedScan(
+        sinogram, geometry, bin_length, shape, found, slices, scanned.start, truth
+    )

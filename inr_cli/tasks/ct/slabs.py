@@ -3,32 +3,29 @@
 import math
 from dataclasses import dataclass, replace
 
+from inr_cli.errors import InputError
 from inr_cli.fields.layout import Axis, Layout
 from inr_cli.fitting.plan import Plan, plan
 from inr_cli.fitting.settings import SampledSettings
+from inr_cli.process import memory_limit
+from inr_cli.tasks.ct.measurements import CalibratedScan
 from inr_cli.tasks.ct.settings import CtSettings
 from inr_cli.tomography.geometry import ScanGeometry
 
-_SLAB_VOXELS = 1 << 20
 _MARGIN = 0.5  # the cross-fade reaches no pixel, so tiles abut
+_SLAB_VOXELS, _CONE_VOXELS = 1 << 20, 1 << 23
+_WORKING_BYTES, _RESULT_BYTES = 150, 34  # for a voxel of a slab, and of the volume
 _TILE_DEPTH = 4  # slices
 _TILE_SIDE = 8  # of a tile that deep: it then holds as many values as a picture's
 # Over a short arc no ray runs along some seams between tiles, so a step there would cost nothing.
 # The tiles then cross-fade within this share of their side, and at least so many pixels.
 _FADE, _LEAST_FADE = 0.2, 3.0
-_HALO = 3  # slices on each side of a slab that its prior looks at
 
 
 @dataclass(frozen=True)
 class Slab:
-    rows: slice  # of the volume
-    around: slice  # the same with their halo
+    slices: range  # counted as the sinogram's rows are
     plan: Plan
-
-    @property
-    def core(self) -> slice:
-        """`rows` within `around`."""
-        return slice(self.rows.start - self.around.start, self.rows.stop - self.around.start)
 
 
 def plan_field(slices: int, geometry: ScanGeometry, settings: CtSettings) -> Plan:
@@ -54,17 +51,37 @@ def _abutting_tiles(slices: int, size: int, settings: CtSettings) -> Plan:
     return plan(shape, 1, False, sampled, Layout((depth, across, across)))
 
 
-def cut(whole: Plan) -> list[Slab]:
+def _thickness(geometry: ScanGeometry, slices: range) -> int:
+    if not geometry.cone:
+        return _SLAB_VOXELS // geometry.size**2
+    # The slices that share a slab's rays are solved with it, so thin slabs would repeat that work.
+    height = max(abs(end - geometry.middle) for end in (slices.start, slices.stop))
+    shared = 2 * height * geometry.radius / geometry.source
+    return max(_CONE_VOXELS // geometry.size**2, math.ceil(shared))
+
+
+def cut(whole: Plan, geometry: ScanGeometry, slices: range) -> list[Slab]:
     """Whole layers of tiles, so that the slabs' networks, one after another, are the volume's."""
     if len(whole.layout.axes) == 2:
-        return [Slab(slice(0, 1), slice(0, 1), whole)]
+        return [Slab(slices, whole)]
     depth, *across = whole.layout.axes
-    layer = depth.tile * math.prod(axis.length for axis in across)
-    count = math.ceil(depth.count / max(1, _SLAB_VOXELS // layer))
+    count = math.ceil(depth.count / max(1, _thickness(geometry, slices) // depth.tile))
     slabs = []
     for k in range(count):
         first, end = (min(depth.length, depth.count * j // count * depth.tile) for j in (k, k + 1))
         layout = Layout((replace(depth, length=end - first), *across))
-        around = slice(max(0, first - _HALO), min(depth.length, end + _HALO))
-        slabs.append(Slab(slice(first, end), around, replace(whole, layout=layout)))
+        slabs.append(Slab(slices[first:end], replace(whole, layout=layout)))
     return slabs
+
+
+def require_memory(slabs: list[Slab], scan: CalibratedScan) -> None:
+    """A cone's slabs grow with the detector."""
+    geometry, height = scan.geometry, scan.sinogram.shape[1]
+    bands = [geometry.band(geometry.rows_through(slab.slices, height)) for slab in slabs]
+    slices = _WORKING_BYTES * max(len(band.slices) for band in bands)
+    needed = (slices + _RESULT_BYTES * len(scan.slices)) * geometry.size**2 + scan.sinogram.nbytes
+    if needed > (limit := memory_limit()):
+        raise InputError(
+            f"This volume needs about {needed / 1e9:.1f} GB of memory, and there are "
+            f"{limit / 1e9:.1f} GB. Take a part with --slice A:B, or lower --size."
+        )

@@ -2,13 +2,17 @@
 
 from pathlib import Path
 
+from inr_cli.formats.kinds import MRC_NAMES
 from inr_cli.formats.links import linked_files
 from inr_cli.tasks.base import CompareRules, Task
 from inr_cli.tasks.ct.settings import CtSettings
 
+_SUFFIXES = (".npy", ".npz", ".tif", ".tiff", ".mat", ".h5", ".hdf5", ".hdf", ".nxs", ".nx")
+
 
 def _outputs(settings: CtSettings) -> list[str]:
-    names = ["reconstruction.npy", "reconstruction.tif", "reconstruction.png", "fbp.npy", "tv.npy"]
+    names = ["reconstruction.npy", "reconstruction.tif", "reconstruction.png"]
+    names += ["fbp.npy", "tv.npy", "pixels.npy"]
     return [*names, "sinogram.npy"] if settings.simulate else names
 
 
@@ -24,10 +28,10 @@ TASK = Task(
     job="inr_cli.tasks.ct.job:CtJob",
     model="inr_cli.tasks.ct.model:CtModel",
     outputs=_outputs,
-    suffixes=(".npy", ".npz", ".tif", ".tiff", ".mat", ".h5", ".hdf5", ".hdf", ".nxs", ".nx"),
+    suffixes=(*_SUFFIXES, *MRC_NAMES),
     headline=("psnr", "ssim", "held_out_error", "sinogram_error"),
     comparison=CompareRules("inr_cli.tasks.ct.figure:compared"),
     check_input=check_input,
     linked_files=linked_files,
-    checkpoint=2,
+    checkpoint=3,
 )

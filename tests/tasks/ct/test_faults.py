@@ -114,7 +114,9 @@ def test_more_noise_gets_more_smoothing_and_every_method_a_held_out_error(fit, d
 
 
 def test_a_slice_that_misses_its_data_is_a_failure(inrfit, saved, discs):
-    sinogram = discs((12, 0, 4, 0.1)).scan(48, np.random.default_rng(0).permutation(HALF))
+    sinogram = discs((12, 0, 4, 0.1), (3, 9, 3, 0.1)).scan(
+        48, np.random.default_rng(0).permutation(HALF)
+    )
     done = inrfit("ct", saved(sinogram), "--angles", 180, "--steps", 20)
     assert done.code == 1 and "misses the measurements" in done.err
 
@@ -148,7 +150,7 @@ def test_noise_is_not_spared_as_if_it_were_edges(samples, monkeypatch):
         return run.report["metrics"]["psnr"]
 
     following = psnr()
-    monkeypatch.setattr("inr_cli.tasks.ct.reconstruction._EDGE_IN_NOISE", 0)
+    monkeypatch.setattr("inr_cli.tasks.ct.baseline._EDGE_IN_NOISE", 0)
     assert following > psnr() + 0.2
 
 

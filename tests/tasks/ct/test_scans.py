@@ -157,7 +157,7 @@ def test_the_paper_preset_is_one_plain_network(fit):
         (SINOGRAM, ["--center", 99], "off the detector"),
         (radon(F, THETA / 3), [], "--angles"),
         (np.random.default_rng(0).random((30, 30)), [], "--layout"),
-        (np.where(SINOGRAM > 20, np.nan, 0), [], "NaN"),
+        (np.where(SINOGRAM < 8, np.nan, SINOGRAM), [], "is NaN or infinite"),
         (np.ones(30), [], "shape (30,)"),
         (np.ones((2, 3, 4, 5)), [], "shape (2, 3, 4, 5)"),
         (np.array({"a": 1}), [], "pickled"),

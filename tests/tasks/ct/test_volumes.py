@@ -102,7 +102,7 @@ def test_radiographs_are_not_taken_for_sinograms(inrfit, folder, cone, tmp_path,
     (tmp_path / "sinograms").mkdir()
     for row in range(0, 10, 3):
         np.save(tmp_path / "sinograms" / f"{row}.npy", cone[1][:, row])
-    assert inrfit("ct", "sinograms", "--steps", 5, "--threads", 1).code == 0
+    assert inrfit("ct", "sinograms", "--steps", 30, "--threads", 1).code == 0
 
 
 def test_a_preview_sweeps_the_centre_and_fits_nothing(inrfit, folder, tmp_path):
@@ -157,7 +157,7 @@ def test_a_volume_resumes_exactly(saved, cone, tmp_path, monkeypatch, no_figures
         (["--slice", "4:11"], "10 slice(s)"),
         (["--slice", "5:5"], "10 slice(s)"),
         (["--slice", "some"], "A:B"),
-        (["--slice", "all", "--source-distance", 99, "--detector-distance", 9], "parallel"),
+        (["--middle-row", 4], "is for a cone beam"),
         (["--projections", "."], "either"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
