@@ -51,18 +51,19 @@ def timed(work):
 
 def with_rtk(volume, geometry, threads):
     """Its x is ours, its y our slices, and its z our -y: there the source starts. Its gantry turns
-    the same way. Returns the two operations."""
+    the same way. Its rays end at the detector, so that stands behind the volume.
+    Returns the two operations."""
     import itk
     from itk import RTK
 
     itk.MultiThreaderBase.SetGlobalDefaultNumberOfThreads(threads)
     scan, kind, size = RTK.ThreeDCircularProjectionGeometry.New(), itk.Image[itk.F, 3], len(volume)
     for angle in np.degrees(geometry.angles):
-        scan.AddProjection(geometry.source, geometry.source, angle)
+        scan.AddProjection(geometry.source, 2 * geometry.source, angle)
 
-    def image(array, *origin):
+    def image(array, spacing, *origin):
         made = itk.image_from_array(np.ascontiguousarray(array))
-        made.SetOrigin([-float(x) for x in origin])
+        made.SetSpacing(spacing), made.SetOrigin([-spacing * float(x) for x in origin])
         return made
 
     def run(operation, onto, source):
@@ -71,8 +72,8 @@ def with_rtk(volume, geometry, threads):
         return itk.array_from_image(each.GetOutput())
 
     views = np.zeros((VIEWS, size, geometry.bins), np.float32)
-    in_space = geometry.axis, geometry.middle, geometry.axis
-    on_detector = geometry.center, geometry.middle, 0
+    in_space = 1, geometry.axis, geometry.middle, geometry.axis
+    on_detector = 2, geometry.center, geometry.middle, 0
     return (
         lambda: run(
             RTK.JosephForwardProjectionImageFilter,

@@ -4,7 +4,7 @@ Activations are [networks, features, samples]. A learnable parameter has a last 
 or is expanded along the samples, in which case autograd returns its gradient for each sample.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import torch
@@ -120,36 +120,48 @@ def chunks(items: Tensor, samples: int) -> list[slice]:
     return [slice(first, first + step) for first in range(0, len(items), step)]
 
 
-def _crossings(rays: Tensor, size: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """Joseph's method, a bounded number of rays at a time.
+def _sampled_adjoint(values: Tensor, like: Tensor, points: Tensor) -> Tensor:
+    """That of a linear `grid_sample` of an input like this one, which is zero outside."""
+    aten = torch.ops.aten
+    backward = aten.grid_sampler_2d_backward if like.ndim == 4 else aten.grid_sampler_3d_backward
+    return backward(values, like, points, 0, 0, False, [True, False])[0]
 
-    A ray (start, slope, plane) crosses row k of planes [2, size, size + 2] at column
-    start + slope·k. The first and last columns are padding. Yields the rays' slice, the flat index
-    of the column left of each crossing, and the share of the one on its right.
-    """
-    rows = torch.arange(size, device=rays.device)
-    for part in chunks(rays, size):
-        start, slope, plane = rays[part, :, None].unbind(1)
-        column = (start + slope * rows).clamp(0, size + 1)
-        left = column.floor().clamp(max=size)
-        index = (plane.long() * size + rows) * (size + 2) + left.long()
-        yield part, index, column - left
+
+def _crossings(rays: Tensor, size: int) -> Tensor:
+    """For `grid_sample` of the two planes, one above the other: [1, rays, size, 2]."""
+    start, slope, plane = rays[..., None].unbind(1)
+    k = torch.arange(size, dtype=rays.dtype, device=rays.device)
+    x = torch.addcmul(start + 0.5, slope, k).mul_(2 / (size + 2))
+    return torch.stack([x, plane + (k + 0.5) / size], 2).sub_(1)[None]
+
+
+def _project(planes: Tensor, rays: Tensor) -> Tensor:
+    """[slices, 2, size, size + 2] to [slices, rays]."""
+    size, pictures = planes.shape[2], planes.flatten(1, 2)[None]
+    points = (_crossings(rays[part], size) for part in chunks(rays, len(planes) * size))
+    return torch.cat([grid_sample(pictures, x, align_corners=False)[0].sum(2) for x in points], 1)
+
+
+def _project_adjoint(values: Tensor, rays: Tensor, size: int) -> Tensor:
+    pictures = values.new_zeros(1, len(values), 2 * size, size + 2)
+    for part in chunks(rays, len(values) * size):
+        spread = values[None, :, part, None].expand(-1, -1, -1, size)
+        pictures += _sampled_adjoint(spread, pictures, _crossings(rays[part], size))
+    return pictures.view(-1, 2, size, size + 2)[..., 1:-1]
 
 
 def project(planes: Tensor, rays: Tensor) -> Tensor:
-    """For each ray, the sum of the values interpolated at its crossings."""
-    flat, parts = planes.flatten(), _crossings(rays, planes.shape[1])
-    return torch.cat([flat[at].lerp(flat[at + 1], share).sum(1) for _, at, share in parts])
+    """Joseph's method: for each ray, the sum of the values interpolated at its crossings.
+
+    A ray (start, slope, plane) crosses row k of planes [2, size, size + 2] at column
+    start + slope·k. The first and last columns are padding.
+    """
+    return _project(planes[None], rays)[0]
 
 
 def project_adjoint(values: Tensor, rays: Tensor, size: int) -> Tensor:
     """The adjoint of `project`, but for the padding columns, which are left out."""
-    flat = values.new_zeros(2 * size * (size + 2))
-    for part, at, share in _crossings(rays, size):
-        right = values[part, None] * share
-        flat.index_add_(0, at.flatten(), (values[part, None] - right).flatten())
-        flat.index_add_(0, at.flatten() + 1, right.flatten())
-    return flat.view(2, size, size + 2)[..., 1:-1]
+    return _project_adjoint(values[None], rays, size)[0]
 
 
 def _sheared_rays(views: Tensor, size: int) -> Tensor:
@@ -163,13 +175,12 @@ def _sheared_rays(views: Tensor, size: int) -> Tensor:
 def project_parallel(planes: Tensor, views: Tensor) -> Tensor:
     """`project` of planes [slices, 2, size, size + 2], as [views, slices, rays]."""
     rays = _sheared_rays(views, planes.shape[2])
-    return torch.stack([project(pair, rays).view(len(views), -1) for pair in planes], 1)
+    return _project(planes, rays).unflatten(1, (len(views), -1)).transpose(0, 1)
 
 
 def project_parallel_adjoint(values: Tensor, views: Tensor, size: int) -> Tensor:
     """The adjoint of `project_parallel`, without the padding columns."""
-    rays = _sheared_rays(views, size)
-    return torch.stack([project_adjoint(part.flatten(), rays, size) for part in values.unbind(1)])
+    return _project_adjoint(values.transpose(0, 1).flatten(1), _sheared_rays(views, size), size)
 
 
 def backproject(data: Tensor, views: Tensor, size: int, origin: float) -> Tensor:
@@ -223,9 +234,7 @@ def project_cone_adjoint(
     for part in chunks(sheets, rows * size):
         points = _cone_points(sheets[part], level, rows, slices, size)
         spread = values[None, None, part, :, None].expand(-1, -1, -1, -1, size)
-        volume += torch.ops.aten.grid_sampler_3d_backward(
-            spread, volume, points, 0, 0, False, [True, False]
-        )[0]
+        volume += _sampled_adjoint(spread, volume, points)
     return volume[0, 0]
 
 

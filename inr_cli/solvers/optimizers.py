@@ -99,39 +99,53 @@ class Optimizer:
         self, network: Network, theta: Tensor, settings: SolverSettings, compute: Compute
     ) -> None:
         self.network, self.theta, self.settings, self.compute = network, theta, settings, compute
-        self.moments = [self._moments(block) for block in network.blocks]
+        self.sizes = [block.size for block in network.blocks]
+        self.scales = theta.new_tensor([x for block in network.blocks for x in self._scales(block)])
+        # Adam treats every weight alike, so one update serves all blocks.
+        whole = settings.name == "adam"
+        self.whole = Moments(theta.shape, theta, settings.betas) if whole else None
+        self.moments = [] if whole else [self._moments(block) for block in network.blocks]
 
     def _moments(self, block: Block) -> Moments:
         # Only a linear map is rotated. Its role says so, never the number of its axes.
-        if self.settings.name == "soap" and block.axes:
+        if block.axes:
             return RotatedMoments(
                 (len(self.theta), *block.axes), self.theta, self.settings, self.compute.kernels
             )
         return Moments((len(self.theta), block.size), self.theta, self.settings.betas)
 
-    def _scale(self, block: Block) -> float:
-        """SOAP's update of an n×n map has a norm of about √n; its rate is that for n = 256."""
+    def _scales(self, block: Block) -> list[float]:
+        """Of each weight's rate. SOAP's update of an n×n map has a norm of about √n; its rate is
+        that for n = 256."""
         scale = getattr(self.settings.scales, block.role)
-        wide = self.settings.name == "soap" and block.role in ("second", "hidden")
-        return scale * math.sqrt(256 / block.shape[0]) if wide else scale
+        if self.settings.name == "soap" and block.role in ("second", "hidden"):
+            scale *= math.sqrt(256 / block.shape[0])
+        if block.role != "first" or self.network.encoding is not None:
+            return [scale] * block.size
+        # The coordinates' scale is folded into the weights, but not into the bias.
+        folded, biases = scale * self.network.settings.input_scale, block.shape[1]
+        return [folded] * (block.size - biases) + [scale] * biases
 
     def update(self, grad: Tensor, rate: float, step: int) -> None:
-        sizes = [block.size for block in self.network.blocks]
-        thetas, grads = self.theta.split(sizes, 1), grad.split(sizes, 1)
+        if self.whole:
+            self.theta.addcmul_(self.whole.direction(grad, step), self.scales, value=-rate)
+            return
+        thetas, grads, scales = (x.split(self.sizes, -1) for x in (self.theta, grad, self.scales))
 
         def work(k: int) -> None:
-            block, moments = self.network.blocks[k], self.moments[k]
+            moments = self.moments[k]
             direction = moments.direction(grads[k].view(moments.mean.shape), step).flatten(1)
-            if block.role == "first" and self.network.encoding is None:
-                # The coordinates' scale is folded into the weights, but not into the bias.
-                direction[:, : -block.shape[1]] *= self.network.settings.input_scale
-            thetas[k].sub_(direction, alpha=rate * self._scale(block))
+            thetas[k].addcmul_(direction, scales[k], value=-rate)
 
-        self.compute.each(work, sorted(range(len(sizes)), key=lambda k: -sizes[k]))
+        self.compute.each(work, sorted(range(len(self.sizes)), key=lambda k: -self.sizes[k]))
 
     def state(self) -> State:
-        named = zip(self.network.blocks, self.moments, strict=True)
-        return {f"{b.name}.{key}": value for b, m in named for key, value in m.state().items()}
+        states = [moments.state() for moments in self.moments]
+        if self.whole:
+            parts = (x.split(self.sizes, 1) for x in (self.whole.mean, self.whole.square))
+            states = [{"mean": a, "square": b} for a, b in zip(*parts, strict=True)]
+        named = zip(self.network.blocks, states, strict=True)
+        return {f"{b.name}.{key}": value for b, state in named for key, value in state.items()}
 
 
 def scheduled_rate(settings: SolverSettings, step: int, spent: float) -> float:
