@@ -58,6 +58,7 @@ def fit(
     """
     from inr_cli.runs.run import execute
     from inr_cli.runs.setup import Request, input_path, with_files
+    from inr_cli.runs.truths import paired
 
     request = Request(
         task,
@@ -73,7 +74,7 @@ def fit(
         figure=figure,
         save=save,
     )
-    return execute(request, Callback(progress, listener) if progress else listener)
+    return execute(paired([request])[0], Callback(progress, listener) if progress else listener)
 
 
 def load(

@@ -6,6 +6,7 @@ import h5py
 import imageio.v3 as imageio
 import numpy as np
 import soundfile
+from scipy import ndimage
 from skimage import data, transform
 
 FOLDER = Path(__file__).parent
@@ -126,6 +127,29 @@ def write_obj(path, vertices, faces):
         np.savetxt(file, faces + 1, "f %d %d %d %d")
 
 
+def blurred():
+    """The cameraman's head, under a Gaussian blur and 1% of noise."""
+    truth = shrink(data.camera(), 2)[24:104, 70:166] / 255
+    noise = np.random.default_rng(0).normal(0, 0.01, truth.shape)
+    arrays = {"blurred": ndimage.gaussian_filter(truth, 1.5) + noise, "sigma": 1.5, "truth": truth}
+    return {name: np.float32(array) for name, array in arrays.items()}
+
+
+def kspace():
+    """Four coils about a phantom with a slow phase: the centre and a quarter of the rest."""
+    truth = transform.resize_local_mean(data.shepp_logan_phantom(), (64, 64))
+    y, x = np.mgrid[-1:1:64j, -1:1:64j]
+    places = np.array([1, 1j, -1, -1j])[:, None, None]
+    coils = 1 / (x + 1j * y - 1.8 * places)
+    images = coils / np.linalg.norm(coils, axis=0) * truth * np.exp(1j * (x + y * y))
+    random, axes = np.random.default_rng(0), (1, 2)
+    full = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(images, axes), norm="ortho"), axes)
+    full += random.normal(0, 0.003, (*full.shape, 2)) @ [1, 1j]
+    sampled = random.random(truth.shape) < 0.25
+    sampled[22:43, 22:43] = True
+    return {"kspace": np.complex64(full * sampled), "truth": np.float32(truth)}
+
+
 if __name__ == "__main__":
     imageio.imwrite(FOLDER / "cameraman.png", shrink(data.camera(), 2))
     imageio.imwrite(FOLDER / "astronaut.png", shrink(data.astronaut(), 4))
@@ -137,5 +161,7 @@ if __name__ == "__main__":
     write_nxtomo(FOLDER / "raw_scan.nxs", *raw_scan())
     np.save(FOLDER / "vortex.npy", vortex())
     write_obj(FOLDER / "knot.obj", *knot())
+    np.savez_compressed(FOLDER / "blurred.npz", **blurred())
+    np.savez_compressed(FOLDER / "kspace.npz", **kspace())
     header = "easting,northing,height"
     np.savetxt(FOLDER / "heights.csv", heights(), "%.2f", ",", header=header, comments="")

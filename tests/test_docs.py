@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "samples/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
-FITS = {"image", "audio", "ct", "pde", "volume", "points", "shape", "compare"}
+FITS = {"image", "audio", "ct", "pde", "volume", "points", "shape", "inverse", "compare"}
 HOW_TOS = [
     pytest.param(page, marks=pytest.mark.slurm, id=f"{page.stem} on Slurm")
     for page in ROOT.glob("docs/howto/*.md")
@@ -25,7 +25,9 @@ def on_a_small_budget(line):
     if not os.environ.get("INRFIT_TEST_SLURM"):
         arguments = [argument for argument in arguments if argument != "--slurm"]
     fits = arguments[0] in FITS and not {"--preview", "--check"} & set(arguments)
-    return arguments + ["--steps", "40" if arguments[0] == "pde" else "3"] * fits
+    steps = "40" if arguments[0] == "pde" else "20" if "networks.py" in line else "3"
+    arguments += ["--set", "pixel_steps=10"] * (arguments[0] == "inverse")
+    return arguments + ["--steps", steps] * fits
 
 
 @pytest.mark.parametrize("page", HOW_TOS)

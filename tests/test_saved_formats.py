@@ -63,6 +63,13 @@ def test_a_version_3_model_gives_the_values_that_it_did(fixtures, name):
         assert (np.abs(model.at(saved["points"]) - saved["values"]) < tolerance).all()
 
 
+@pytest.mark.parametrize(("name", "plugin"), [("network", "network.py"), ("inverse", None)])
+def test_a_version_4_model_of_a_plugin_gives_the_values_that_it_did(fixtures, name, plugin):
+    folder = fixtures / "v4"
+    model = inr_cli.load(folder / f"{name}.safetensors", plugin=plugin and folder / plugin)
+    np.testing.assert_allclose(model.render(), np.load(folder / f"{name}.npy"), atol=1e-4)
+
+
 def test_a_version_4_map_takes_both_conventions_of_longitude(fixtures):
     model = inr_cli.load(fixtures / "v4" / "date-line.safetensors")
     with np.load(fixtures / "v4" / "date-line.npz") as saved:

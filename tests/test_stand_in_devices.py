@@ -1,6 +1,8 @@
 """Whole fits on a pretended GPU. The numbers stay on the CPU, but every tensor remembers where it
 would be, and what the real device rejects is an error."""
 
+from functools import partial
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -11,6 +13,7 @@ from torch.utils._pytree import tree_map
 import inr_cli
 from inr_cli.solvers.tiles import TileLearner
 
+SAMPLES = Path(__file__).parent.parent / "samples"
 MISSING = {"mps": {"take", "linalg_qr", "linalg_lstsq", "linalg_eigh"}, "cuda": set()}
 PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "mv", "tensordot"}
 # These take tensors from two devices.
@@ -157,6 +160,21 @@ FITS = {
     "ct": ("ct", "sinogram_truth.npy", {"simulate": True, "size": 16, "views": 8, "steps": 12}),
     "cone": ("ct", "raw_scan.nxs", {"size": 8, "steps": 2, "every": 4} | CONE),
     "pde": ("pde", "heat.yaml", {"params": 80, "steps": 3}),
+    "direct": (
+        "image",
+        "astronaut.png",
+        {"max_side": 12, "denoise": True, "upscale": 2, "direct": True, "loss": "l1", "steps": 11},
+    ),
+    "network": (
+        "image",
+        "cameraman.png",
+        {"max_side": 16, "model": f"{SAMPLES}/networks.py:FourierFeatures", "steps": 4},
+    ),
+    "inverse": (
+        "inverse",
+        "kspace.npz",
+        {"operator": f"{SAMPLES}/operators.py:Mri", "pixel_steps": 2, "params": 2000, "steps": 3},
+    ),
     "linearizer": (
         "linearizer",
         "digits.npz",
@@ -207,11 +225,10 @@ def test_a_whole_fit(stand_in, samples, tmp_path, monkeypatch, case):
     needs_float64 = task in ("pde", "points") and device == "mps"
     assert run.report["device"] == ("cpu" if needs_float64 else device)
     assert needs_float64 or stand_in.operations > 100
-    model = inr_cli.load(run.folder, device, "reference")
+    load = partial(inr_cli.load, run.folder, backend="reference", plugin=options.get("model"))
+    model = load(device)
     if hasattr(model, "field"):
-        assert (
-            abs(model.render() - inr_cli.load(run.folder, "cpu", "reference").render()).max() < 1e-4
-        )
+        assert abs(model.render() - load("cpu").render()).max() < 1e-4
 
 
 @pytest.mark.parametrize("stand_in", ["cuda"], indirect=True)

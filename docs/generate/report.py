@@ -32,6 +32,7 @@ def fits(folder):
         np.save(digits, arrays[arrays.files[0]][::40])
     np.save(rows, np.random.default_rng(0).random((40, 4)) * [1, 1e3, 1, 1e3])
     picture, sound = SAMPLES / "cameraman.png", SAMPLES / "bach.wav"
+    blur = f"{SAMPLES}/operators.py:Blur"
     ct = {"size": 16, "steps": 2}
     return [
         ("image", picture, {"max_side": 12, "steps": 2, "holdout": 0.1, "solver": "soap"}),
@@ -46,6 +47,7 @@ def fits(folder):
         ("pde", SAMPLES / "heat.yaml", {"params": 60, "steps": 2}),
         ("pde", SAMPLES / "lorenz.yaml", {"params": 60, "steps": 2}),
         ("pde", SAMPLES / "drum.yaml", {"steps": 2}),
+        ("inverse", SAMPLES / "blurred.npz", {"operator": blur, "pixel_steps": 2, "steps": 2}),
         ("linearizer", digits, _SMALL_FLOW),
         ("linearizer", digits, _SMALL_FLOW | {"recipe": "projector"}),
         ("vn", rows, {"steps": 2, "network.atoms": 4, "network.k": 2}),
@@ -66,7 +68,7 @@ def written_keys():
     tasks = defaultdict(set)
     with tempfile.TemporaryDirectory() as folder:
         for task, path, settings in fits(Path(folder)):
-            run = inr_cli.fit(task, path, out_root=folder, figure=False, settings=settings)
+            run = inr_cli.fit(task, path, out_root=folder, figure=False, **settings)
             for key in dotted(run.report):
                 tasks[key].add(task)
     assert tasks["task"] == set(TASKS), "Each task needs a fit here."

@@ -79,6 +79,7 @@ Scores:
   restoration.method: What restored the signal, before the model was fitted to it.
   restoration.model_psnr: How closely the model holds that result; for a volume, the known values.
   restoration.scored: "What `metrics` scores: the restored `result`; or for a volume the `model`, without `--truth` at the `known` values."
+  restoration.direct: [image, "True with `--direct`, also for sound and volumes: the network itself did the work."]
   restoration.upscale: The enlargement.
   sample_rate: In Hz.
 
@@ -136,6 +137,13 @@ CT:
   scan.baseline_tv_weight: That of pixel total variation, chosen in the same way.
   scan.views_used: Views that were fitted.
   scan.views_held_out: Views that were only scored.
+
+Your own measurement:
+  metrics.data_error: The relative L2 error on the data that were fitted. With `--holdout`, `metrics.held_out_error` is that on the others.
+  operator.shape: The unknown grid's.
+  operator.complex: Whether it is complex.
+  operator.prior_weight: That of total variation. With `--direct` only the pixels have it.
+  operator.parameters.*: [inverse, "Each fitted parameter that is real and has up to 16 values."]
 
 PDEs:
   metrics.residuals.*: For each equation and condition, left side less right on points that training never saw, over the size of its terms. On one network that is a root mean square. On tiles it is a mean absolute value, where what averages out within a narrow tile counts less, and the faces between tiles have entries too.

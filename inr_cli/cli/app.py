@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from inr_cli import process
-from inr_cli.cli import batch, compare, ct, export, fit, linearizer, pde, tools, vn
+from inr_cli.cli import batch, compare, ct, export, fit, inverse, linearizer, pde, tools, vn
 from inr_cli.errors import InrError, explain
 from inr_cli.version import __version__
 
@@ -43,7 +43,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (fit.image, fit.audio, fit.volume, fit.points, fit.shape, ct.ct, pde.pde):
+_FROM_VALUES = (fit.image, fit.audio, fit.volume, fit.points, fit.shape)
+for command in (*_FROM_VALUES, ct.ct, pde.pde, inverse.inverse):
     app.command(rich_help_panel="Fit")(command)
 app.add_typer(linearizer.app, name="linearizer", rich_help_panel="Fit")
 app.add_typer(vn.app, name="vn", rich_help_panel="Fit")

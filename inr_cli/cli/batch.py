@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from inr_cli.runs.stop import Stop
 
 
-@with_flags("set", "steps", "time", *WRITING, *MACHINE, *MANY)
+@with_flags("operator", "loss", "set", "steps", "time", *WRITING, *MACHINE, *MANY)
 def batch(
     manifest: Annotated[Path, typer.Argument(metavar="MANIFEST.yaml", help="See docs/batches.md.")],
     **flags: Any,

@@ -6,13 +6,14 @@ from typing import Any
 from inr_cli.cli.fitting import fit_inputs
 from inr_cli.cli.flags import FIELD, INPUT, TABLE, Flag, Inputs, switch, table_options, with_flags
 
-_SIGNAL = (*FIELD, "tile", "single", "target_psnr", "holdout", "init", "mask", "truth")
+_TRAINING = ("tile", "single", "loss", "direct", "target_psnr", "holdout", "init")
+_SIGNAL = (*FIELD, *_TRAINING, "mask", "truth")
 
 
 @with_flags(
     *_SIGNAL,
-    denoise=switch("The input is noisy: fit the picture behind the noise.", INPUT),
-    upscale=Flag(int, "N", "Fit a picture N times as wide, whose means are the input.", INPUT),
+    "denoise",
+    "upscale",
     max_side=Flag(int, "N", "Shrink a larger picture to this side.", INPUT),
     page=Flag(int, "N", "The TIFF page or frame, from 0.", INPUT),
 )

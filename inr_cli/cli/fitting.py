@@ -48,6 +48,7 @@ def fit_inputs(task: str, inputs: Sequence[Path], flags: dict[str, Any]) -> None
     from inr_cli.cli.display import tell
     from inr_cli.runs.inputs import expand
     from inr_cli.runs.setup import Request
+    from inr_cli.runs.truths import paired
 
     notes: list[str] = []
     paths = expand(task, inputs, flags["out_root"] or Path("runs"), notes)
@@ -64,4 +65,4 @@ def fit_inputs(task: str, inputs: Sequence[Path], flags: dict[str, Any]) -> None
         fit_one(task, paths[0], flags)
         return
     options = fit_options(flags)
-    run_batch([Request(task, path, **options) for path in paths], flags)
+    run_batch(paired([Request(task, path, **options) for path in paths]), flags)

@@ -75,10 +75,11 @@ _MODELS = (
     "Default: lrnn; for volume, points and shape, siren."
 )
 _PRESETS = "Such as fast; see 'inrfit presets'. A run's config.yaml is one too."
+_TRUTH = "The clean signal, which is only scored against. A folder's files pair up by name."
 _DEVICES = "auto (default) takes a CUDA GPU that works, or else the CPU."
 _SHARED = {
     "model": Flag(str, "NAME", _MODELS, more=_offering(lambda: MODELS)),
-    "plugin": Flag(Path, "FILE.py", "The file of a model's own activation. It is run."),
+    "plugin": Flag(Path, "FILE.py", "The file of a model's own activation or network. It is run."),
     "preset": Flag(str, "NAME|FILE", _PRESETS, more=_offering(_preset_names)),
     "params": Flag(str, "N", "Parameter budget, never exceeded, such as 200k."),
     "out": Flag(Path, "DIR", "The run folder, for one input. Default: a new one in runs/."),
@@ -89,8 +90,13 @@ _SHARED = {
     "tile": Flag(int, "N", "Tile side, or window length.", TUNING),
     "holdout": Flag(float, "F", "Never train on this share of the samples, and score it.", TUNING),
     "init": Flag(Path, "RUN", "Start from the weights of this run or model file.", TUNING),
-    "mask": Flag(Path, "FILE", "Fill the values where this is not zero.", INPUT),
-    "truth": Flag(Path, "FILE", "The whole, clean signal, which is only scored against.", INPUT),
+    "mask": Flag(Path, "FILE|FOLDER", "Fill the values where this is not zero.", INPUT),
+    "truth": Flag(Path, "FILE|FOLDER", _TRUTH, INPUT),
+    "denoise": switch("The input is noisy: fit the picture behind the noise.", INPUT),
+    "upscale": Flag(int, "N", "Fit a picture N times as wide, whose means are the input.", INPUT),
+    "operator": Flag(str, "FILE.py:NAME", "The forward operator, a torch module. It is run."),
+    "loss": Flag(str, "NAME", "l2 (default), l1, huber, or your own FILE.py:NAME.", TUNING),
+    "direct": switch("Train one network through the measurement, with no prior.", TUNING),
     "seed": Flag(int, "N", "Default: 0.", TUNING),
     "set": Flag(list[str], "KEY=VALUE", "Change any setting of config.yaml. Repeatable.", TUNING),
     "out_root": Flag(Path, "DIR", "The parent of the run folders. Default: runs.", OUTPUT),

@@ -1,10 +1,13 @@
 """A network's derivatives by the coordinates, and the Jacobian of those by its weights."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from inr_cli.fields.jets import Jet, MultiIndex
 from inr_cli.fields.network import Network, Weights
+from inr_cli.fields.whole import WholeNetwork
 
 Tape = dict[str, tuple[Jet, Jet]]  # each linear map's input and output
 
@@ -17,6 +20,8 @@ def taylor_forward(
     tape: Tape | None = None,
 ) -> Jet:
     """The output [networks, outputs, samples] at x [networks, inputs, samples], as a jet."""
+    if isinstance(network, WholeNetwork):
+        return network.jet(network.pack(weights), x, streams)
     return _affine(feature_jet(network, weights, x, streams, tape), "out", weights, tape)
 
 
@@ -85,6 +90,27 @@ class Linearization:
                 part.copy_(torch.bmm(self._inputs[block.name].mT, delta).flatten(1))
             else:
                 part.copy_(delta.flatten(0, -2).T)
+
+
+class WholeLinearization:
+    """The same for a user's own network, whose layers are unknown."""
+
+    def __init__(
+        self, network: WholeNetwork, theta: Tensor, x: Tensor, streams: list[MultiIndex]
+    ) -> None:
+        self.output = network.jet(theta, x, streams)
+        self._rows = partial(network.rows, theta, x, streams)
+
+    def rows(self, seeds: Tensor, out: Tensor) -> None:
+        out.copy_(self._rows(seeds))
+
+
+def linearization(
+    network: Network, theta: Tensor, x: Tensor, streams: list[MultiIndex]
+) -> Linearization | WholeLinearization:
+    if isinstance(network, WholeNetwork):
+        return WholeLinearization(network, theta, x, streams)
+    return Linearization(network, theta, x, streams)
 
 
 def _with_bias(jet: Jet) -> Tensor:

@@ -1,6 +1,7 @@
 """The initial weights of a bank. ω is folded in: a stored weight is the paper's weight times ω."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.model import Sinusoids, Weights
 from inr_cli.fields.network import Block, Network
+from inr_cli.fields.whole import WholeNetwork
 
 _PUBLISHED_OMEGA = 30.0
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
@@ -15,6 +17,8 @@ _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
 def initialize(network: Network, draws: Draws, omega: Tensor) -> Tensor:
     """θ, given the top first-layer frequency omega [networks or 1, inputs or 1]."""
+    if isinstance(network, WholeNetwork):
+        return network.initial(draws, partial(_plane_waves, network, draws, omega)).to(omega.device)
     weights: Weights = {}
     for layer in (network.encoding, *network.layers):
         if layer and layer.activation:
@@ -41,17 +45,21 @@ def initialize_from_sinusoids(network: Network, draws: Draws, sinusoids: Sinusoi
 
 
 def _frequencies(network: Network, block: Block, draws: Draws, omega: Tensor) -> Tensor:
-    """Plane waves. Magnitudes are spread evenly up to ω, which favours low frequencies in 2-D."""
-    axes, count = block.shape[0] - 1, block.shape[1]
-    rank = torch.arange(count, device=omega.device)
+    frequencies = _plane_waves(network, draws, omega, block.shape[1])
+    return torch.cat([frequencies, network.model.first_biases(frequencies, draws)], 1)
+
+
+def _plane_waves(network: Network, draws: Draws, omega: Tensor, count: int) -> Tensor:
+    """[networks, inputs, count]. Magnitudes are spread evenly up to ω, which favours low
+    frequencies in 2-D."""
+    axes, rank = network.inputs, torch.arange(count, device=omega.device)
     magnitude = ((rank + 0.5 + 0.5 * draws.uniform(1, count)) / count) ** network.settings.skew
     if axes == 2:  # a golden-angle spiral covers the directions more evenly than chance does
         angle = math.pi * (rank * _GOLDEN_SECTION + draws.uniform(1, 1))
         direction = torch.cat([angle.cos(), angle.sin()], 1)
     else:
         direction = torch.nn.functional.normalize(draws.normal(axes, count), dim=1)
-    frequencies = direction * magnitude * omega[:, :, None]
-    return torch.cat([frequencies, network.model.first_biases(frequencies, draws)], 1)
+    return direction * magnitude * omega[:, :, None]
 
 
 def _tuned(network: Network, block: Block, draws: Draws) -> Tensor:

@@ -26,6 +26,7 @@ class Model:
     defaults: ClassVar[Mapping[str, Any]] = {}  # where they differ from those of `ModelSettings`
     periodic: ClassVar[bool] = True  # a first-layer unit is a sinusoid
     elementwise: ClassVar[bool] = True  # so a plug-in can take its activation's place
+    whole: ClassVar[bool] = False  # it is a user's own network; see `fields/whole.py`
 
     def __init__(self, settings: ModelSettings) -> None:
         unset = {k: v for k, v in self.defaults.items() if k not in settings.model_fields_set}

@@ -39,6 +39,7 @@ class Architecture(Settings):
     resolution: int = Field(256, ge=1, le=1 << 30)  # hash grid: cells along the finest level
     like: str = "siren"  # a plug-in: the model whose initialisation and tuning it takes
     fingerprint: tuple[float, ...] = ()  # a plug-in: some of its values, kept in its model files
+    gains: tuple[Positive, ...] = ()  # a plug-in network: what is folded into each of its tensors
 
     @field_validator("factors", mode="before")
     @classmethod

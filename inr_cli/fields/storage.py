@@ -16,6 +16,7 @@ from inr_cli.fields.network import Block, Network, linear_network
 from inr_cli.fields.settings import COMMON, Architecture, ModelSettings
 from inr_cli.fields.sparse import MOST_CELLS, SparseLayout
 from inr_cli.fields.units import PLAIN, Units
+from inr_cli.fields.whole import network_for
 from inr_cli.settings import NonNegative, Settings
 
 EXPONENT_STEPS = 16
@@ -171,7 +172,7 @@ def _bank(
     described: _Bank, inputs: int, count: int, tensors: dict[str, Tensor], prefix: str
 ) -> Bank:
     model = described.model
-    network = Network(model, inputs, described.outputs) if model else linear_network(inputs)
+    network = network_for(model, inputs, described.outputs) if model else linear_network(inputs)
     if not described.shared:
         return Bank(network, _theta(network, count, tensors, prefix))
     hidden = _packed(network.blocks[:-1], 1, tensors, prefix)

@@ -11,11 +11,12 @@ import torch
 from inr_cli import loop
 from inr_cli.errors import InputError
 from inr_cli.fields.field import Bank, Field
+from inr_cli.fields.whole import WholeNetwork
 from inr_cli.fitting import warm
 from inr_cli.fitting.cost import Forecast, require_memory
 from inr_cli.fitting.init import from_samples, init_tiles
 from inr_cli.fitting.plan import EXACT, Plan
-from inr_cli.fitting.settings import FieldSettings
+from inr_cli.fitting.settings import FieldSettings, LossSettings
 from inr_cli.kernels.compute import Compute
 from inr_cli.loop import Learner, Limits, LossDisplay, Outcome, Trainer
 from inr_cli.solvers.allocation import expected_errors
@@ -23,6 +24,7 @@ from inr_cli.solvers.dense import DenseLearner, Stacked
 from inr_cli.solvers.descent import DescentLearner, Mean
 from inr_cli.solvers.scheduler import Goal, Ladder, TileScheduler
 from inr_cli.solvers.tiles import TileLearner
+from inr_cli.solvers.validated import ValidatedDescent
 from inr_cli.terms.base import Standardized, Term
 from inr_cli.terms.between import Between
 from inr_cli.terms.patches import Patches
@@ -51,6 +53,7 @@ class FitOptions:
     warm: bool = False  # the weights are trained already, so the loss need not fall far
     burn_in: int = 0  # descent: first steps under a `ProximalTerm`, whose loss says little
     earlier: Field | None = None  # whose weights to start from; see `warm.in_units`
+    held_out: Sequence[Term] = ()  # descent: data that only choose the weights, and when to stop
 
     def run(
         self, learner: Learner, usual_steps: int, watch: Callable[[Outcome], None] | None = None
@@ -92,7 +95,7 @@ def fit(
 def _values(init: Standardized, terms: Sequence[Term]) -> int:
     if isinstance(terms[0], Samples):
         values, weights = terms[0].values, terms[0].weights
-        return values.numel() if weights is None else len(values) * int(weights.count_nonzero())
+        return values.numel() if weights is None else int(weights.expand_as(values).count_nonzero())
     return math.prod(init.field.layout.shape) * init.field.channels
 
 
@@ -139,21 +142,36 @@ def _by_tiles(plan: Plan, samples: Samples, options: FitOptions) -> Fitted:
     return Fitted(Field(plan.layout, learner.banks(), plan.opponent), outcome, {})
 
 
-def descent_learner(
-    init: Standardized, terms: Sequence[Term], options: FitOptions
-) -> DescentLearner:
+def _objective(init: Standardized, terms: Sequence[Term], options: FitOptions) -> Mean:
     settings, compute = options.settings, options.compute
     own = [term.objective(init, settings.solver.batch, settings.seed, compute) for term in terms]
     objectives = [objective for objective in own if objective]
     if on_grid := [term for term, objective in zip(terms, own, strict=True) if not objective]:
         objectives.append(Rendered(on_grid, init, compute))
-    total = Mean(objectives, _values(init, terms))
-    return DescentLearner(init.field.banks, total, settings.solver, compute, options.goal.overall)
+    return Mean(objectives, _values(init, terms))
+
+
+def descent_learner(
+    init: Standardized, terms: Sequence[Term], options: FitOptions
+) -> DescentLearner:
+    settings, banks, total = options.settings, init.field.banks, _objective(init, terms, options)
+    squares = not isinstance(settings, LossSettings) or settings.loss == "l2"
+    learner: DescentLearner
+    if options.held_out:
+        judge = _objective(init, options.held_out, options)
+        learner = ValidatedDescent(banks, total, judge, settings.solver, options.compute)
+    else:
+        target = options.goal.overall if squares else -math.inf
+        learner = DescentLearner(banks, total, settings.solver, options.compute, target)
+    learner.others = {key: value for term in terms for key, value in term.state().items()}
+    learner.warm, learner.burn_in = options.warm, options.burn_in
+    return learner
 
 
 def _by_descent(init: Standardized, terms: Sequence[Term], options: FitOptions) -> Fitted:
     learner = descent_learner(init, terms, options)
-    learner.warm, learner.burn_in = options.warm, options.burn_in
+    if isinstance(network := init.field.banks[0].network, WholeNetwork) and network.remark:
+        options.compute.notice(network.remark)
     steps = math.ceil(options.passes * learner.objective.batches)
     outcome = options.run(learner, max(_FEWEST_DESCENT_STEPS, steps))
     field, best_step = init.folded(learner.finish()), int(learner.best_step)
@@ -170,7 +188,9 @@ def _diverged(outcome: Outcome, best_step: int, options: FitOptions) -> bool:
     if options.warm or losses[-1] <= _RECOVERED * losses[0]:
         return False
     early = outcome.steps >= _FEWEST_TO_JUDGE and best_step < outcome.steps / 4
-    return (early and not options.burn_in) or max(losses) > _BLOW_UP * losses[0]
+    return (early and not (options.burn_in or options.held_out)) or max(losses) > _BLOW_UP * losses[
+        0
+    ]
 
 
 def _by_dense_marquardt(init: Standardized, terms: Sequence[Term], options: FitOptions) -> Fitted:

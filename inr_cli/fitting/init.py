@@ -72,17 +72,22 @@ def from_samples(plan: Plan, samples: Samples, seed: int) -> Standardized:
 
 
 def _single(plan: Plan, samples: Samples, seed: int) -> Standardized:
-    settings, values = plan.networks[0].settings, samples.values.flatten(1)
-    offset, scale = values.mean(1), values.var(1, correction=0).mean().sqrt()
-    if settings.start == "published":  # the papers map the signal to ±1
-        low, high = values.aminmax()
-        offset, scale = ((low + high) / 2).expand_as(offset), (high - low) / 2
+    values = samples.values.flatten(1)
     if isinstance(samples, GridSamples):
         half = torch.tensor(plan.layout.shape).to(values) / 2
         omega = top_frequency(samples.values) * half
     else:  # as many half periods along an axis as a grid of the parameters has lines
         lines = min(values.shape[1], plan.networks[0].width) ** (1 / len(plan.layout.axes))
         omega = values.new_full((1,), lines * math.pi / 2)
+    return from_moments(plan, values, omega, seed)
+
+
+def from_moments(plan: Plan, values: Tensor, omega: Tensor, seed: int) -> Standardized:
+    """One network, in the units of values [channels, count], with a top frequency for each axis."""
+    offset, scale = values.mean(1), values.var(1, correction=0).mean().sqrt()
+    if plan.networks[0].settings.start == "published":  # the papers map the signal to ±1
+        low, high = values.aminmax()
+        offset, scale = ((low + high) / 2).expand_as(offset), (high - low) / 2
     field = _initialized(plan, omega, seed)
     return Standardized(field, offset[None], scale.clamp(min=1e-12).expand_as(offset)[None])
 

@@ -63,6 +63,7 @@ def plan(
     values = math.prod(shape) * channels
     allowance = settings.params_per_value * max(values, _FEWEST_VALUES * channels)
     model = settings.model
+    colour = colour and settings.loss == "l2"  # any other is meant for the signal's own channels
     if "resolution" in find_model(model).reads:
         model = model.model_copy(update={"resolution": min(max(shape), settings.tile or math.inf)})
     if settings.single:

@@ -5,14 +5,16 @@ from typing import Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from inr_cli.errors import InputError
-from inr_cli.fields.models import check_name, find_model, plugin_file
+from inr_cli.errors import InputError, unknown
+from inr_cli.fields.models import check_name, find_model
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.formats.models import model_file
+from inr_cli.plugins import plugin_file
 from inr_cli.settings import Count, NonNegative, Positive, RunSettings
 from inr_cli.solvers.settings import SolverSettings
 
 _MOST_PARAMETERS = 10**10  # 40 GB
+_LOSSES = ("l2", "l1", "huber")
 
 # For comparisons. With room to match every value, all models tie; and a target would end their
 # runs early.
@@ -52,7 +54,19 @@ class TiledSettings(FieldSettings):
         return single
 
 
-class SampledSettings(TiledSettings):
+class LossSettings(FieldSettings):
+    loss: str = "l2"
+
+    @model_validator(mode="after")
+    def _known_loss(self) -> Self:
+        if self.loss not in _LOSSES and not plugin_file(self.loss):
+            raise unknown("loss", self.loss, [*_LOSSES, "FILE.py:NAME"])
+        if self.loss != "l2" and self.solver.name == "lm":
+            raise InputError(f"The loss {self.loss} needs solver.name=soap or adam.")
+        return self
+
+
+class SampledSettings(LossSettings, TiledSettings):
     params_per_value: Positive = 3.0  # the budget where `params` is not given
     margin: NonNegative | None = None  # half the tiles' cross-fade, in samples; None: by the budget
     target_psnr: float | None = Field(120.0, gt=0, le=400)  # stop at this many dB
@@ -67,6 +81,8 @@ class SampledSettings(TiledSettings):
         unread = super().unread()
         if self.solver.name == "lm":
             unread["passes"] = "the solver lm"
+        if self.loss != "l2":
+            unread |= dict.fromkeys(("target_psnr", "target_snr"), f"the loss {self.loss}")
         if self.params:
             unread["params_per_value"] = "--params"
         return unread | ({"margin": "--single"} if self.single else {})
@@ -75,6 +91,13 @@ class SampledSettings(TiledSettings):
 class MaskedSettings(SampledSettings):
     mask: Path | None = None  # a value other than zero in this file marks a missing one
     truth: Path | None = None  # the whole, clean signal. It is only scored against.
+    direct: bool = False
+
+    @model_validator(mode="after")
+    def _one_network_if_direct(self) -> Self:
+        if self.direct and not (self.single and self.solver.name != "lm"):
+            raise InputError("--direct trains one network, by solver.name=soap or adam.")
+        return self
 
     def other_inputs(self) -> list[Path]:
         return [*super().other_inputs(), *filter(None, (self.mask, self.truth))]

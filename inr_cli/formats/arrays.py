@@ -38,14 +38,14 @@ def npy_shape(path: Path) -> tuple[int, ...]:
         return _header(file, path, path.stat().st_size)[0]
 
 
-def read_npy(path: Path, mapped: bool = False) -> np.ndarray:
+def read_npy(path: Path, mapped: bool = False, complex_too: bool = False) -> np.ndarray:
     """An array of real numbers, in the machine's byte order. If `mapped`, a large one stays on the
     disk, and cannot be changed."""
     if identify(path) != "npy":
         raise InputError(f"{path} is not a .npy file. Save the array with np.save.")
     with decoding(path, "a NumPy array"), path.open("rb") as file:
         shape, dtype = _header(file, path, path.stat().st_size)
-        if dtype.kind not in "biuf":
+        if dtype.kind not in ("biufc" if complex_too else "biuf"):
             raise InputError(f"{path} does not hold real numbers. Save integers or floats.")
         if mapped and math.prod(shape) > _WORTH_MAPPING and isinstance(file, io.BufferedReader):
             return _native(np.asarray(np.load(path, mmap_mode="r")))

@@ -29,13 +29,14 @@ from inr_cli.runs.listener import Listener
 from inr_cli.runs.run import Interrupted
 from inr_cli.runs.setup import Request
 from inr_cli.runs.stop import Stop
+from inr_cli.runs.truths import paired
 from inr_cli.tasks.registry import TASKS, find_task
 
 # Told after each run: how many have ended, were reused and failed, and the seconds so far.
 Count = Callable[[int, int, int, float], None]
 
 
-def _on_equal_terms(base: Request, models: list[str]) -> list[Request]:
+def _on_equal_terms(base: Request, models: list[str], direct: bool) -> list[Request]:
     """A request for each model. Its tuning may choose its solver's settings, but not its budget."""
     rules = find_task(base.task).comparison
     if rules is None:
@@ -51,6 +52,11 @@ def _on_equal_terms(base: Request, models: list[str]) -> list[Request]:
     def values(key: str) -> set[Any]:
         return {getattr(request.resolved(), key, None) for request in requests()}
 
+    restores = (
+        values("mask") != {None} or True in values("denoise") or values("upscale") - {None, 1}
+    )
+    if direct and restores:  # or else every model would only copy the same restored signal
+        shared = {"direct": True, **shared}
     if True in values("single"):
         shared["single"] = True  # one model that has no tiles decides for all
     if None not in values("params"):  # that overrides the rule's budget, and needs no warning
@@ -63,11 +69,19 @@ def _on_equal_terms(base: Request, models: list[str]) -> list[Request]:
 class ModelComparison:
     """It checks everything that it can before the first fit."""
 
-    def __init__(self, base: Request, inputs: Sequence[Path], models: list[str], seeds: int):
+    def __init__(
+        self,
+        base: Request,
+        inputs: Sequence[Path],
+        models: list[str],
+        seeds: int,
+        direct: bool = True,
+    ) -> None:
+        """`direct`: a mask, noise or enlarging implies --direct."""
         if not models or len(set(models)) < len(models):
             raise InputError("--models takes different names with commas, such as lrnn,siren.")
         check_device(base.device)
-        by_model = _on_equal_terms(base, models)
+        by_model = _on_equal_terms(base, models, direct)
         self.base, self.task, self.models = base, find_task(base.task), models
         self.notes: list[str] = []
         self.paths = expand(base.task, inputs, base.out or base.out_root, self.notes)
@@ -79,33 +93,36 @@ class ModelComparison:
         ]
         self.id = self._id(inputs, variants)
         self.folder = base.out or base.out_root / default_name(inputs[0], "compare", self.id)
+        self.requests = paired(
+            [
+                replace(variant, input=path, out=None, out_root=self.folder, wait=True)
+                for path in self.paths
+                for variant in variants
+            ]
+        )
         self._check_folder(by_model)
-        self._check_models(by_model)
-        self.requests = [
-            replace(variant, input=path, out=None, out_root=self.folder, wait=True)
-            for path in self.paths
-            for variant in variants
-        ]
+        self._check_models([each for each in self.requests if each.flags["seed"] == first])
 
     def _id(self, inputs: Sequence[Path], variants: list[Request]) -> str:
         """A folder counts by its name, so that its comparison goes on after a file is added."""
         content = [digest(p) if p.is_file() else str(p.absolute()) for p in inputs]
-        ids = [Identity.of(self.base.task, "", variant.resolve()).id for variant in variants]
+        ids = [Identity.of(self.base.task, "", _unpaired(each).resolve()).id for each in variants]
         return hashed(content, ids)
 
     def _check_folder(self, by_model: list[Request]) -> None:
-        plugins = [request.plugin for request in by_model]
+        plugins = [file for request in by_model for file in request.plugins]
         others = by_model[0].resolved().other_inputs()
         guard = Guard([*self.paths, *plugins, *others], self.base.force)
         guard.chosen([self.folder / name for name in COMPARISON_FILES], own_files(self.folder))
         check_root(self.folder, guard)
 
-    def _check_models(self, by_model: list[Request]) -> None:
+    def _check_models(self, requests: list[Request]) -> None:
         """A model that is refused should not come up after an hour. An input that every model
         refuses is at fault itself, and will fail alone."""
         errors: list[InputError] = []
         for path in self.paths:
-            refusals = [error for each in by_model if (error := self._refusal(each, path))]
+            by_model = [each for each in requests if each.input == path]
+            refusals = [error for each in by_model if (error := self._refusal(each))]
             if not refusals:
                 return
             if len(refusals) < len(by_model):
@@ -113,10 +130,12 @@ class ModelComparison:
             errors += refusals
         raise errors[0]
 
-    def _refusal(self, request: Request, path: Path) -> InputError | None:
+    def _refusal(self, request: Request) -> InputError | None:
         try:
             with allowing_plugin(request.plugin):
-                self.task.prepare(path, request.resolved(), select("cpu"))
+                if self.task.check_input:
+                    self.task.check_input(request.input, request.resolved())
+                self.task.prepare(request.input, request.resolved(), select("cpu"))
         except InputError as error:
             return error
         return None
@@ -164,6 +183,13 @@ class ModelComparison:
         for request in self.requests:
             items[request.flags["model"]].append(ended[_key(request)])
         return items
+
+
+def _unpaired(request: Request) -> Request:
+    """Without its folders of truths or masks, which grow with the inputs."""
+    given = {**request.settings, **request.flags}
+    folders = [key for key in ("truth", "mask") if given.get(key) and Path(given[key]).is_dir()]
+    return replace(request, flags={**request.flags, **dict.fromkeys(folders)})
 
 
 def _key(request: Request) -> tuple[Path, str, int]:

@@ -21,7 +21,14 @@ if TYPE_CHECKING:
 
 _UNITS = ("seconds", "steps")
 _POINTS = 300  # of a curve
-_PANELS_IN_A_ROW = 6
+_PANELS_IN_A_ROW, _PANELS_ALONE = 6, 3  # above the curves, and without them
+
+
+def _scored_otherwise(run: Run) -> bool:
+    """Than on what it was trained on. A curve's PSNR would then not be that of the titles."""
+    report = run.report
+    truth = report["request"]["settings"].get("truth")
+    return bool(truth) or "restoration" in report or "held_out" in report["metrics"]
 
 
 def _history(run: Run) -> tuple[str, np.ndarray]:
@@ -29,6 +36,7 @@ def _history(run: Run) -> tuple[str, np.ndarray]:
     with (run.folder / HISTORY).open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     shown = list(rows[0])[-1]
+    shown = "loss" if shown.endswith("snr") and _scored_otherwise(run) else shown
     columns = ("seconds", "step", shown)
     history = np.array([[float(row[key] or "nan") for row in rows] for key in columns])
     restarts = np.diff(history[1]) < 0
@@ -40,7 +48,7 @@ def _curves(panels: list["Axes"], runs: list[Run], colour: Any) -> Any:
     """The median and the quartiles. A run that has stopped keeps its last score."""
     names, histories = zip(*map(_history, runs), strict=True)
     decibels = names[0].endswith("snr")
-    label = scores.label(names[0])
+    label = "training loss" if names[0] == "loss" else scores.label(names[0])
     for axis, panel in enumerate(panels):
         clocks = [history[axis] for history in histories]
         x = np.linspace(min(c[0] for c in clocks), max(c[-1] for c in clocks), _POINTS)
@@ -90,25 +98,30 @@ def _drawings(task: Task, items: Items, first: Path) -> list[Any]:
     return resolve_name(task.comparison.panels)(first, request.resolved(), run.folder, models)
 
 
+def _above(figure: Any, drawings: list[Any], columns: int) -> None:
+    rows = math.ceil(len(drawings) / columns)
+    for k, drawing in enumerate(drawings):
+        drawing(panel := figure.add_subplot(rows, columns, k + 1))
+        panel.title.set_parse_math(False)
+
+
 def draw(figure: "Figure", task: Task, items: Items) -> None:
     by_input = runs_by_input(items)
     if not by_input:
         figure.text(0.5, 0.5, "No input has a result from every model.", ha="center")
         return
     drawings = _drawings(task, items, next(iter(by_input)))
+    runs = {model: [run for each in by_input.values() for run in each[model]] for model in items}
+    if max(run.report["steps"] for each in runs.values() for run in each) < 2:  # no curve to show
+        figure.set_size_inches(13, 0.4 + 3.4 * math.ceil(len(drawings) / _PANELS_ALONE))
+        return _above(figure, drawings, _PANELS_ALONE)
     rows = math.ceil(len(drawings) / _PANELS_IN_A_ROW)
     columns = math.ceil(len(drawings) / rows)
     height = rows * min(3.2, 13 / columns + 0.3)
     figure.set_size_inches(13, height + 4.2)
     halves = figure.add_gridspec(2, 1, height_ratios=[height, 3.8])
     above, below = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
-    panels = list(above.subplots(rows, columns, squeeze=False).flat)
-    for spare in panels[len(drawings) :]:
-        spare.remove()
-    for panel, drawing in zip(panels, drawings, strict=False):
-        drawing(panel)
-        panel.title.set_parse_math(False)
-    runs = {model: [run for each in by_input.values() for run in each[model]] for model in items}
+    _above(above, drawings, columns)
     _below(below, items, runs)
     if (count := len(next(iter(runs.values())))) > 1:
         below.supxlabel(f"The median and the quartiles of {count:,} runs.", fontsize=8)

@@ -74,6 +74,12 @@ def _budget_gap(by_model: dict[str, list[Run]]) -> float:
     return max(sizes) / min(sizes) - 1
 
 
+def _restorer(run: Run) -> str | None:
+    """The classical method that did the work, if one did."""
+    done = run.report.get("restoration")
+    return done["method"] if done and not done.get("direct") else None
+
+
 def _named(paths: Iterable[Path]) -> str:
     names = [path.name for path in paths]
     more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
@@ -89,6 +95,8 @@ def summarize(task: str, source: Path, items: Items) -> Row:
         notes.append(f"The budgets are not equal: the parameters differ by up to {gap:.1%}.")
     if left_out := [path for path in inputs if path not in runs]:
         notes.append(f"Left out of every mean, since a run gave no result: {_named(left_out)}.")
+    if method := next(filter(None, (_restorer(item.run) for item in every if item.run)), None):
+        notes.append(f"The signal was restored by {method}, and the models only hold that result.")
     for model, each in items.items():
         own = [run for by_model in runs.values() for run in by_model[model]]
         rows[model] = {

@@ -1,6 +1,7 @@
 """A comparison's table for the terminal, Markdown and LaTeX. A user's text stays text in each."""
 
 import re
+from collections import defaultdict
 
 from inr_cli.runs import scores
 from inr_cli.runs.compare_summary import HELD_OUT, Row
@@ -33,6 +34,8 @@ def _cell(row: Row, key: str) -> str:
 
 def as_text(table: Row) -> tuple[list[str], list[list[str]]]:
     """The header and the rows."""
+    if "columns" in table:
+        return _suite_as_text(table)
     models, rows = table["models"], [*table["models"], *table["baselines"]]
     optional = (*find_task(table["task"]).headline, "between", HELD_OUT[0], *_TARGET)
     keys = ["parameters", "steps", "seconds"]
@@ -44,9 +47,29 @@ def as_text(table: Row) -> tuple[list[str], list[list[str]]]:
     return ["model", *map(scores.label, keys)], body
 
 
+def _suite_as_text(table: Row) -> tuple[list[str], list[list[str]]]:
+    keys = {name: column["score"] for name, column in table["columns"].items()}
+
+    def cells(row: Row) -> list[str]:
+        own = ((row["cells"].get(name, {}), key) for name, key in keys.items())
+        return [_cell(cell, key) + " (failed)" * bool(cell.get("failed")) for cell, key in own]
+
+    body = [[row["model"], *cells(row)] for row in table["models"]]
+    body += [[scores.label(row["model"]), *cells(row)] for row in table["baselines"]]
+    return ["model", *(f"{name}, {scores.label(key)}" for name, key in keys.items())], body
+
+
+def _runs(row: Row) -> str:
+    return f"{row['inputs']:,} input(s) and {row['seeds']} seed(s)"
+
+
 def notes(table: Row) -> list[str]:
-    first = table["models"][0]
-    runs = f"{first['inputs']:,} input(s) and {first['seeds']} seed(s)"
+    if "columns" not in table:
+        return [f"Mean and standard deviation over {_runs(table['models'][0])}.", *table["notes"]]
+    alike = defaultdict(list)
+    for name, column in table["columns"].items():
+        alike[_runs(column)].append(name)
+    runs = "; ".join(f"{text} for {', '.join(names)}" for text, names in alike.items())
     return [f"Mean and standard deviation over {runs}.", *table["notes"]]
 
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from inr_cli.fields.models import plugin_file
 from inr_cli.formats.models import model_file, read_header, rebuilding
+from inr_cli.plugins import plugin_file
 from inr_cli.runs.setup import load
 
 

@@ -18,7 +18,7 @@ _PACKAGE = Path(__file__).parent.parent
 # A wheel ships the folder inside the package; a checkout has it at the top level.
 FOLDER = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "presets"
 _NOT_TASKS = {"common", "models"}
-_CONDITIONS = ("model", "single", "solver", "target")
+_CONDITIONS = ("model", "single", "solver", "target", "direct", "loss")
 _LAYOUTS = {
     "always": {},
     "tiles": {"single": ["false"]},

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, get_args
 from pydantic import BaseModel, ValidationError
 
 from inr_cli.errors import InputError, unknown
-from inr_cli.fields.models import plugin_file
 from inr_cli.formats import yamlfile
+from inr_cli.plugins import plugin_file
 from inr_cli.runs import presets
 from inr_cli.runs.presets import Override, Tree
 from inr_cli.tasks.base import RunSettings
@@ -80,8 +80,9 @@ def resolve(task: str, preset: str | None, *overrides: Mapping[str, Any]) -> Run
 
 
 def resolve_given(
-    task: str, preset: str | None, overrides: Sequence[Mapping[str, Any]]
+    task: str, preset: str | None, overrides: Sequence[Mapping[str, Any]], whole: bool = False
 ) -> Resolved:
+    """`whole`: the model is a plug-in network, which has no tiles."""
     schema, targets = find_task(task).settings, find_task(task).targets
     layers = [Override({}, {}, "")]
     if "default" in presets.built_in(task):
@@ -91,6 +92,8 @@ def resolve_given(
     if any(key in override for override in overrides for key in targets):
         layers.append(Override(dict.fromkeys(targets), {}, "", "user"))  # it replaces the preset's
     layers += [Override(dict(override), {}, "", "user") for override in overrides]
+    if whole and "single" in schema.model_fields:
+        layers.append(Override({"single": True}, {}, ""))
     trees = [_nest(layer.settings, schema) for layer in layers]
     facts = _facts(trees, layers)
     chosen = [(t, layer) for t, layer in zip(trees, layers, strict=True) if layer.applies(facts)]
@@ -124,14 +127,20 @@ def _facts(trees: list[Tree], layers: list[Override]) -> dict[str, str]:
     def merged(facts: dict[str, str]) -> Tree:
         return _merge_all(t for t, layer in zip(trees, layers, strict=True) if layer.applies(facts))
 
-    model = merged({}).get("model")
+    plain = merged({})
+    model = plain.get("model")
     model = model if isinstance(model, dict) else {}
     name = model.get("name", "lrnn")
-    facts = {"model": model.get("like", "siren") if plugin_file(name) else name}
-    single = str(merged(facts).get("single")).lower() in ("true", "yes", "on", "1", "y", "t")
-    facts |= {"single": str(single).lower(), "target": _target(trees, layers)}
+    like = model.get("like", "siren")
+    facts = {"model": like if plugin_file(name) else name, "direct": _flag(plain.get("direct"))}
+    facts["loss"] = "l2" if plain.get("loss", "l2") == "l2" else "other"
+    facts |= {"single": _flag(merged(facts).get("single")), "target": _target(trees, layers)}
     solver = merged(facts).get("solver")
     return facts | {"solver": solver.get("name", "lm") if isinstance(solver, dict) else "lm"}
+
+
+def _flag(value: Any) -> str:
+    return str(str(value).lower() in ("true", "yes", "on", "1", "y", "t")).lower()
 
 
 def _target(trees: list[Tree], layers: list[Override]) -> str:

@@ -8,7 +8,7 @@ Report = dict[str, Any]
 _LABELS = {
     "psnr": "PSNR", "snr": "SNR", "ssim": "SSIM", "mse": "MSE", "l2": "L2", "rms": "RMS",
     "fbp": "FBP", "tv": "TV", "pca": "PCA", "mlp": "MLP", "rbf": "RBF", "mls": "MLS",
-    "iou": "IoU", "chamfer": "Chamfer", "hausdorff": "Hausdorff",
+    "iou": "IoU", "chamfer": "Chamfer", "hausdorff": "Hausdorff", "bayes": "Bayes",
 }  # fmt: skip
 _SCORED = {
     "result": "{method}",

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from inr_cli.errors import InputError
-from inr_cli.fields.models import allowing_plugin, plugin_file
-from inr_cli.fields.models._imports import with_imports
+from inr_cli.fields.models import allowing_plugin, is_whole_network
 from inr_cli.formats import limits, ownership
 from inr_cli.formats.files import first_bytes
 from inr_cli.formats.folders import digest
 from inr_cli.formats.guard import Guard
 from inr_cli.formats.links import linked_files
 from inr_cli.formats.models import StoredModel, as_bytes, read_model, rebuilding
+from inr_cli.plugins import FLAGS, plugin_file
+from inr_cli.plugins.sources import with_data
 from inr_cli.runs.folder import Identity, RunFolder, default_name
 from inr_cli.runs.listener import Listener
 from inr_cli.runs.resolve import Resolved, resolve_given
@@ -24,7 +25,7 @@ from inr_cli.settings import RunSettings
 from inr_cli.tasks.registry import find_task
 from inr_cli.version import __version__
 
-_FILE_SETTINGS = ("mask", "truth", "angles", "flat", "dark", "targets")
+FILE_SETTINGS = ("mask", "truth", "angles", "flat", "dark", "targets")
 
 
 @dataclass(frozen=True)
@@ -48,19 +49,27 @@ class Request:
     job: int | None = None  # which of them this is
 
     def resolve(self) -> Resolved:
-        resolved = resolve_given(self.task, self.preset, (self.settings, self.flags))
-        name = getattr(getattr(resolved.settings, "model", None), "name", None)
-        if plugin_file(name) != self.plugin:
-            raise InputError(
-                f"The plug-in {name} is code, and a setting never runs code. "
-                f"If you trust that file, name it with --model {name}."
-            )
+        whole = bool(self.plugin) and is_whole_network(self.flags["model"])
+        resolved = resolve_given(self.task, self.preset, (self.settings, self.flags), whole)
+        for flag in FLAGS:
+            setting = getattr(resolved.settings, flag, None)
+            name = getattr(setting, "name", setting)
+            if plugin_file(name) != plugin_file(self.flags.get(flag)):
+                raise InputError(
+                    f"The plug-in {name} is code, and a setting never runs code. "
+                    f"If you trust that file, name it with --{flag} {name}."
+                )
         return resolved
 
     @property
     def plugin(self) -> Path | None:
-        """The one file that may be imported. Only the flag can name it."""
+        """The one file that a model may come from. Only the flag can name it."""
         return plugin_file(self.flags.get("model"))
+
+    @property
+    def plugins(self) -> list[Path]:
+        """All the files that the flags allow to run."""
+        return [file for flag in FLAGS if (file := plugin_file(self.flags.get(flag)))]
 
     def resolved(self) -> RunSettings:
         return self.resolve().settings
@@ -87,7 +96,7 @@ def with_files(task: str, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _as_path(task: str, key: str, value: Any) -> Any:
     is_array = hasattr(value, "__array__") or isinstance(value, list | tuple | range)
-    if not (isinstance(value, Run) or (key in _FILE_SETTINGS and is_array)):
+    if not (isinstance(value, Run) or (key in FILE_SETTINGS and is_array)):
         return value
     from inr_cli.formats import memory
 
@@ -163,8 +172,7 @@ class Setup:
         self._refuse_before_hashing()
         linked = self.task.linked_files(request.input)
         linked += [file for other in self.settings.other_inputs() for file in linked_files(other)]
-        if request.plugin:
-            linked = [*linked, *with_imports(request.plugin)]
+        linked += [file for plugin in request.plugins for file in with_data(plugin)]
         self.digest = digest(request.input)
         self.guard = Guard([request.input, *linked, *self.settings.other_inputs()], request.force)
         if request.preset and Path(request.preset).name != ownership.CONFIG:  # a run's own may go

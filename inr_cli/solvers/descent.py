@@ -61,6 +61,7 @@ class DescentLearner:
         self.steps = 0
         self.warm = False  # the first weights are trained already, and may remain the best
         self.burn_in = 0  # the weights of so many first steps are not kept
+        self.others: State = {}  # live tensors that the objective trains beside the banks
 
     def advance(self, spent: float) -> Progress:
         loss, best = torch.stack([self.step(spent), self.best_loss]).tolist()  # the one wait
@@ -75,17 +76,20 @@ class DescentLearner:
             self._consider(loss)
         elif self.steps == 0 and self.warm:
             self._consider(self.objective.loss(self.banks))
-        rate = scheduled_rate(self.settings, self.steps, spent)
-        self.steps += 1
-        for optimizer, grad in zip(self.optimizers, grads, strict=True):
-            optimizer.update(grad, rate, self.steps)
+        self._update(grads, spent)
         if every and settled and self.steps % every == 0:
             self._consider(self.objective.loss(self.banks))
         return loss
 
-    def _consider(self, loss: Tensor) -> None:
+    def _update(self, grads: list[Tensor], spent: float) -> None:
+        rate = scheduled_rate(self.settings, self.steps, spent)
+        self.steps += 1
+        for optimizer, grad in zip(self.optimizers, grads, strict=True):
+            optimizer.update(grad, rate, self.steps)
+
+    def _consider(self, loss: Tensor, banks: list[Bank] | None = None) -> None:
         better = loss < self.best_loss
-        for best, bank in zip(self.best, self.banks, strict=True):
+        for best, bank in zip(self.best, banks or self.banks, strict=True):
             torch.where(better, bank.theta, best, out=best)
         self.best_loss.copy_(torch.where(better, loss, self.best_loss))
         self.best_step.masked_fill_(better, self.steps)
@@ -93,6 +97,9 @@ class DescentLearner:
     def finish(self) -> list[Bank]:
         """The best banks, the last weights having had their chance."""
         self._consider(self.objective.loss(self.banks))
+        return self._best_banks()
+
+    def _best_banks(self) -> list[Bank]:
         return [Bank(bank.network, best) for bank, best in zip(self.banks, self.best, strict=True)]
 
     def state_dict(self) -> State:
@@ -101,7 +108,7 @@ class DescentLearner:
         for k, (bank, optimizer) in enumerate(zip(self.banks, self.optimizers, strict=True)):
             state |= {f"theta{k}": bank.theta, f"best{k}": self.best[k]}
             state |= {f"optimizer{k}.{name}": value for name, value in optimizer.state().items()}
-        return state
+        return state | {f"others.{name}": tensor for name, tensor in self.others.items()}
 
     def load_state_dict(self, state: State) -> None:
         self.steps = int(state["steps"])

@@ -225,6 +225,10 @@ class FieldModel:
         if not min(lengths) > 0:
             raise InputError("The scale, the size and the rate must be above 0.")
 
+    def on_samples(self) -> np.ndarray:
+        """The values [*shape, channels] at the fitted grid's own samples."""
+        return self._on_grid([np.arange(length) + 0.5 for length in self.field.layout.shape])
+
     def _on_grid(self, positions: list[np.ndarray]) -> np.ndarray:
         if self._instead:
             mesh = np.meshgrid(*positions, indexing="ij")

@@ -13,6 +13,7 @@ TASKS = {
     "shape": "inr_cli.tasks.shape.task",
     "ct": "inr_cli.tasks.ct.task",
     "pde": "inr_cli.tasks.pde.task",
+    "inverse": "inr_cli.tasks.inverse.task",
     "linearizer": "inr_cli.apps.linearizer.task",
     "vn": "inr_cli.apps.vn.task",
 }

@@ -1,9 +1,10 @@
 """What the jobs of pictures, sound and volumes share."""
 
 from dataclasses import replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+import torch
 
 from inr_cli import metrics
 from inr_cli.errors import InputError
@@ -11,7 +12,8 @@ from inr_cli.fields.filters import interpolate, lobes_for
 from inr_cli.fields.layout import Layout
 from inr_cli.fields.units import Units
 from inr_cli.fitting import warm
-from inr_cli.fitting.fit import FitOptions
+from inr_cli.fitting.direct import fit_directly
+from inr_cli.fitting.fit import FitOptions, Fitted
 from inr_cli.fitting.goal import asks_for_all, goal_for
 from inr_cli.fitting.plan import Plan, plan
 from inr_cli.fitting.settings import SampledSettings
@@ -20,8 +22,9 @@ from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
 from inr_cli.loop import LossDisplay, Trainer
 from inr_cli.settings import Settings
-from inr_cli.tasks.holdout import Holdout, fingerprint
+from inr_cli.tasks.holdout import Holdout, fingerprint, interpolated
 from inr_cli.tasks.model import FieldModel
+from inr_cli.terms.losses import find_loss, l2
 from inr_cli.terms.samples import GridSamples
 
 _LEAST_GAIN = 0.95  # of the trivial answer's error: a fifth of a decibel
@@ -43,6 +46,7 @@ class SampledJob(Generic[S, M]):
         self, values: np.ndarray, missing: np.ndarray | None, settings: S, compute: Compute
     ) -> None:
         self.settings, self.compute = settings, compute
+        self.loss = find_loss(settings.loss)
         self.exact = asks_for_all(settings.target_psnr)
         self.holdout, self.unseen = None, missing  # the second has the held-out values too
         if settings.holdout:
@@ -69,6 +73,7 @@ class SampledJob(Generic[S, M]):
     ) -> FitOptions:
         """The target `mse` and the step between the file's codes are in the banks' outputs."""
         settings, goal = self.settings, goal_for(mse, quantum, self.plan.layout, self.exact)
+        display = display if self.loss is l2 else LossDisplay()
         return FitOptions(
             settings, self.compute, trainer, goal, display, settings.passes, earlier=self.earlier
         )
@@ -79,7 +84,31 @@ class SampledJob(Generic[S, M]):
         return 10 ** (-self.settings.target_psnr / 10) if self.settings.target_psnr else 0
 
     def _fit(self, samples: GridSamples, options: FitOptions, signal: Settings) -> None:
-        self.fitted = fit_signal(self.plan, samples, options)
+        samples.loss = self.loss
+        self._keep(fit_signal(self.plan, samples, options), signal)
+
+    def _fit_directly(
+        self, outputs: np.ndarray, options: FitOptions, signal: Settings, noisy: bool = False
+    ) -> np.ndarray:
+        """To the seen ones of the banks' outputs [*shape, channels]. Returns the values of the
+        model on its own grid."""
+        unseen = np.zeros(outputs.shape, bool) if self.unseen is None else self.unseen
+        for k in range(outputs.shape[-1]) if unseen.any() else ():
+            outputs[..., k] = interpolated(outputs[..., k], unseen[..., k])
+        planes = self.plan.planes(outputs, self.compute.device)
+        known = self.compute.upload(torch.from_numpy(~unseen).movedim(-1, 0))
+        options = replace(options, display=LossDisplay())  # its PSNR is not the result's
+        self._keep(fit_directly(self.plan, planes, known, noisy, self.loss, options), signal)
+        return self.model.on_samples()
+
+    @property
+    def _direct_facts(self) -> dict[str, Any]:
+        """For the report's `restoration`."""
+        method = f"{self.settings.model.name}, trained directly"
+        return {"method": method, "model_psnr": None, "direct": True}
+
+    def _keep(self, fitted: Fitted, signal: Settings) -> None:
+        self.fitted = fitted
         self.model = self.Model(replace(self.fitted.field, units=self.units), signal, self.compute)
         self.model.held_out = self._fingerprint()
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from inr_cli.fields.field import Bank, Field
 from inr_cli.kernels.compute import Compute
+from inr_cli.loop import State
 from inr_cli.solvers.dense import LeastSquares
 from inr_cli.solvers.descent import Objective
 
@@ -53,6 +54,10 @@ class Term:
         """The loss and its gradient by the rendered grid [channels, *shape]. With a step, it may
         be an estimate from one of `subsets` parts of the data."""
         raise NotImplementedError
+
+    def state(self) -> State:
+        """The live tensors of any unknowns of its own, for checkpoints."""
+        return {}
 
     @property
     def subsets(self) -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from inr_cli.fields.derivatives import Linearization, taylor_forward
+from inr_cli.fields.derivatives import linearization, taylor_forward
 from inr_cli.fields.field import Bank
 from inr_cli.fields.jets import Jet, closure
 from inr_cli.fields.network import Network
@@ -117,7 +117,7 @@ class _Lane:
         """Fills its rows of the Jacobian, and returns the residuals."""
         weights, scalars = theta.tensor_split([network.size], 1)
         linear, constants = (
-            Linearization(network, weights, self.x, self.indices),
+            linearization(network, weights, self.x, self.indices),
             self.frame.constants(scalars),
         )
         weight, slopes = self.weight.repeat(1, self.side_count), []

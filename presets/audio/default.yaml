@@ -7,6 +7,11 @@ solver:
   guide_steps: 6
   scales: {first: 5}
 cases:
+  - when: {direct: true}
+    set: {single: true, target_psnr: null, params_per_value: 0.5}
+  # Levenberg-Marquardt and the target know only squared errors.
+  - when: {loss: other}
+    set: {target_psnr: null, solver: {name: soap}}
   # One network for the whole signal.
   - when: {single: true}
     set:

@@ -8,6 +8,8 @@ solver:
   betas: [0.9, 0.95]
   scales: {first: 3, readout: 0.3, activation: 0.1}
 cases:
+  - when: {direct: true}
+    set: {single: true, prior: {weight: 0, non_negative: false}}
   # One network for the whole signal.
   - when: {single: true}
     set:

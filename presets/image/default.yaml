@@ -5,6 +5,14 @@ solver:
   guide_steps: 7
   scales: {first: 2, activation: 0.3}
 cases:
+  - when: {direct: true}
+    set: {single: true, target_psnr: null, params_per_value: 0.5}
+  # Levenberg-Marquardt and the target know only squared errors.
+  - when: {loss: other}
+    set:
+      target_psnr: null
+      model: {readout_scale: 0.1}
+      solver: {name: soap, rate: 0.08, betas: [0.9, 0.95], scales: {readout: 0.3}}
   # One network for the whole signal.
   - when: {single: true}
     set:
@@ -23,3 +31,6 @@ cases:
       passes: 80
       model: {readout_scale: 1, skew: 1, bandwidth: 1.4}
       solver: {batch: 8192, betas: [0.8, 0.997], hold: 0.05}
+  # Through noise, a quick read-out finds the picture before the hidden layers learn the noise.
+  - when: {direct: true}
+    set: {solver: {scales: {readout: 0.1}}}

@@ -14,6 +14,7 @@ from inr_cli.formats.models import read_model
 from inr_cli.runs.listener import Listener
 
 pytestmark = pytest.mark.usefixtures("no_figures")
+NETWORK = f"{Path(__file__).parents[2]}/samples/networks.py:FourierFeatures"
 CASES = {
     "tiles": ("image", "astronaut.png", {"max_side": 40}),
     "single": (
@@ -24,6 +25,11 @@ CASES = {
     "restored": ("image", "cameraman.png", {"max_side": 20, "denoise": True, "upscale": 2}),
     "audio": ("audio", "bach.wav", {"duration": 0.1, "preset": "compact", "steps": 12}),
     "volume": ("volume", "vortex.npy", {"params": 1500, "steps": 10}),
+    "direct": (
+        "image",
+        "cameraman.png",
+        {"max_side": 20, "denoise": True, "direct": True, "steps": 30, "model": NETWORK},
+    ),
     "ct": ("ct", "sinogram.npy", {"size": 32, "steps": 30, "views_per_step": 20}),
 }
 

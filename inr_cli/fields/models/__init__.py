@@ -1,7 +1,7 @@
 """A file for each model, with a subclass of `fields.model.Model` under the name `MODEL`.
 
 The file's name is the model's. Listing them imports none, and so needs no torch. A name of the form
-FILE.py:NAME is a plug-in: an activation in the user's own file.
+FILE.py:NAME is a plug-in: an activation or a whole network in the user's own file.
 """
 
 import importlib
@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from inr_cli.errors import InputError, unknown
+from inr_cli.plugins import plugin_file
 
 if TYPE_CHECKING:
     from inr_cli.fields.model import Model
@@ -21,12 +23,6 @@ if TYPE_CHECKING:
 MODELS = tuple(m.name for m in pkgutil.iter_modules(__path__) if not m.name.startswith("_"))
 
 _allowed_file: ContextVar[Path | None] = ContextVar("allowed_file", default=None)
-
-
-def plugin_file(name: object) -> Path | None:
-    """The FILE of FILE.py:NAME, or None for any other name."""
-    file = name.rpartition(":")[0] if isinstance(name, str) else ""
-    return Path(file) if file.endswith(".py") else None
 
 
 @contextmanager
@@ -62,5 +58,14 @@ def find_model(settings: "ModelSettings") -> "Model":
             f"This model needs the plug-in {settings.name}, which is code. "
             "If you trust that file, name it with --plugin FILE.py."
         )
-    plugins = importlib.import_module(f"{__name__}._plugin")  # like a model's file, it needs torch
-    return plugins.plugged(_built_in(settings.like), file, settings)
+    return _plugins().plugged(_built_in(settings.like), file, settings)
+
+
+def is_whole_network(name: str) -> bool:
+    """Runs the file, which the user must have named."""
+    return _plugins().is_whole_network(name)
+
+
+def _plugins() -> ModuleType:
+    """Like a model's file, it needs torch."""
+    return importlib.import_module(f"{__name__}._plugin")

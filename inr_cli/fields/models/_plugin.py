@@ -1,26 +1,22 @@
 """A user's elementwise `torch.nn.Module` as the activation of a built-in model."""
 
 import copy
-import hashlib
-import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from functools import cache, cached_property
 from pathlib import Path
-from types import ModuleType
 
 import torch
 from torch import Tensor, nn
 
-from inr_cli.errors import FitError, InputError, InrError, out_of_memory
+from inr_cli.errors import FitError, InputError
 from inr_cli.fields.activation import Activation, Parameters, Slot
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.model import Model
-from inr_cli.fields.models._imports import importing_beside, with_imports
+from inr_cli.fields.models._whole import WholeModel, is_network
 from inr_cli.fields.models.siren import AfterSines
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import Backend
+from inr_cli.plugins.loading import Code, described
 
 _CHECKED_RANGE = 30.0  # about what a tile's pre-activations span
 _BLOWN_UP = 1e5
@@ -28,30 +24,16 @@ _BESIDE_ZERO = 1e-10  # stands for z = 0, where sin(z)/z has no value and √|z|
 _FINGERPRINT_POINTS = (-7.3, -2.1, -0.6, -0.1, 0.2, 0.9, 1.7, 5.2)
 
 
-@contextmanager
-def _blaming(name: str, failure: str) -> Iterator[None]:
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        if isinstance(error, InrError) or out_of_memory(error):
-            raise
-        detail = " ".join(str(error).split())[:200]
-        raise InputError(
-            f"The plug-in {name} {failure} ({type(error).__name__}: {detail}). "
-            "Mend it; --debug shows where."
-        ) from error
-
-
 class Plugin(Activation):
     """The module's parameters live in θ, with a copy for each layer of each network."""
 
-    def __init__(self, module: nn.Module, name: str) -> None:
-        self.module, self.name = module, name
+    def __init__(self, module: nn.Module, code: Code) -> None:
+        self.module, self.code = module, code
         self._local = threading.local()
         self.learnable: dict[str, Tensor] = {}
         # Parameters that are frozen or unused stay in the module, as constants.
         candidates = {key: p for key, p in module.named_parameters() if p.requires_grad}
-        with _blaming(name, "failed when it was called"), torch.enable_grad():
+        with code.blamed(), torch.enable_grad():
             z = torch.linspace(-_CHECKED_RANGE, _CHECKED_RANGE, 1200).view(2, 20, 30)
             value = module(z.requires_grad_().clone())
             self._check_values(z, value)
@@ -67,29 +49,28 @@ class Plugin(Activation):
             p = {k: v.view(1, -1, 1).expand(2, -1, samples) for k, v in self.learnable.items()}
             self._evaluate(z.detach(), p)
 
-    def _refuse(self, problem: str) -> InputError:
-        return InputError(f"The plug-in {self.name} {problem}")
-
     def _check_values(self, z: Tensor, value: object) -> None:
         if not isinstance(value, Tensor) or value.shape != z.shape:
-            got = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)[:40]
-            raise self._refuse(
+            got = described(value)
+            raise self.code.refuse(
                 f"returned {got} for an input of shape {tuple(z.shape)}. Keep the input's shape."
             )
         if value.dtype != z.dtype:
-            raise self._refuse(f"returned {value.dtype} for {z.dtype}. Keep the input's type.")
+            raise self.code.refuse(f"returned {value.dtype} for {z.dtype}. Keep the input's type.")
         self._check_finite(z, value, "returns")
         part = self.module(z[1:, 3:10, 5:].clone())
         if not torch.allclose(part, value[1:, 3:10, 5:], rtol=1e-3, atol=1e-4):
-            raise self._refuse("is not elementwise. Make each output depend on one input alone.")
+            raise self.code.refuse(
+                "is not elementwise. Make each output depend on one input alone."
+            )
         if not value.requires_grad:
-            raise self._refuse("has no gradient. Write it in differentiable torch operations.")
+            raise self.code.refuse("has no gradient. Write it in differentiable torch operations.")
 
     def _check_finite(self, z: Tensor, values: Tensor, verb: str) -> None:
         bad = ~values.isfinite()
         if bad.any():
             where = float(z.detach()[bad][z[bad].abs().argmin()])
-            raise self._refuse(
+            raise self.code.refuse(
                 f"{verb} NaN or infinity, as at z = {where:.3g}. Make it finite for any input."
             )
 
@@ -113,7 +94,7 @@ class Plugin(Activation):
             causes = z.detach()[value.isnan() & (z.abs() < _BLOWN_UP)]
             if len(causes) and all(parameter.isfinite().all() for parameter in p.values()):
                 raise FitError(
-                    f"The plug-in {self.name} returned NaN at z = {causes[0]:.3g}. "
+                    f"The plug-in {self.code} returned NaN at z = {causes[0]:.3g}. "
                     "Make it finite for any input and parameters."
                 )
         return value
@@ -126,7 +107,7 @@ class Plugin(Activation):
             shaped = {key: value.view(self.learnable[key].shape) for key, value in values.items()}
             return torch.func.functional_call(module, shaped, (u,))
 
-        with _blaming(self.name, "failed when it was called"):
+        with self.code.blamed():
             if not p:
                 return module(z)
             if all(value.shape[2] == 1 for value in p.values()):
@@ -139,7 +120,7 @@ class Plugin(Activation):
         step = 1e-3
         z = torch.arange(-10 + step / 2, 10, step, dtype=torch.float64).view(1, 1, -1)
         p = {key: value.view(1, -1, 1).double() for key, value in self.learnable.items()}
-        with _blaming(self.name, "has no second derivative"):
+        with self.code.blamed("has no second derivative"):
             _, slope, curvature = (term.flatten() for term in self.derivatives(z, p))
         jumps = slope.diff() - step * (curvature[1:] + curvature[:-1]) / 2
         return bool(jumps.abs().max() <= 1e-3 * slope.abs().max())
@@ -156,49 +137,33 @@ class Plugin(Activation):
 
 
 @cache
-def _imported(file: Path, sources: tuple[bytes, ...]) -> ModuleType:
-    """Runs each version of a file and its imports once."""
-    module = ModuleType(f"inrfit_plugin_{hashlib.sha256(b''.join(sources)).hexdigest()[:16]}")
-    module.__file__ = str(file)
-    sys.modules[module.__name__] = module
-    exec(compile(sources[0], file, "exec"), vars(module))
-    return module
-
-
-@cache
-def _activation(file: Path, sources: tuple[bytes, ...], class_name: str) -> Plugin:
-    name = f"{file}:{class_name}"
-    # Its random numbers are the same in every process, and its prints stay out of --json.
-    with torch.random.fork_rng(devices=[]), redirect_stdout(sys.stderr), importing_beside(file):
-        torch.default_generator.manual_seed(0)
-        with _blaming(name, "failed to import"):
-            kind = getattr(_imported(file, sources), class_name, None)
-        if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
-            raise InputError(
-                f"The plug-in {file} has no subclass of torch.nn.Module named '{class_name}'."
-            )
-        torch.default_generator.manual_seed(0)
-        with _blaming(name, "cannot be made without arguments"):
+def _activation(code: Code) -> Plugin:
+    kind = code.module_class()
+    with code.running():
+        with code.blamed("cannot be made without arguments, or from (inputs, outputs, width)"):
             module = kind().float().eval()
-        return Plugin(module, name)
+        return Plugin(module, code)
+
+
+def is_whole_network(name: str) -> bool:
+    return is_network(Code.read(name))
 
 
 def plugged(like: type[Model], file: Path, settings: ModelSettings) -> Model:
-    """The model `like`, with its own activation replaced."""
+    """The model `like`, with its own activation replaced; or else a whole network."""
+    code = Code.read(settings.name, file)
+    if is_network(code):
+        return WholeModel(code, settings)
     if not like.elementwise:
         raise InputError(
             f"A plug-in cannot be like {settings.like}, whose activation is not elementwise. "
             "Change model.like."
         )
-    try:
-        sources = tuple(path.read_bytes() for path in with_imports(file))
-    except OSError as error:
-        raise InputError(f"Cannot read the plug-in {file}: {error.strerror}.") from None
-    plugin = _activation(file, sources, settings.name.rpartition(":")[2])
+    plugin = _activation(code)
     saved = torch.tensor(settings.fingerprint, dtype=torch.float64)
     if len(saved) and not torch.allclose(plugin.fingerprint, saved, rtol=1e-4, atol=1e-6):
         raise InputError(
-            f"The plug-in {plugin.name} computes another function than this model was fitted "
+            f"The plug-in {code} computes another function than this model was fitted "
             "with. Give that version of the file, or fit the model again."
         )
 
@@ -212,7 +177,7 @@ def plugged(like: type[Model], file: Path, settings: ModelSettings) -> Model:
             return super().activation(layer) if isinstance(self, AfterSines) else plugin
 
         def why_not_smooth(self) -> str:
-            return f"the slope of {plugin.name} jumps. Make it smooth"
+            return f"the slope of {code} jumps. Make it smooth"
 
     fingerprint = tuple(plugin.fingerprint.tolist())
     return Plugged(settings.model_copy(update={"fingerprint": fingerprint}))

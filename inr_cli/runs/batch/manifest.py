@@ -14,6 +14,7 @@ from inr_cli.runs.inputs import expand
 from inr_cli.runs.presets import built_in
 from inr_cli.runs.resolve import explain_invalid
 from inr_cli.runs.setup import Request
+from inr_cli.runs.truths import paired
 from inr_cli.settings import Settings
 from inr_cli.tasks.registry import TASKS
 
@@ -33,6 +34,11 @@ class Manifest(Settings):
     out_root: Path | None = None
 
 
+def preset_in(folder: Path, task: str, name: str | None) -> str | None:
+    """A built-in name as it is, and a file's from this folder."""
+    return str(folder / name) if name and name not in built_in(task) and Path(name).suffix else name
+
+
 def read_manifest(
     path: Path, out_root: Path | None, options: dict[str, Any], notes: list[str]
 ) -> list[Request]:
@@ -46,10 +52,7 @@ def read_manifest(
         raise InputError(f"{unknown('task', task, TASKS)} (in {path})")
     root = out_root or (folder / manifest.out_root if manifest.out_root else Path("runs"))
     paths = expand(task, [folder / item.expanduser() for item in manifest.inputs], root, notes)
-    presets = [
-        str(folder / name) if name and name not in built_in(task) and Path(name).suffix else name
-        for name in manifest.presets
-    ]
+    presets = [preset_in(folder, task, name) for name in manifest.presets]
     axes: tuple[list[Any], ...] = (manifest.models, presets, manifest.settings, manifest.seeds)
     limits.check(
         path, len(paths) * math.prod(map(len, axes)), limits.BATCH_RUNS, "runs", "Split it."
@@ -64,4 +67,4 @@ def read_manifest(
             "settings": {**(settings or {}), **chosen, **options["settings"]},
         }
         requests.append(Request(task, input_path, **options | own))
-    return requests
+    return paired(requests)

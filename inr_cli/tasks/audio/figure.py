@@ -11,6 +11,7 @@ import soundfile
 from inr_cli.figures import plots
 from inr_cli.formats.audio import Recording, read_audio
 from inr_cli.loop import Stage
+from inr_cli.tasks.audio.gaps import Gaps
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -100,8 +101,10 @@ def excerpts(recording: Recording, estimate: np.ndarray) -> dict[str, bytes]:
 def compared(
     path: Path, settings: Any, folder: Path, models: dict[str, Any]
 ) -> list[plots.Drawing]:
-    """The same excerpt of each model, where they differ most from the input."""
-    truth = read_audio(path, settings.start, settings.duration, gaps=True).samples
+    """The same excerpt of each model, where they differ most from the truth or the input."""
+    recording = read_audio(path, settings.start, settings.duration, gaps=True)
+    gaps = Gaps.of(recording, path, settings)
+    truth = gaps.truth if gaps and gaps.truth is not None else recording.samples
     renders = {title: model.render() for title, model in models.items()}
     error = np.sum([np.abs(values - truth) for values in renders.values()], axis=0)
     frame, channel = map(int, np.unravel_index(error.argmax(), error.shape))

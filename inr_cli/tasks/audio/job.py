@@ -11,6 +11,7 @@ from torch import Tensor
 from inr_cli import metrics
 from inr_cli.fields.scaling import Extent
 from inr_cli.fields.units import PLAIN, Units
+from inr_cli.fitting.fit import FitOptions
 from inr_cli.fitting.goal import EXACT_SHARE
 from inr_cli.formats.audio import read_audio, write_audio
 from inr_cli.kernels.compute import Compute
@@ -84,19 +85,32 @@ class AudioJob(SampledJob[AudioSettings, AudioModel]):
         return min(mse, EXACT_SHARE * loudness) if self.exact else mse
 
     def fit(self, trainer: Trainer) -> None:
-        bits, unit = self.recording.bits, self.unit
+        if self.gaps and self.settings.direct:
+            return self._fill_directly(trainer)
         self.seen, weights = self._target(trainer)
         loudness = self.power if self.seen is self.recording.samples else metrics.power(self.seen)
+        planes = self.plan.planes(self.units.to_outputs(self.seen), self.compute.device)
+        self._fit(GridSamples(planes, weights), self._options_at(loudness, trainer), self._signal())
+
+    def _fill_directly(self, trainer: Trainer) -> None:
+        self.seen = samples = self.recording.samples
+        options = self._options_at(metrics.power(samples), trainer)
+        estimate = self._fit_directly(self.units.to_outputs(samples), options, self._signal())
+        self.seen = np.where(np.asarray(self.unseen), estimate, samples)
+        self.model.signal = self._signal()
+
+    def _options_at(self, loudness: float, trainer: Trainer) -> FitOptions:
+        bits, unit = self.recording.bits, self.unit
         quantum = 2.0 ** (1 - bits) / unit if bits else None
         display = LossDisplay("snr", "SNR", loudness / unit**2)
-        options = self._options(trainer, self._goal(loudness) / unit**2, quantum, display)
-        planes = self.plan.planes(self.units.to_outputs(self.seen), self.compute.device)
+        return self._options(trainer, self._goal(loudness) / unit**2, quantum, display)
+
+    def _signal(self) -> AudioSignal:
+        bits = self.recording.bits
         if bits and not -1 <= self.seen.min() <= self.seen.max() <= 1 - 2.0 ** (1 - bits):
             self.compute.notice("The filled peaks pass full scale, so the result is in floats.")
             bits = None
-        self._fit(
-            GridSamples(planes, weights), options, AudioSignal(rate=self.recording.rate, bits=bits)
-        )
+        return AudioSignal(rate=self.recording.rate, bits=bits)
 
     def _baselines(self) -> dict[str, Any]:
         baselines: dict[str, Any] = {}
@@ -122,6 +136,8 @@ class AudioJob(SampledJob[AudioSettings, AudioModel]):
             warnings += self.gaps.remarks()
             failure = failure or self.gaps.failure(self.seen)
             extra["restoration"] = self.gaps.facts(metrics.decibels(_PEAK**2, error))
+        if self.gaps and self.settings.direct:
+            extra["restoration"] |= self._direct_facts
         return Result(
             stored=model.stored(),
             model=model.summary(name=self.settings.model.name),

@@ -7,6 +7,7 @@ import numpy as np
 
 from inr_cli.figures import plots
 from inr_cli.figures.pictures import busiest, crops, window
+from inr_cli.kernels.compute import select
 from inr_cli.loop import Stage
 from inr_cli.tasks.ct.measurements import CalibratedScan
 from inr_cli.tomography.geometry import ScanGeometry
@@ -101,4 +102,8 @@ def compared(
 ) -> list[plots.Drawing]:
     images = {"pixel TV": np.load(folder / "tv.npy")}
     images |= {title: model.render() for title, model in models.items()}
+    if settings.simulate or settings.truth:
+        from inr_cli.tasks.ct.job import read
+
+        images = {"truth": read(path, settings, select("cpu")).truth} | images
     return crops({title: x[len(x) // 2] if x.ndim == 3 else x for title, x in images.items()})

@@ -66,6 +66,7 @@ class SlabFit:
         first_steps = steps and round(_FIRST_SHARE * steps)
         # With --every, the unused views give the held-out error.
         validate = len(scaled.held_out.index) and not len(scaled.unused.index) and steps != 1
+        validate = validate and not scaled.settings.direct  # those views then choose the weights
         scaled.rings[:] = False  # so that a slab does not depend on whether the last was resumed
         state: State = {}
         images: Images = {}
@@ -162,6 +163,9 @@ class SlabFit:
         name = ("fit" if views is self.scaled.used else "validation") + self.label
         options = FitOptions(settings.model_copy(update=stage), self.scaled.compute, self.trainer)
         options.name, options.warm = name, warm
+        if settings.direct and len(self.scaled.held_out.index):
+            views = self.scaled.training
+            options.held_out = self.terms(self.scaled.held_out, estimate)
         terms = self.terms(views, estimate)
         if self.weight and not warm:
             terms.append(ProximalTerm(self._core(estimate)[None], _BURN_IN, DATA_WEIGHT))

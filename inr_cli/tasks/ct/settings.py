@@ -31,6 +31,7 @@ class CtSettings(TiledSettings):
     default_steps: int = Field(400, ge=1)  # the steps without `steps` or `time`
     fewest_steps: int | None = Field(None, ge=1)  # a large picture gets fewer steps, down to this
     prior: PriorSettings = PriorSettings()
+    direct: bool = False
     ramp: bool = True  # weight the measurement loss by a ramp filter
     views_per_step: int = Field(64, ge=1)  # each step draws this many at random
     validation: float = Field(0.125, ge=0, le=0.5)  # the share of views held out at first
@@ -91,6 +92,10 @@ class CtSettings(TiledSettings):
             raise InputError("--views and --noise describe a simulation. Add --simulate.")
         if self.simulate and self.truth:
             raise InputError("With --simulate the input is the truth. Drop --truth.")
+        if self.direct and (not self.single or self.prior.weight != 0):
+            raise InputError(
+                "--direct trains one network with no prior. Drop it, or those settings."
+            )
         if self.solver.name == "lm":
             raise InputError("A ray crosses many tiles, so CT needs solver.name=soap or adam.")
         return self

@@ -10,6 +10,7 @@ from inr_cli.fields import filters
 from inr_cli.fields.units import Units
 from inr_cli.figures import plots
 from inr_cli.figures.pictures import busiest, crops, displayable, scene_range, shrink, shrink_factor
+from inr_cli.formats.images import read_image
 from inr_cli.loop import Stage
 from inr_cli.tasks.image.model import ImageModel, ImageSignal
 from inr_cli.tasks.image.reading import read_picture
@@ -182,4 +183,5 @@ def compared(
 ) -> list[plots.Drawing]:
     renders = {title: model.render() for title, model in models.items()}
     given, factor = read_picture(path, settings).floats(), settings.upscale
-    return crops({"input": given.repeat(factor, 0).repeat(factor, 1), **renders})
+    truth = {"truth": read_image(settings.truth).floats()} if settings.truth else {}
+    return crops({**truth, "input": given.repeat(factor, 0).repeat(factor, 1), **renders})

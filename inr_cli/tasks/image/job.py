@@ -32,9 +32,10 @@ def prepare(path: Path, settings: ImageSettings, compute: Compute) -> "ImageJob"
     picture = read_picture(path, settings)
     if picture.missing is None and not (settings.denoise or settings.upscale > 1 or settings.truth):
         return ImageJob(picture, settings, compute)
+    from inr_cli.tasks.image.direct import DirectJob
     from inr_cli.tasks.image.restoration import RestorationJob
 
-    return RestorationJob(picture, settings, compute)
+    return (DirectJob if settings.direct else RestorationJob)(picture, settings, compute)
 
 
 class ImageJob(SampledJob[ImageSettings, ImageModel]):
@@ -93,12 +94,16 @@ class ImageJob(SampledJob[ImageSettings, ImageModel]):
             result.warnings.append("SSIM is undefined: its window needs at least 11×11 pixels.")
         return result
 
+    def _misfits(self, target: np.ndarray, estimate: np.ndarray) -> tuple[float, float]:
+        """The mean squared errors of the model and of a flat colour, on what it was fitted to."""
+        return metrics.mse(target, estimate), _flat_error(target)
+
     def _result(
         self, estimate: np.ndarray, target: np.ndarray, scores: Scores, baselines: dict[str, Scores]
     ) -> Result:
         low, span, shape = self.signal.low, self.signal.span, self.picture.pixels.shape
-        errors = metrics.mse(target, estimate) / span**2, _flat_error(target) / span**2
-        warnings, failure = self._verdict(*errors, "a flat colour")
+        error, flat = self._misfits(target, estimate)
+        warnings, failure = self._verdict(error / span**2, flat / span**2, "a flat colour")
         if (low, span) != (0, 1) and scores.get("data_range") and not self.settings.truth:
             unit = full_scale(self.picture.pixels.dtype)
             ends = f"{low * unit:.6g} to {(low + span) * unit:.6g}"

@@ -17,7 +17,7 @@ from inr_cli.restoring.grids import Degraded
 from inr_cli.tasks.base import Result
 from inr_cli.tasks.image.classical import classical
 from inr_cli.tasks.image.figure import draw_restored
-from inr_cli.tasks.image.job import ImageJob
+from inr_cli.tasks.image.job import ImageJob, Scores
 from inr_cli.tasks.image.task import ImageSettings
 from inr_cli.tasks.signals import check_truth
 
@@ -77,22 +77,30 @@ class RestorationJob(ImageJob):
         other = other.clip(0, 1) if self.picture.pixels.dtype.kind == "u" else other
         repair = self.restored if self._only_filled() else estimate  # what is written
         scores, baseline = self._scores(repair), self._scores(other)
-        result = self._result(estimate, self.restored, scores, {name: baseline} if baseline else {})
+        baselines = {name: baseline} | self._baselines() if baseline else {}
+        result = self._result(estimate, self.restored, scores, baselines)
         result.warnings += self._remarks()
-        unit = full_scale(self.picture.pixels.dtype)
-        noise = None if self.noise is None else unit * float(np.mean(self.noise[:3] ** 2) ** 0.5)
-        held = metrics.decibels(self.signal.span**2, metrics.mse(self.restored, estimate))
-        facts: dict[str, Any] = {
-            "missing": int(self.missing.sum()),
-            "noise": noise,
-            "upscale": factor,
-        }
-        facts |= {"method": self._method(), "model_psnr": held, "scored": "result"}
-        result.extra = result.extra | {"restoration": facts}
+        result.extra = result.extra | {"restoration": self._facts(estimate)}
         ours = self._method() or self.settings.model.name
         shown = {name: (other, baseline), ours: (repair, scores)}
         result.draw = partial(draw_restored, self.data, shown, self.truth, self.signal, self.units)
         return result
+
+    def _baselines(self) -> dict[str, Scores]:
+        """Besides scikit-image's."""
+        return {}
+
+    def _facts(self, estimate: np.ndarray) -> dict[str, Any]:
+        """The report's `restoration`."""
+        unit = full_scale(self.picture.pixels.dtype)
+        noise = None if self.noise is None else unit * float(np.mean(self.noise[:3] ** 2) ** 0.5)
+        held = metrics.decibels(self.signal.span**2, metrics.mse(self.restored, estimate))
+        facts = {
+            "missing": int(self.missing.sum()),
+            "noise": noise,
+            "upscale": self.settings.upscale,
+        }
+        return facts | {"method": self._method(), "model_psnr": held, "scored": "result"}
 
     def _pixels(self, estimate: np.ndarray) -> np.ndarray:
         """A repair changes nothing but the gaps, however lossy the model is."""

@@ -11,12 +11,13 @@ import numpy as np
 from inr_cli.equations.outputs import Outputs
 from inr_cli.equations.places import mesh_points
 from inr_cli.equations.problem import Problem
+from inr_cli.equations.spec import read_spec
 from inr_cli.fields.boxes import Boxes
 from inr_cli.figures import plots
 from inr_cli.loop import Stage
 from inr_cli.tasks.pde.model import PdeModel
 from inr_cli.tasks.pde.panels import constants, residual_bars, tiles
-from inr_cli.tasks.pde.truth import Truth, exact_at
+from inr_cli.tasks.pde.truth import Truth, exact_at, find_truth
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -285,8 +286,7 @@ def compared(
 ) -> list[plots.Drawing]:
     """Each model's first unknown, through the middle of any variables beyond two."""
 
-    def solution(title: str, model: PdeModel, axes: "Axes") -> None:
-        values = model.on_grid(model.grid())[..., 0]
+    def show(title: str, values: np.ndarray, axes: "Axes") -> None:
         while values.ndim > 2:
             values = values[..., values.shape[-1] // 2]
         if values.ndim == 1:
@@ -295,4 +295,14 @@ def compared(
         else:
             plots.show(axes, values.T, title, cmap="RdBu_r", origin="lower", aspect="auto")
 
-    return [partial(solution, *named) for named in models.items()]
+    problem, grid = read_spec(path), next(iter(models.values())).grid()
+    shown = {title: model.on_grid(grid)[..., 0] for title, model in models.items()}
+    truth = find_truth(problem, Path(settings.reference) if settings.reference else None)
+    if truth and 0 in truth.unknowns:
+        first, column = next(iter(shown.values())), truth.unknowns.index(0)
+        if truth.name == "exact":
+            exact = exact_at(problem, mesh_points(grid))[:, column].reshape(first.shape)
+            shown = {"exact": np.where(np.isnan(first), np.nan, exact)} | shown
+        elif truth.grid:
+            shown = {"reference": truth.values[:, column].reshape(*map(len, truth.grid))} | shown
+    return [partial(show, *named) for named in shown.items()]

@@ -139,7 +139,7 @@ def _networks(
 ) -> list[Network]:
     shape, dense = (inputs, len(problem.unknowns)), settings.solver.name == "lm"
     smallest = budget.smallest(model, *shape)
-    if not (smallest.smooth and smallest.factorable):
+    if not (smallest.smooth and (smallest.factorable or smallest.model.whole)):
         cause = smallest.model.why_not_smooth()
         raise InputError(f"This model cannot solve a differential equation: {cause}.")
     if settings.params and smallest.size * windows > settings.params:

@@ -7,10 +7,10 @@ import numpy as np
 
 from inr_cli.figures import plots
 from inr_cli.figures.pictures import crops
-from inr_cli.formats.grid import Geometry
+from inr_cli.formats.grid import Geometry, Volume
 from inr_cli.loop import Stage
 from inr_cli.tasks.volume.model import VolumeModel
-from inr_cli.tasks.volume.reading import Source, read_source
+from inr_cli.tasks.volume.reading import Source, read_source, read_truth
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -148,8 +148,12 @@ def compared(
 ) -> list[plots.Drawing]:
     source = read_source(path, settings)
     shape, geometry = source.volume.values.shape[:-1], source.volume.geometry
+    values, truth = read_truth(settings, source.volume), None
+    if values is not None:
+        truth = Source(Volume(values.reshape(source.volume.array.shape), geometry), None)
     if len(shape) == 1:
         lines = {"input": _line(source)} | {name: m.render() for name, m in models.items()}
+        lines = ({"truth": _line(truth)} if truth else {}) | lines
         return [
             lambda axes, name=name, line=line: (axes.plot(line, lw=0.8), axes.set_title(name))  # type: ignore[misc]
             for name, line in lines.items()
@@ -160,4 +164,6 @@ def compared(
     pictures = {
         "input": np.nan_to_num(given, nan=np.nanmin(next(iter(pictures.values()))))
     } | pictures
+    if truth is not None:
+        pictures = {"truth": plane.input(truth)} | pictures
     return crops({name: x if geometry.colour else x[..., 0] for name, x in pictures.items()})

@@ -122,7 +122,10 @@ class VolumeJob(SampledJob[VolumeSettings, VolumeModel]):
     def fit(self, trainer: Trainer) -> None:
         quantum = self.quantum and self.quantum / self.signal.span
         options = self._options(trainer, self._target_mse, quantum)
-        self._fit(self._samples(trainer), options, self.signal)
+        if not self.settings.direct or self.interpolated is None:
+            return self._fit(self._samples(trainer), options, self.signal)
+        values = self._fit_directly(self.interpolated, options, self.signal)
+        self.restored = self.units.to_outputs(values)
 
     def _errors(self) -> dict[str, SlabErrors]:
         """Against the input's known values, and whatever else there is to score."""
@@ -182,6 +185,10 @@ class VolumeJob(SampledJob[VolumeSettings, VolumeModel]):
                 "model_psnr": known.scores(signal.span)["psnr"],
                 "scored": "known" if self.truth is None else "model",
             }
+            if self.settings.direct:
+                extra["restoration"] |= self._direct_facts | (
+                    {} if self.truth is None else {"scored": "result"}
+                )
             warnings.append(f"{count:,} value(s) were missing, and are filled from those around.")
         return Result(
             stored=model.stored(),

@@ -80,7 +80,11 @@ class VolumeModel(FieldModel):
         if rate is not None:  # frames after the last one repeat it
             time = self.coordinates.index("t")
             indices[time] = indices[time].clip(max=self.field.layout.shape[time] - 1)
-        values = self._filtered([axis + 0.5 for axis in indices], step.tolist()).squeeze(cut)
+        values = self._filtered([axis + 0.5 for axis in indices], step.tolist())
+        return self._array(values.squeeze(cut))
+
+    def _array(self, values: np.ndarray) -> np.ndarray:
+        """From [*lengths, channels]."""
         return values if self.signal.channel_axis else values[..., 0]
 
     def _grid(

@@ -1,13 +1,16 @@
-"""The modules beside a plug-in that it imports. Finding them runs nothing."""
+"""The modules beside a plug-in that it imports, and the data that it names. Finding them runs
+nothing."""
 
 import ast
 import importlib
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+_DATA = (".npy", ".npz", ".pt", ".pth", ".h5", ".mat", ".csv", ".png", ".tif", ".tiff")
 _loaded: set[str] = set()  # the names under which such modules are in sys.modules
 
 
@@ -31,6 +34,18 @@ def with_imports(plugin: Path) -> list[Path]:
             found = [folder / f"{name}.py", *sorted((folder / name).rglob("*.py"))]
             files += [path for path in found if path.is_file() and path not in files]
     return files
+
+
+def with_data(plugin: Path) -> list[Path]:
+    """`with_imports`, and the arrays whose names they spell out, here or beside the plug-in."""
+    files, names = with_imports(plugin), set()
+    for file in files:
+        with suppress(OSError, SyntaxError, ValueError):
+            nodes = ast.walk(ast.parse(file.read_bytes()))
+            texts = (node.value for node in nodes if isinstance(node, ast.Constant))
+            names |= {text for text in texts if isinstance(text, str) and text.endswith(_DATA)}
+    places = (folder / name for name in sorted(names) for folder in (Path(), plugin.parent))
+    return files + [path for path in dict.fromkeys(places) if os.path.isfile(path)]  # noqa: PTH113
 
 
 @contextmanager
