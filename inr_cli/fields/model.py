@@ -34,7 +34,7 @@ class Model:
 
     def unread(self) -> dict[str, str]:
         """The settings that have no effect, each with the choice that ignores it."""
-        others = {*Architecture.model_fields, "amplitude"} - {*COMMON, *self.reads}
+        others = {*Architecture.model_fields, "amplitude", "readout_speed"} - {*COMMON, *self.reads}
         unread = dict.fromkeys(others, f"the model {self.settings.name}")
         if self.settings.start == "published":
             tuned = ("bandwidth", "skew", "hidden_scale", "hidden_bias", "readout_scale")

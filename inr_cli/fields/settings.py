@@ -70,4 +70,5 @@ class ModelSettings(Architecture):
     hidden_scale: Positive = 0.5  # hidden weights start in ±hidden_scale·√(6/inputs)
     hidden_bias: NonNegative = 1.0  # hidden biases start in ± this
     readout_scale: NonNegative = 0.1  # the size of the first output
+    readout_speed: Positive = 2.0  # a plug-in network: multiplies its read-out's steps
     amplitude: Positive = 0.5  # LRNN: the size of a component's output weights

@@ -33,9 +33,7 @@ _WIDTH_GAP = 32  # at most, between two widths that a constructor takes
 _SIZES = (1e-3, 0.1)
 _BOUNDED = 20  # of a read-out's ±100, an output that follows less than this has a bound
 _WIDEST_TARGET = 5  # deviations
-# Against a built-in read-out, whose rate is tuned to its own start. One that starts at zero has
-# further to go, and gets the square.
-_READOUT_SPEED = 4
+_FROM_ZERO = 8  # a read-out that starts at zero has further to go, and is so much quicker
 
 
 class _Part(NamedTuple):
@@ -171,7 +169,8 @@ class WholeNetwork(Network):
             raise self.model.code.refuse("gives values of one sign only. End it with a linear map.")
         elif tuned and size and settings.readout_scale:
             scale = settings.readout_scale / size
-        maps[name] = probing.Map("readout", gain * scale / _READOUT_SPEED ** (1 if size else 2))
+        speed = settings.readout_speed * (1 if size else _FROM_ZERO)
+        maps[name] = probing.Map("readout", gain * scale / speed)
         return scale, offset
 
     def _verified(self) -> tuple[float, ...]:

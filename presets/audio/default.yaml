@@ -15,7 +15,7 @@ cases:
   # One network for the whole signal.
   - when: {single: true}
     set:
-      model: {depth: 3, hidden_scale: 0.5, hidden_bias: 3.14, readout_scale: 0.3, amplitude: 1, skew: 1.5}
+      model: {depth: 3, hidden_scale: 0.5, hidden_bias: 3.14, readout_scale: 0.3, amplitude: 1, skew: 1.5, readout_speed: 4}
       solver:
         name: soap
         rate: 0.007

@@ -39,7 +39,7 @@ def is_network(code: Code) -> bool:
 
 
 class WholeModel(Model):
-    reads = ("width", "fingerprint", "gains")
+    reads = ("width", "fingerprint", "gains", "readout_speed")
     periodic = False
     whole = True
 

@@ -154,10 +154,12 @@ class Problem:
         self._restore(within("operator", found))
         return float(found["weight"]), self.compute.upload(found["grid"])
 
+    def terms(self, weight: float) -> list[Term]:
+        return [self._data(self.used, _WARM_CALIBRATION_RATE), *self._prior(weight)]
+
     def for_field(self, plan: Plan, weight: float, pixels: Tensor, options: FitOptions) -> Fitted:
         """The same terms. The field is drawn towards the pixels in its first steps."""
-        terms = [self._data(self.used, _WARM_CALIBRATION_RATE), *self._prior(weight)]
-        terms.append(ProximalTerm(pixels, _BURN_IN))
+        terms = [*self.terms(weight), ProximalTerm(pixels, _BURN_IN)]
         init = from_estimate(plan, pixels, self.settings.seed)
         return fit(plan, terms, replace(options, burn_in=_BURN_IN), init)
 
