@@ -24,6 +24,7 @@ Function = Callable[[Tensor], Tensor]  # from positions [axes, points] to [chann
 _HALVINGS = 6  # of a step that raises the loss
 _TRANSFER_RIDGE = 1e-7
 OFFSET_ROUNDING = 1e-5  # of a channel's mean: the least spread that a residual can resolve
+_HELD = 1e12  # the damping of a constant that must not move
 _FREE_CONSTANT = 1e-7  # of the data's weight: damps a constant that nothing determines
 
 
@@ -94,7 +95,7 @@ class ReadoutFit:
         self.readouts = x.new_zeros(len(tiles.boxes), channels, setup.basis.size)
         self.ridge = x.new_full((len(tiles.boxes),), RIDGE)
         self.damping, self.loss = 0.0, Loss(math.inf, 0.0)
-        self.converged = False
+        self.converged = self.holds_constants = False
 
     @property
     def field(self) -> TiledField:
@@ -136,7 +137,7 @@ class ReadoutFit:
         return coupled.solve(
             lambda tile: system.rows(tile, patches[tile], self.damping),
             totals,
-            torch.full_like(constants, damping),
+            torch.full_like(constants, _HELD if self.holds_constants else damping),
             self.space.layout.tree,
             self.setup.compute,
         )
@@ -148,9 +149,10 @@ class ReadoutFit:
         self.loss = first
         length = self._take(step, system)
         self.rescale()
-        self.converged = self._has_converged(first, step.loss, length)
+        is_done = self._has_converged(first, step.loss, length)
+        self.converged = is_done and not self.holds_constants
         misfit = math.sqrt(first.exact / len(self.ridge))
-        if length < 0.25 and not self.converged:
+        if length < 0.25 and not is_done:
             self.damping = max(10 * self.damping, misfit / 100)
         elif length == 1:
             self.damping = self.damping / 10 if self.damping > misfit / 1000 else 0.0

@@ -35,7 +35,7 @@ def _inflation(lower: Tensor) -> list[float]:
 def on_tiles(fit: ReadoutFit, fitted: int) -> Constants:
     """The equations are as good as exact, and the data are weighed by their noise, so this is
     σ²(JᵀJ)⁻¹ of an ordinary regression. The data must fix `fitted` numbers."""
-    system, fit.damping = fit.system(), 0.0
+    system, fit.damping, fit.holds_constants = fit.system(), 0.0, False
     step, values = fit.linear_solution(system), fit.estimates.constants
     lower, loss = _factorized(step.information), system.first_loss()
     data = {term: factor for term, factor in system.factors.items() if term.kind == "data"}

@@ -36,12 +36,9 @@ class Solution:
     # The start of each window, and the estimated relative error by its end.
     errors: list[tuple[float, float]] = dataclasses.field(default_factory=list)
     constants: Constants = dataclasses.field(default_factory=lambda: Constants([], [], []))
-    trace: list[list[float]] = dataclasses.field(
-        default_factory=list
-    )  # the constants after each round
-    undetermined: list[int] = dataclasses.field(
-        default_factory=list
-    )  # unknowns that the data leave open
+    # The constants after each round, and the unknowns that the data leave open.
+    trace: list[list[float]] = dataclasses.field(default_factory=list)
+    undetermined: list[int] = dataclasses.field(default_factory=list)
 
     @property
     def is_tiled(self) -> bool:

@@ -39,6 +39,7 @@ _BUMP = 0.1  # of an unknown's scale. At a constant, the Jacobian of u² or k·u
 _VANISHED = 1e-9  # of its scale: where 0 is a solution, an unknown this small has reached it
 _SECOND_START = Limits(steps=30)
 _DISTINCT = 0.05  # of an unknown's largest value: two solutions differ by more
+_RUN, _MOST_RUNS = 6, 4  # of an ODE's data, in one of the first tiles; and of such tiles
 _PROBES = 1024
 _BLOW_UP = 100.0  # times the first slab's size
 
@@ -98,7 +99,7 @@ class TiledSolve:
         return Setup(self.statement, basis, resolution, self.settings.tolerance, self.host)
 
     def _wanted(self) -> Wanted:
-        """Tiles for the frequencies that the spec shows, its narrow sources, and `--init`'s."""
+        """For the frequencies that the spec shows, its narrow sources and data, and `--init`."""
         domain = self.problem.domain
         held = _FIRST_WAVES * RESOLUTION[domain.axes].frequency
         even = np.clip(held / np.array([self.whole.units.frequency]), _FINEST_START[domain.axes], 1)
@@ -111,7 +112,18 @@ class TiledSolve:
         if self.earlier and isinstance(layout := self.earlier.field.layout, Boxes):
             regions.append(layout.boxes[:, :, : domain.axes])
             widths.append(cells.widths(regions[-1]))
+        if domain.axes == 1 and self.problem.observations:
+            regions.append(self._runs_of_data())
+            widths.append(cells.widths(regions[-1]))
         return Wanted(np.concatenate(regions), np.concatenate(widths))
+
+    def _runs_of_data(self) -> np.ndarray:
+        """Of an ODE. Data crowd where the solution is quick, and on a tile that is too long for
+        that, the constants would rather shrink the residual than meet the data."""
+        x = torch.cat([points.x for points in self.problem.observations.values()], 1)
+        places = np.unique(self.problem.domain.to_unit(x).numpy().round(9))
+        ends = places[:: max(_RUN, len(places) // _MOST_RUNS)]
+        return np.stack([ends[:-1], ends[1:]], 1)[..., None]
 
     def _guess(self) -> Function:
         if self.earlier:
