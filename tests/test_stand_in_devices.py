@@ -159,6 +159,7 @@ FITS = {
     "shape": ("shape", "knot.obj", {"params": 700, "tile_steps": 2, "resolution": 12}),
     "ct": ("ct", "sinogram_truth.npy", {"simulate": True, "size": 16, "views": 8, "steps": 12}),
     "cone": ("ct", "raw_scan.nxs", {"size": 8, "steps": 2, "every": 4} | CONE),
+    "dataset": ("dataset", "digits.npz", {"shard": "0/200", "steps": 2}),
     "pde": ("pde", "heat.yaml", {"params": 80, "steps": 3}),
     "direct": (
         "image",

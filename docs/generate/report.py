@@ -48,6 +48,7 @@ def fits(folder):
         ("pde", SAMPLES / "lorenz.yaml", {"params": 60, "steps": 2}),
         ("pde", SAMPLES / "drum.yaml", {"steps": 2}),
         ("inverse", SAMPLES / "blurred.npz", {"operator": blur, "pixel_steps": 2, "steps": 2}),
+        ("dataset", digits, {"steps": 2}),
         ("linearizer", digits, _SMALL_FLOW),
         ("linearizer", digits, _SMALL_FLOW | {"recipe": "projector"}),
         ("vn", rows, {"steps": 2, "network.atoms": 4, "network.k": 2}),

@@ -107,6 +107,12 @@ Shapes:
   shape.input.*: "A mesh's `faces`, and whether it is `closed`. A cloud's `points`, the source of its `normals`, the chosen `neighbours` and `normal_weight`, and the RMS `held_out_distance` in radii."
   shape.surface.*: "Of `reconstruction.ply`: its `faces`, `parts` and `area`, and if it is `closed`, its `genus` and `volume`. In the file's units."
 
+Sets of pictures:
+  metrics.median_psnr: Over the pictures. `metrics.psnr` is that of their mean squared error.
+  metrics.worst_psnr: The least of a picture.
+  dataset.items: The pictures that were fitted, which are the rows of `weights.npy`.
+  dataset.blocks: The `name` and `shape` of each part of one network's weights, in order.
+
 CT:
   metrics.sinogram_error: The relative L2 error of the picture's projections, on the views that were fitted.
   metrics.held_out_error: The same on views that were not. Only this ranks methods on a real scan.

@@ -9,7 +9,19 @@ import typer
 from typer.core import TyperGroup
 
 from inr_cli import process
-from inr_cli.cli import batch, compare, ct, export, fit, inverse, linearizer, pde, tools, vn
+from inr_cli.cli import (
+    batch,
+    compare,
+    ct,
+    dataset,
+    export,
+    fit,
+    inverse,
+    linearizer,
+    pde,
+    tools,
+    vn,
+)
 from inr_cli.errors import InrError, explain
 from inr_cli.version import __version__
 
@@ -48,7 +60,7 @@ for command in (*_FROM_VALUES, ct.ct, pde.pde, inverse.inverse):
     app.command(rich_help_panel="Fit")(command)
 app.add_typer(linearizer.app, name="linearizer", rich_help_panel="Fit")
 app.add_typer(vn.app, name="vn", rich_help_panel="Fit")
-for many in (compare.compare, batch.batch):
+for many in (compare.compare, batch.batch, dataset.dataset):
     app.command(rich_help_panel="Fit many")(many)
 for tool in (tools.render, export.export, tools.info, tools.metrics, tools.presets, tools.doctor):
     app.command(rich_help_panel="Use")(tool)

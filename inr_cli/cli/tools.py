@@ -30,6 +30,7 @@ def _numbers(flag: str, text: str, kind: type, example: str) -> list[Any]:
     rate=Flag(float, "HZ", "The sample rate, or frames a second."),
     slice=Flag(str, "AXIS=INDEX", "A volume's slice, such as z=20.5; commas join several."),
     level=Flag(float, "V", "To .ply, .obj, .stl or .glb: the isosurface's value. A shape's is 0."),
+    item=Flag(int, "K", "The picture of a set, from 0."),
     at=Flag(Path, "POINTS.npy", "A row for each point."),
     derivative=Flag(str, "gradient|laplacian", "To .npy, per unit of the coordinates of --at."),
     physical=Flag(bool, "", "A derivative per unit of the file's own spacing."),
@@ -96,6 +97,11 @@ def _slices(text: str) -> dict[str, float] | float:
 def load_field(path: Path, flags: dict[str, Any]) -> Any:
     backend = flags["backend"] or "auto"
     model = inr_cli.load(path, flags["device"], backend, flags["threads"], flags["plugin"])
+    if hasattr(model, "item") != ((item := flags.get("item")) is not None):
+        if item is None:
+            raise InputError(f"{path} is a set of networks. 'inrfit render --item K' draws one.")
+        raise InputError(f"--item picks a picture of 'inrfit dataset', and {path} is no set.")
+    model = model if item is None else model.item(item)
     if not hasattr(model, "field"):
         raise InputError(f"{path} is not a field. Use 'inrfit linearizer' or 'inrfit vn' with it.")
     return model

@@ -178,6 +178,13 @@ def _networks(model: ModelSettings, axes: int, shares: list[float], budget: int)
     return [by_share[share] for share in shares]
 
 
+def too_large(network: Network, samples: int) -> bool:
+    """For Levenberg-Marquardt."""
+    return (
+        min(samples, network.size) > _LARGEST_SYSTEM or samples * network.size > _LARGEST_JACOBIAN
+    )
+
+
 def _checked(chosen: Plan, settings: SampledSettings) -> Plan:
     if settings.solver.name != "lm":
         return chosen
@@ -188,7 +195,7 @@ def _checked(chosen: Plan, settings: SampledSettings) -> Plan:
             f"Levenberg-Marquardt cannot train this {network.settings.name} network. "
             "Use --single with its default solver, or --set solver.name=soap."
         )
-    if min(samples, network.size) > _LARGEST_SYSTEM or samples * network.size > _LARGEST_JACOBIAN:
+    if too_large(network, samples):
         raise InputError(
             f"A tile of {samples:,} samples with {network.size:,} parameters is too large for "
             "Levenberg-Marquardt. Lower --tile or --params, or use --single."

@@ -181,7 +181,7 @@ def _from_arrays(files: list[Path], size: Size | None, largest: int | None) -> P
     notes: list[str] = []
     parts = []
     for file in files:
-        array = _as_stack(read_array(file), file, size)
+        array = as_stack(read_array(file), file, size)
         arrays.require_finite(array, file)
         levels, white = _levels(array, notes)
         pixels = _opaque(levels, file)
@@ -196,7 +196,7 @@ def _from_arrays(files: list[Path], size: Size | None, largest: int | None) -> P
     return PictureSet(pixels, [str(index) for index in range(len(pixels))], notes, white)
 
 
-def _as_stack(array: np.ndarray, path: Path, size: Size | None) -> np.ndarray:
+def as_stack(array: np.ndarray, path: Path, size: Size | None) -> np.ndarray:
     """(N, H, W, C), from any of the usual layouts."""
     shape = array.shape
     if array.ndim == 2:

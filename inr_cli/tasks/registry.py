@@ -14,6 +14,7 @@ TASKS = {
     "ct": "inr_cli.tasks.ct.task",
     "pde": "inr_cli.tasks.pde.task",
     "inverse": "inr_cli.tasks.inverse.task",
+    "dataset": "inr_cli.tasks.dataset.task",
     "linearizer": "inr_cli.apps.linearizer.task",
     "vn": "inr_cli.apps.vn.task",
 }

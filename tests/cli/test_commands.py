@@ -184,6 +184,7 @@ def test_render_info_and_metrics(inrfit, picture, tmp_path, no_figures):
         assert inrfit("render", "run", "--out", "x.npy", *flags.split()).code == 0
         assert np.load("x.npy").shape == shape
     inrfit("render", "run/model.safetensors", "--out", "x.npy")
+    del report["metrics"]["between"]  # which needs the model, and not a render
     assert inrfit("metrics", picture, "x.npy", "--json").report == pytest.approx(report["metrics"])
     assert (
         inrfit("info", "run", "--json").report["model"]["parameters"]
