@@ -52,6 +52,9 @@ def read_data(problem: Problem, path: Path) -> Measurements:
     if not used.any() or np.isinf(data.values).any():
         fault = "an infinite value" if used.any() else "no value of an unknown"
         raise InputError(f"{path} has {fault}. Give numbers, with NaN or an empty cell for a gap.")
+    for name, gaps in zip(problem.variables, np.isnan(data.points[used]).sum(0), strict=True):
+        if gaps:
+            raise InputError(f"{gaps:,} row(s) of {path} have no {name}. Fill it in, or drop them.")
     points = torch.from_numpy(data.points.T.copy())
     outside = used & ~problem.domain.holds(points, _OVERHANG).numpy()
     if outside.any():
@@ -93,12 +96,13 @@ def _used(problem: Problem, path: Path, names: Collection[str], notes: list[str]
     known = (*needed, *(name + _STD for name in problem.unknowns))
     others = [name for name in names if name not in known]
     absent = {name.casefold(): name for name in needed if name not in names}
+    spellings = {name.casefold(): name for name in known if name not in names}
     for other in others:
-        first_word = re.split(r"[\W_]", other.casefold())[0]  # as in 'u (m/s)' or 'u_measured'
-        near = get_close_matches(other.casefold(), absent, 1) or absent.keys() & {first_word}
-        for name in near:
+        words = re.split(r"[\W_]+", other.casefold())  # as in 'u (m/s)', 'u_measured' or 'U Std'
+        near = spellings.keys() & {"_".join(words[:2])} or absent.keys() & {words[0]}
+        for name in get_close_matches(other.casefold(), absent, 1) or near:
             raise InputError(
-                f"{path}: Unknown column '{other[:80]}'. Did you mean '{absent[name]}'? "
+                f"{path}: Unknown column '{other[:80]}'. Did you mean '{spellings[name]}'? "
                 "If not, give it a name that is less alike."
             )
     if not set(problem.unknowns) & set(names) or not set(problem.variables) <= set(names):
@@ -151,18 +155,12 @@ def data_constraints(
                 f"{where}: some files give {name}{_STD}, and others do not. Give it in all."
             )
         is_stated = not stated.isnan().any()
-        noise = (
-            stated
-            if is_stated
-            else _proportional(values)
-            if is_relative
-            else torch.ones_like(values)
-        )
+        assumed = _proportional(values) if is_relative else torch.ones_like(values)
+        noise = stated if is_stated else assumed
         typical = float(noise.log().nan_to_num(posinf=torch.nan).nanmean().exp())
         points = Points.at(torch.stack(x))._replace(measured=torch.stack([values, typical / noise]))
-        misfit = (leaf(Symbol("unknown", k)) - leaf(Symbol("measured", 0))) * leaf(
-            Symbol("measured", 1)
-        )
+        value, precision = (leaf(Symbol("measured", row)) for row in (0, 1))
+        misfit = (leaf(Symbol("unknown", k)) - value) * precision
         place = Observed(points=points, noise=typical * is_stated)
         constraints.append(Constraint(place, (Equation(name, where, misfit),), kind="data"))
     return constraints, notes

@@ -174,6 +174,8 @@ def test_gaps_files_and_complex_arrays(problem, tmp_path):
         ("t,uu\n0,1\n1,2\n", "Unknown column 'uu'. Did you mean 'u'"),
         ("t,u\n0,1\n7,2\n", "outside the domain, the first at t = 7"),
         ("t,u\n", "no row"),
+        ("t,u\n,1\n1,2\n", "have no t"),
+        ("t,u,U Std\n0,1,1\n1,2,1\n", "Did you mean 'u_std'"),
         ("t,u,u_std\n0,1,0.1\n1,2,0\n", "u_std is 0 at t = 1"),
         ("t,u,u_std\n0,1,-0.1\n1,2,1\n", "u_std is -0.1 at t = 0"),
         ("t,u,u_std\n0,1,\n1,2,1\n", "u_std is missing at t = 0"),
