@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: setup demo test lint resolve reference
+.PHONY: browser setup demo test lint resolve reference
 
 setup: $(READY)
 
@@ -16,6 +17,13 @@ demo: $(READY)
 
 test: $(READY)
 	GOMP_SPINCOUNT=3000 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n logical --maxprocesses 4 --dist worksteal
+
+# For tests/test_live.py, on Debian or Ubuntu. Without these programs, those tests are skipped.
+browser:
+	(command -v chromium || command -v chromium-browser || command -v google-chrome) \
+		&& command -v glslangValidator \
+		|| ($(AS_ROOT) apt-get update -qq \
+			&& $(AS_ROOT) apt-get install -y -qq --no-install-recommends chromium glslang-tools)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -31,7 +31,10 @@ def export(run, out, *flags):
 
 def evaluation(run):
     model, file = inr_cli.load(run), SCRATCH / "model.onnx"
-    export(run, file)
+    sizes = export(run, file)
+    check("ONNX's bytes over the model's", sizes["bytes"] / sizes["model_bytes"], at_most=1.5)
+    page = export(run, SCRATCH / "model.html")
+    print(f"the page's bytes over the model's: {page['bytes'] / page['model_bytes']:.2f}")
     module, session = model.module().requires_grad_(False), onnxruntime.InferenceSession(file)
     points = torch.rand(POINTS, 2, generator=torch.Generator().manual_seed(0)) * 255
     ways = {

@@ -9,6 +9,7 @@ import torch
 
 import inr_cli
 from inr_cli.export import rounding
+from inr_cli.export.merged import MergedModule
 from inr_cli.fields.models import MODELS
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -31,6 +32,7 @@ CASES |= {
     "points": ("points", "heights.csv", {"params": 400}),
     "pde": ("pde", "heat.yaml", {"params": 200, "steps": 4, "windows": 2}),
 }
+EXPORTED = ("colour", "ct", "points")  # that takes seconds; the others check what it would trace
 CLIPPED = {"image": (0, 1), "ct": (0, None)}  # by `at` alone
 
 
@@ -38,11 +40,14 @@ CLIPPED = {"image": (0, 1), "ct": (0, None)}  # by `at` alone
 def test_the_module_and_onnx_agree_with_at(inrfit, samples, case):
     task, name, options = CASES[case]
     model = inr_cli.fit(task, samples / name, out="run", **options).load("cpu")
-    done = inrfit("export", "run", "--out", "m.onnx", "--json")
-    forms = [lambda points: model.module()(torch.tensor(points)).detach()]
-    if case == "hashgrid":
-        assert done.code == 2 and "hashgrid cannot be exported" in done.err
-    else:
+    modules = (
+        model.module(),
+        MergedModule(model.field, model.module(), model.field.banks[0].theta.dtype),
+    )
+    forms = [lambda points, each=each: each(torch.tensor(points)).detach() for each in modules]
+    if case in EXPORTED:
+        done = inrfit("export", "run", "--out", "m.onnx", "--json")
+        assert done.report["bytes"] < 1.5 * done.report["model_bytes"] + 30_000
         assert done.code == 0 and done.report["largest_error"] < 1e-4, done.err
         session = onnxruntime.InferenceSession("m.onnx")
         forms.append(lambda points: session.run(["values"], {"points": points})[0])

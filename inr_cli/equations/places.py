@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inr_cli.equations.tree import Node, along, at_points
+from inr_cli.equations.tree import ZERO, Node, along, apply, at_points
 
 _TOLERANCE = 1e-6  # of the box: points this close to the domain's edge count as inside
 _CHORD = 0.15  # of the box: the longest chord that looks for a surface
@@ -104,12 +104,14 @@ class Domain:
 def side_code(interfaces: Sequence[Node], x: Tensor) -> Tensor:
     """A number in 0..1 that changes at every interface and nowhere else. Given it as an input, a
     smooth network is another smooth function on each side (Hu, Lin and Lai, 2022)."""
+    return at_points([side_expression(interfaces)], x)[0]
+
+
+def side_expression(interfaces: Sequence[Node]) -> Node:
     # Unequal steps cannot cancel where two interfaces overlap.
     steps = [1 + k / len(interfaces) for k in range(len(interfaces))]
-    beyond = (at_points(interfaces, x) > 0).to(x.dtype)
-    return torch.stack([step * row for step, row in zip(steps, beyond, strict=True)]).sum(0) / sum(
-        steps
-    )
+    beyond = (apply("max", apply("sign", level), 0) for level in interfaces)
+    return sum((side * step for side, step in zip(beyond, steps, strict=True)), ZERO) / sum(steps)
 
 
 def mesh_points(grid: Sequence[np.ndarray]) -> np.ndarray:

@@ -19,6 +19,16 @@ class Slot(NamedTuple):
     role: str = "activation"  # solvers scale their steps by role
 
 
+class Glsl(NamedTuple):
+    """An activation as shader code, for four neurons at a time."""
+
+    expression: str  # a vec4, of the vec4s z0, z1, ... (one for each `fan_in`) and p0, p1, ...
+    parameters: Sequence[Tensor] = ()  # each [networks, neurons or 1]
+    functions: tuple[str, ...] = ()  # the definitions that it needs, in order
+    normalized: bool = False  # a LayerNorm follows,
+    affine: tuple[Tensor, Tensor] | None = None  # with this gain and bias [networks, neurons]
+
+
 class Activation:
     """Maps [networks, neurons·fan_in, samples] to [networks, neurons·fan_out, samples]."""
 
@@ -54,6 +64,10 @@ class Activation:
         """The value and at least `order` derivatives, in differentiable torch. Autograd serves any
         elementwise activation; a formula is faster."""
         return by_autograd(lambda u: self(u, p, REFERENCE), z, order, tuple(p.values()))
+
+    def glsl(self, p: Parameters) -> Glsl | None:
+        """For parameters after `fold`. None: it has no shader."""
+        return None
 
     def on_jet(self, z: Jet, p: Parameters) -> Jet:
         """The activation of a value together with its derivatives by the coordinates."""

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inr_cli.fields.layout import Axis, Layout
+from inr_cli.fields.layout import Axis, Blend, Layout
 
 
 class KdTree(NamedTuple):
@@ -90,6 +90,11 @@ class Boxes(Layout):
     def corners(self, positions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         tile = self.tile_of(positions)
         yield tile, torch.ones_like(tile, dtype=torch.bool)
+
+    def blend(self, positions: Tensor) -> Blend:
+        tile = self.tile_of(positions)
+        point = torch.arange(tile.shape[0], device=tile.device)
+        return Blend(point, tile, *self.seen_from(tile, positions))
 
     def seen_from(self, tile: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         inputs = len(self.axes) - self.sided

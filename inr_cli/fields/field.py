@@ -46,6 +46,15 @@ class Bank:
         features = features.view(features.shape[1], -1, x.shape[2]).transpose(0, 1)
         return self.own(self.theta[rows], features, REFERENCE)
 
+    def at_points(self, rows: Tensor, x: Tensor) -> Tensor:
+        """[points, outputs], for each point x [points, axes] by its own network."""
+        x = x.to(self.theta.dtype)
+        if self.hidden is not None:
+            return self.with_shared_layers(rows, x[..., None], REFERENCE)[..., 0]
+        if len(self.theta) == 1:
+            return self.network(self.theta, x.T[None], REFERENCE)[0].T
+        return self.network(self.theta[rows], x[..., None], REFERENCE)[..., 0]
+
     def find(self, tile: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Which entries of `tile`, each below `count`, are this bank's; and their rows in θ."""
         assert self.tiles is not None
@@ -127,13 +136,9 @@ class Field:
     def __call__(self, points: Tensor) -> Tensor:
         """The values [points, channels], in plain torch: differentiable by points and weights."""
         positions = self.positions(points)
-        corners = list(self.layout.corners(positions))
-        # Only a point in a margin goes through more than one network.
-        tile, new = (torch.stack(each, 1) for each in zip(*corners, strict=True))
-        point, corner = new.nonzero().unbind(1)
-        tile = tile[point, corner]
-        x, weight = self.layout.seen_from(tile, positions[point])
-        outputs = torch.cat([by_bank(group, tile, x, _at_points) for group in self.groups], 1)
+        point, tile, x, weight = self.layout.blend(positions)
+        parts = [by_bank(group, tile, x, type(group[0]).at_points) for group in self.groups]
+        outputs = torch.cat(parts, 1)
         weighted = outputs * weight.to(outputs.dtype)[:, None]
         values = outputs.new_zeros(points.shape[0], self.channels)
         values = values.scatter_add(0, point[:, None].expand_as(weighted), weighted)
@@ -161,13 +166,3 @@ def by_bank(
         order.append(which)
     joined = torch.cat(values)
     return torch.zeros_like(joined).index_put((torch.cat(order),), joined)
-
-
-def _at_points(bank: Bank, rows: Tensor, x: Tensor) -> Tensor:
-    """[points, outputs], for each point x [points, axes] by its own network."""
-    x = x.to(bank.theta.dtype)
-    if bank.hidden is not None:
-        return bank.with_shared_layers(rows, x[..., None], REFERENCE)[..., 0]
-    if len(bank.theta) == 1:
-        return bank.network(bank.theta, x.T[None], REFERENCE)[0].T
-    return bank.network(bank.theta[rows], x[..., None], REFERENCE)[..., 0]

@@ -9,8 +9,9 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,6 +73,15 @@ class Axis:
         return low.clamp(0, self.count - 1).long(), high.clamp(0, self.count - 1).long()
 
 
+class Blend(NamedTuple):
+    """An entry for each network that has a share in a point."""
+
+    point: Tensor
+    tile: Tensor
+    x: Tensor  # [entries, inputs], in the tile's own coordinates
+    weight: Tensor
+
+
 @dataclass(frozen=True)
 class Layout:
     """Networks are numbered in row-major order of their tiles."""
@@ -118,6 +128,32 @@ class Layout:
         first, *others = (axis.weight(index, position) for axis, index, position in along)
         local = [axis.local(index, position) for axis, index, position in along]
         return torch.stack(local, -1), math.prod(others, start=first)
+
+    def blend(self, positions: Tensor) -> Blend:
+        """As `corners` and `seen_from`, in few operations. Only a point in a margin is repeated."""
+        numbers = [(a.tile, a.count - 1, a.margin / a.tile) for a in self.axes]
+        side, last, margin = positions.new_tensor(numbers).T[..., None]
+        along = positions.T / side  # [axes, points], in tiles
+        low = torch.minimum((along - margin).floor().clamp(min=0), last)
+        along, strides = along - low, [math.prod(self.counts[k + 1 :]) for k in range(len(numbers))]
+        first = (low * low.new_tensor(strides)[:, None]).sum(0).long()
+        t = ((along - 1) / (2 * margin + (margin == 0)) + 0.5).clamp(0, 1)
+        upper, weight = t * t * (3 - 2 * t) * (low < last), torch.ones_like(t[:1])
+        for axis, share in zip(self.axes, upper.split(1), strict=True):
+            if axis.margin:
+                weight = torch.cat([weight * (1 - share), weight * share])
+        sides = [(0, 1) if axis.margin else (0,) for axis in reversed(self.axes)]
+        steps = np.array(list(itertools.product(*sides)))[:, ::-1]  # [corners, axes]
+        tile, weight = self._present(first + first.new_tensor(steps @ strides)[:, None], weight)
+        corner, point = (weight != 0).nonzero().unbind(1)
+        x = along.T.index_select(0, point) - along.new_tensor(steps.copy()).index_select(0, corner)
+        index = corner * positions.shape[0] + point
+        tile, weight = (each.flatten().index_select(0, index) for each in (tile, weight))
+        return Blend(point, tile, 2 * x - 1, weight)
+
+    def _present(self, tile: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The networks of these tiles of the grid, and their weights."""
+        return tile, weight
 
 
 def ravel(indices: list[Tensor], shape: tuple[int, ...]) -> Tensor:

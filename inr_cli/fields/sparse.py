@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -24,18 +23,21 @@ class SparseLayout(Layout):
     def networks(self) -> int:
         return len(self.tiles)
 
-    @cached_property
-    def rows(self) -> np.ndarray:
+    def _rows(self, device: torch.device) -> Tensor:
         """The network of each tile of the whole grid, or -1."""
-        rows = np.full(math.prod(self.counts), -1, np.int32)
-        rows[self.tiles] = np.arange(self.networks)
-        return rows
+        tiles = torch.tensor(self.tiles, device=device)
+        rows = tiles.new_full((math.prod(self.counts),), -1)
+        return rows.scatter(0, tiles, torch.arange(self.networks, device=device))
+
+    def _present(self, tile: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        row = self._rows(tile.device)[tile.clamp(max=math.prod(self.counts) - 1)]
+        return row, weight * (row >= 0)
 
     def corners(self, positions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        rows = torch.from_numpy(self.rows).to(positions.device)
+        rows = self._rows(positions.device)
         for tile, new in super().corners(positions):
-            row = rows[tile].long()
+            row = rows[tile]
             yield row, new & (row >= 0)
 
     def seen_from(self, tile: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
-        return super().seen_from(torch.from_numpy(self.tiles).to(tile.device)[tile], positions)
+        return super().seen_from(torch.tensor(self.tiles, device=tile.device)[tile], positions)

@@ -11,7 +11,8 @@ from inr_cli.formats.migrations import Document
 MODEL, REPORT, CHECKPOINT = "model.safetensors", "report.json", "checkpoint.safetensors"
 CONFIG, HISTORY = "config.yaml", "history.csv"
 FIGURES = ("summary.png", "report.html")
-RUN_FILES = (MODEL, CONFIG, HISTORY, *FIGURES, REPORT)  # of every task
+LIVE = "live.html"  # beside the figures, where report.html cannot hold it
+RUN_FILES = (MODEL, CONFIG, HISTORY, *FIGURES, LIVE, REPORT)  # of every task
 UNFINISHED = ".unfinished"  # a run under way: its identity, and the files that it may write
 LEDGER, BATCH_FILES = ".results.json", ("results.csv", "index.html")
 COMPARISON_FILES = ("compare.csv", "compare.md", "compare.tex", "compare.png", "compare.json")

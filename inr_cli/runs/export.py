@@ -13,6 +13,7 @@ import torch
 from inr_cli import metrics
 from inr_cli.errors import FitError, InputError
 from inr_cli.export import onnx
+from inr_cli.export.merged import MergedModule
 from inr_cli.export.rounding import rounded
 from inr_cli.fields import storage
 from inr_cli.formats.files import write_bytes
@@ -32,12 +33,12 @@ _COARSEST_STEP = 0.005  # of a sample, between two float32 coordinates
 Summary = dict[str, Any]
 
 
-def _probes(model: FieldModel, between: bool) -> np.ndarray:
+def probes(model: FieldModel, between: bool, count: int = _PROBES) -> np.ndarray:
     """Random points of the domain: anywhere, or else at the centres of its samples."""
     random, shape = np.random.default_rng(0), model.field.layout.shape
     columns = []
     for along in model.field.coordinates:
-        position = random.uniform(0, shape[along.axis], _PROBES)
+        position = random.uniform(0, shape[along.axis], count)
         columns.append(
             along.origin + along.spacing * (position if between else position // 1 + 0.5)
         )
@@ -53,7 +54,7 @@ def _as_float32(points: np.ndarray) -> np.ndarray:
     return rounded[inside]
 
 
-def _difference(model: FieldModel, wanted: np.ndarray, found: np.ndarray) -> Summary:
+def difference(model: FieldModel, wanted: np.ndarray, found: np.ndarray) -> Summary:
     """As shares of each channel's own range. `wanted` is NaN outside a PDE's region."""
     inside = np.isfinite(wanted).all(1)
     wanted, found = wanted[inside], found[inside]
@@ -68,32 +69,39 @@ def _difference(model: FieldModel, wanted: np.ndarray, found: np.ndarray) -> Sum
     return {"largest_error": float(shares.max()), "psnr_to_model": psnr}
 
 
-def _sizes(source: Path, out: Path) -> Summary:
+def coarse_points(model: FieldModel, points: np.ndarray) -> str | None:
+    """A warning, if their type cannot tell places within a sample apart."""
+    steps = np.spacing(np.abs(points).max(0)) / [abs(c.spacing) for c in model.field.coordinates]
+    text = f"float32 points are {steps.max():.2g} of a sample apart."
+    return text if steps.max() > _COARSEST_STEP else None
+
+
+def sizes(source: Path, out: Path) -> Summary:
     before = model_file(source).stat().st_size
     return {"out": str(out), "bytes": out.stat().st_size, "model_bytes": before}
 
 
 def export_onnx(model: FieldModel, source: Path, out: Path, float64: bool) -> Summary:
     onnx.require_extra()
-    points = _probes(model, between=True)
+    points = probes(model, between=True)
     points = points if float64 else _as_float32(points)
     name = read_header(source).meta.get("model", {}).get("name", "")
     wanted, own = model.at(points), model.field.banks[0].theta.dtype
     # More runtimes take float32, so a model stays in float64 only where it needs the digits.
     for precision in dict.fromkeys((torch.float32, own)):
-        graph = onnx.to_onnx(model.module().to(precision), torch.from_numpy(points[:64]), name)
-        summary = _difference(model, wanted, onnx.runner(graph)(points))
+        module = MergedModule(model.field, model.module(), precision)
+        graph = onnx.to_onnx(module, torch.from_numpy(points[:64]), name)
+        summary = difference(model, wanted, onnx.runner(graph)(points))
         if summary["largest_error"] <= _ONNX_TOLERANCE:
             break
     off = f"is off by up to {summary['largest_error']:.2g} of the range"
     if not summary["largest_error"] <= _ONNX_LIMIT:
         raise FitError(f"As ONNX, the model {off}, so nothing was written. Use model.module().")
     warnings = [f"The ONNX file {off}."] * (summary["largest_error"] > _ONNX_TOLERANCE)
-    steps = np.spacing(np.abs(points).max(0)) / [abs(c.spacing) for c in model.field.coordinates]
-    if steps.max() > _COARSEST_STEP:
-        warnings.append(f"float32 points are {steps.max():.2g} of a sample apart. Add --float64.")
+    if steps := coarse_points(model, points):
+        warnings.append(f"{steps} Add --float64.")
     write_bytes(out, graph)
-    return _sizes(source, out) | summary | {"warnings": warnings}
+    return sizes(source, out) | summary | {"warnings": warnings}
 
 
 def export_bits(
@@ -107,8 +115,8 @@ def export_bits(
     )
     with TemporaryDirectory() as folder:  # `out` is replaced only by a good file
         write_model(trial := Path(folder, out.name), stored)
-        written, points = reopen(trial), _probes(model, between=False)
-    summary = _difference(model, model.at(points), written.at(points))
+        written, points = reopen(trial), probes(model, between=False)
+    summary = difference(model, model.at(points), written.at(points))
     if not summary["psnr_to_model"] >= _LEAST_PSNR:
         remedy = "16 bits may do." if bits == 8 else "Keep the model file as it is."
         raise FitError(
@@ -117,9 +125,7 @@ def export_bits(
         )
     write_model(out, stored)
     return (
-        _sizes(source, out)
-        | summary
-        | _against_the_input(model_file(source).parent, model, written)
+        sizes(source, out) | summary | _against_the_input(model_file(source).parent, model, written)
     )
 
 

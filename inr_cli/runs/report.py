@@ -13,16 +13,18 @@ from pathlib import Path
 from typing import Any
 
 from inr_cli import metrics
+from inr_cli.errors import InrError
 from inr_cli.formats import yamlfile
 from inr_cli.formats.files import write_text
 from inr_cli.formats.folders import digest
 from inr_cli.formats.migrations import FORMAT
 from inr_cli.formats.models import write_model
-from inr_cli.formats.ownership import CONFIG, FIGURES, HISTORY, MODEL, REPORT
+from inr_cli.formats.ownership import CONFIG, FIGURES, HISTORY, LIVE, MODEL, REPORT
 from inr_cli.formats.sheets import write_csv
 from inr_cli.kernels.compute import Compute
 from inr_cli.loop import Reason, Stage
 from inr_cli.runs import pages, scores
+from inr_cli.runs.live import Live
 from inr_cli.runs.scores import Report, strict
 from inr_cli.runs.setup import Setup
 from inr_cli.tasks.base import Result
@@ -30,6 +32,7 @@ from inr_cli.version import __version__
 
 SCHEMA = 1
 _GOOD_FILE, _MOST_LOST = 40.0, 10.0  # dB; down to the first, rounding and codecs may take any toll
+_MOST_HELD, _MOST_LINKED = 1_500_000, 32_000_000  # bytes of a model, for its live page
 _ALWAYS = ("psnr", "ssim", "mse", "data_range")  # null where a task has none
 _MISSED: dict[Reason | None, str] = {
     "steps": "Allow more --steps.",
@@ -92,6 +95,7 @@ def write_run(record: Record, result: Result) -> Report:
     pending = [REPORT]
     if setup.request.figure:
         figure = pages.write_figure(path / figure_name, *drawing(record, result, report))
+        live = _live(record, result, report)
         pending.append(page_name)
     now = time.perf_counter()
     report["seconds"] |= {
@@ -109,6 +113,7 @@ def write_run(record: Record, result: Result) -> Report:
             report=report,
             figure=base64.b64encode(figure).decode(),
             sounds={name: base64.b64encode(wav).decode() for name, wav in result.sounds().items()},
+            live=live,
             header=header,
             rows=rows,
             facts=scores.facts(report),
@@ -118,6 +123,24 @@ def write_run(record: Record, result: Result) -> Report:
     write_text(path / REPORT, text)
     setup.folder.commit(report["files"])
     return report
+
+
+def _live(record: Record, result: Result, report: Report) -> dict[str, str]:
+    """For report.html: the `page` itself, a `link` to it, or a `note` on why there is none."""
+    if "field" not in result.stored.meta:
+        return {}
+    if report["model"]["bytes"] > _MOST_LINKED:
+        return {"note": "'inrfit export RUN --out live.html' writes a page that shows it live."}
+    is_held = report["model"]["bytes"] <= _MOST_HELD
+    try:
+        model = record.setup.task.open(result.stored, record.compute)
+        page = Live(model).page(_title(report), with_still=not is_held)
+    except InrError as error:
+        return {"note": f"There is no live view. {error}"}
+    if is_held:
+        return {"page": page}
+    write_text(record.setup.folder.staging / LIVE, page)
+    return {"link": LIVE}
 
 
 def _drop_if_damaged(folder: Path, report: Report) -> None:

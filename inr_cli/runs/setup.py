@@ -196,7 +196,8 @@ class Setup:
         request = self.request
         model = identity.request["settings"].get("model.name", request.task)
         path = request.out or request.out_root / default_name(request.input, model, identity.id)
-        names = [n for n in ownership.RUN_FILES if request.figure or n not in ownership.FIGURES]
+        drawn = (*ownership.FIGURES, ownership.LIVE)
+        names = [name for name in ownership.RUN_FILES if request.figure or name not in drawn]
         outputs = [*names, *self.task.outputs(self.settings)]
         return RunFolder(path, identity, outputs, (request.task, self.digest))
 

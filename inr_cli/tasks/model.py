@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from inr_cli.errors import InputError, unknown
+from inr_cli.export.scene import Scene
 from inr_cli.fields import filters, render, storage
 from inr_cli.fields.boxes import Boxes
 from inr_cli.fields.field import Coordinate, Field
@@ -267,6 +268,26 @@ class FieldModel:
 
     def render(self, *arguments: Any, **options: Any) -> np.ndarray:
         raise NotImplementedError
+
+    def scene(self) -> Scene:
+        """For a shader or a page."""
+        field, geometry = self.field, self._geometry()
+        names = (
+            [f"value {k + 1}" for k in range(field.channels)] if field.channels > 1 else ["value"]
+        )
+        scene = Scene(field, names, self._limits())
+        if not geometry:
+            return scene
+        axes, is_picture = [c.axis for c in field.coordinates], geometry.format == "picture"
+        order = [*geometry.spatial, *(k for k in range(len(axes)) if k not in geometry.spatial)]
+        return replace(
+            scene,
+            order=[axes.index(axis) for axis in order],
+            lengths=[geometry.spacing[axis] for axis in axes],
+            downwards=True,
+            colour=field.channels in (3, 4) and (field.opponent or geometry.colour or is_picture),
+            unit=geometry.value_unit,
+        )
 
     def surface(self, level: float | None = None, **options: Any) -> Mesh:
         """Where a field of three axes has this value. It takes `scale`, `size` and `crop`."""

@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import soundfile
 import tifffile
@@ -14,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import inr_cli
-from inr_cli.runs.export import export_onnx
+from inr_cli.export.merged import MergedModule
 
 Y, X = np.indices((32, 48))
 Z3, Y3, X3 = np.indices((10, 12, 14))
@@ -62,7 +61,7 @@ def check_result(values, missing, written, exact):
 
 
 def check_forms_agree(run, span):
-    model, path = run.load("cpu"), run.folder / "model.onnx"
+    model = run.load("cpu")
     places = np.random.default_rng(0).random((200, len(model.coordinates)))
     points = np.stack(
         [
@@ -71,10 +70,9 @@ def check_forms_agree(run, span):
         ],
         1,
     )
-    export_onnx(model, run.folder, path, float64=True)
     wanted = model.at(points)
-    exported = onnxruntime.InferenceSession(path).run(None, {"points": points})[0]
-    for found in (model.module()(torch.from_numpy(points)).detach().numpy(), exported):
+    for module in (model.module(), MergedModule(model.field, model.module(), torch.float32)):
+        found = module(torch.from_numpy(points)).detach().numpy()
         assert (np.abs(found - wanted) <= 1e-4 * span + np.spacing(np.abs(wanted))).all()
 
 

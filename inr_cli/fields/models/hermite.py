@@ -3,9 +3,10 @@
 import math
 
 import torch
+from numpy.polynomial.hermite_e import herme2poly
 from torch import Tensor
 
-from inr_cli.fields.activation import Activation, Parameters, Slot
+from inr_cli.fields.activation import Activation, Glsl, Parameters, Slot
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.models.siren import AfterSines
 from inr_cli.kernels import reference
@@ -38,6 +39,16 @@ class Hermite(Activation):
             reference.hermite(z, p["a"][:, k:]) if k <= self.degree else torch.zeros_like(z)
             for k in range(order + 1)
         ]
+
+    def glsl(self, p: Parameters) -> Glsl:
+        """By Horner's rule, in powers of z."""
+        powers = torch.zeros(self.degree + 1, self.degree + 1, dtype=torch.float64)
+        for k in range(self.degree + 1):
+            powers[k, : k + 1] = torch.tensor(herme2poly([0] * k + [1 / math.factorial(k)]))
+        expression = f"p{self.degree}"
+        for k in reversed(range(self.degree)):
+            expression = f"p{k} + z0 * ({expression})"
+        return Glsl(expression, (p["a"][..., 0].double() @ powers).split(1, 1))
 
 
 class HermiteModel(AfterSines):

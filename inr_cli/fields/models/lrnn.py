@@ -10,11 +10,11 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from inr_cli.fields.activation import Activation, Parameters, Slot
+from inr_cli.fields.activation import Activation, Glsl, Parameters, Slot
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.jets import Jet
 from inr_cli.fields.model import PlainModel, Sinusoids, Weights, ridge_biases
-from inr_cli.fields.models.siren import Periodic, wave_derivatives
+from inr_cli.fields.models.siren import Periodic, wave_derivatives, wave_glsl
 from inr_cli.fields.models.spder import NOT_SMOOTH
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels.backend import Backend
@@ -94,6 +94,24 @@ class Product(Activation):
         if self.normalized:
             h = kernels.normalize(h)
         return torch.addcmul(p["bias"], p["gain"], h) if "gain" in p else h
+
+    def glsl(self, p: Parameters) -> Glsl:
+        model, parameters, factors = self.model, list[Tensor](), []
+        sigma = {"tanh": "tanh(clamp({}, -9.0, 9.0))", "relu": "max({}, 0.0)"}
+        wave = sigma[model.aperiodic] if model.aperiodic else f"field_{model.wave}({{}})"
+
+        def own(name: str, j: int, m: int, factor: float = 1.0) -> str:
+            parameters.append(factor * p[name][:, :, j, m, 0])
+            return f"p{len(parameters) - 1}"
+
+        for j in range(self.fan_in):
+            terms = ["1.0"]
+            for m in range(model.units):
+                u = f"{own('a', j, m)} * z{j} + {own('b', j, m)}" if "a" in p else f"z{j}"
+                terms.append(f"{own('v', j, m, self.gamma)} * {wave.format(u)}")
+            factors.append(f"({' + '.join(terms)})")
+        affine = (p["gain"][..., 0], p["bias"][..., 0]) if "gain" in p else None
+        return Glsl(" * ".join(factors), parameters, wave_glsl(model.wave), self.normalized, affine)
 
     def on_jet(self, z: Jet, p: Parameters) -> Jet:
         # `unbind` is undone by one copy in the backward pass; slices would each fill with zeros.

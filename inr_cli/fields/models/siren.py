@@ -2,12 +2,29 @@
 
 from torch import Tensor
 
-from inr_cli.fields.activation import Activation, Parameters, by_autograd
+from inr_cli.fields.activation import Activation, Glsl, Parameters, by_autograd
 from inr_cli.fields.draws import Draws
 from inr_cli.fields.model import Model, Sinusoids, Weights
 from inr_cli.kernels.backend import Backend
 from inr_cli.kernels.chain import ChainLayer
 from inr_cli.kernels.reference import Wave
+
+# A driver's own sine may be off by 1e-4, which large read-outs would magnify.
+_GLSL_SINE = """\
+vec4 field_sine(vec4 u) {
+    vec4 k = round(u * 0.318309886), r = (u - k * 3.140625) - k * 9.67653590e-4, s = r * r;
+    vec4 tail = 8.33333333e-3 + s * (-1.98412698e-4 + s * (2.75573192e-6 - s * 2.47e-8));
+    return (1.0 - 2.0 * mod(k, 2.0)) * (r + r * s * (-0.166666667 + s * tail));
+}"""
+_GLSL_ENVELOPES = {"spder": "sqrt(abs(u))", "arctan": "atan(u)"}
+
+
+def wave_glsl(kind: Wave) -> tuple[str, ...]:
+    """The definitions up to that of the function field_KIND."""
+    if kind == "sine":
+        return (_GLSL_SINE,)
+    body = f"return field_sine(u) * {_GLSL_ENVELOPES[kind]};"
+    return _GLSL_SINE, f"vec4 field_{kind}(vec4 u) {{ {body} }}"
 
 
 def wave_derivatives(u: Tensor, kind: Wave, order: int) -> list[Tensor]:
@@ -37,6 +54,9 @@ class Periodic(Activation):
 
     def derivatives(self, z: Tensor, p: Parameters, order: int = 2) -> list[Tensor]:
         return wave_derivatives(z, self.kind, order)
+
+    def glsl(self, p: Parameters) -> Glsl:
+        return Glsl(f"field_{self.kind}(z0)", functions=wave_glsl(self.kind))
 
 
 class Siren(Model):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from inr_cli.equations.tree import to_steps, variable
 from inr_cli.errors import InputError
+from inr_cli.export.scene import Scene
 from inr_cli.fields.field import Coordinate, Field
 from inr_cli.formats import tiff
 from inr_cli.formats.grid import Geometry
@@ -53,6 +56,11 @@ class CtModel(ImageModel):
 
     def _function(self) -> Callable[[Field, Tensor], Tensor]:
         return partial(_within_circle, self.signal.axis, self.signal.radius)
+
+    def scene(self) -> Scene:
+        x, y = (variable(axis) - self.signal.axis for axis in (0, 1))
+        circle = to_steps(x * x + y * y - self.signal.radius**2)
+        return replace(super().scene(), names=["attenuation"], region=[circle], outside=0.0)
 
     def _inside(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return (np.hypot(x - self.signal.axis, y - self.signal.axis) <= self.signal.radius)[

@@ -1,7 +1,7 @@
 """A solved equation."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +12,11 @@ from torch import Tensor
 
 from inr_cli.equations.interfaces import MOST_INTERFACES
 from inr_cli.equations.names import PART_SUFFIXES, TIME
-from inr_cli.equations.places import Domain, mesh_points, side_code
+from inr_cli.equations.places import Domain, mesh_points, side_code, side_expression
 from inr_cli.equations.problem import Problem
 from inr_cli.equations.regions import MOST_INEQUALITIES
 from inr_cli.equations.tree import Node, Step, from_steps, to_steps
+from inr_cli.export.scene import Scene
 from inr_cli.fields import render
 from inr_cli.fields.field import Coordinate, Field
 from inr_cli.kernels.compute import Compute
@@ -121,6 +122,13 @@ class PdeModel(BoxModel):
         """As in a spec, a Laplacian leaves out time and constants. An ODE has nothing else."""
         axes = [k for k, name in enumerate(self.coordinates) if name not in self.signal.swept]
         return [k for k in axes if self.coordinates[k] != TIME] or axes
+
+    def scene(self) -> Scene:
+        sides = (
+            [to_steps(side_expression(self.region.interfaces))] if self.signal.interfaces else []
+        )
+        own = {"names": self.signal.unknowns, "region": self.signal.inequalities, "computed": sides}
+        return replace(super().scene(), **own)
 
     def _blank_outside(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
         if self.region.levels:

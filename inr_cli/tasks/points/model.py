@@ -1,6 +1,7 @@
 """A function fitted to a table's rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from pydantic import model_validator
 
+from inr_cli.export.scene import Scene
 from inr_cli.fields.field import Field
 from inr_cli.formats import tiff
 from inr_cli.formats.grid import Volume
@@ -78,6 +80,11 @@ class PointsModel(BoxModel):
 
     def _box_positions(self, ends: np.ndarray) -> np.ndarray:
         return Field.positions(self.field, torch.from_numpy(ends)).numpy()
+
+    def scene(self) -> Scene:
+        scene = replace(super().scene(), names=self.signal.values)
+        column = self.signal.longitude
+        return scene if column is None else replace(scene, periods={column: longitude.TURN})
 
     def _named(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         return dict(zip(self.signal.values, outputs, strict=True))

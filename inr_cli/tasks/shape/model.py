@@ -1,6 +1,7 @@
 """A fitted signed distance."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from pydantic import Field, model_validator
 
 from inr_cli.export.isosurface import Isosurface
+from inr_cli.export.scene import Scene
 from inr_cli.formats.meshes import Mesh
 from inr_cli.formats.models import StoredModel
 from inr_cli.kernels.compute import Compute
@@ -80,6 +82,9 @@ class ShapeModel(BoxModel):
 
     def _named(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         return {"distance": outputs[0]}
+
+    def scene(self) -> Scene:
+        return replace(super().scene(), names=["distance"], lengths=[1.0] * 3, is_distance=True)
 
     def surface(self, level: float | None = None, **options: Any) -> Mesh:
         """It faces outwards. A level other than 0 is an offset, and that has no voids."""
