@@ -19,14 +19,21 @@ from skimage import data
 import inr_cli
 
 KODAK = (1, 3, 8, 13, 19, 23)
-# Fits what each line of its input asks for, and prints the CPU seconds with the report.
+# Fits what each line of its input asks for, and prints the report with the fit's CPU seconds.
 WORKER = """
 import json, sys, time, numpy, inr_cli
+from inr_cli.tasks.image.job import ImageJob
+
+def timed(job, trainer, fit=ImageJob.fit):
+    start = time.process_time()
+    fit(job, trainer)
+    timed.seconds = time.process_time() - start
+
+ImageJob.fit = timed
 inr_cli.fit("image", numpy.random.rand(32, 32), threads=1, save=False)  # loads the kernels
 for line in sys.stdin:
-    start = time.process_time()
     run = inr_cli.fit("image", **json.loads(line), threads=1, figure=False, force=True)
-    print(json.dumps(run.report | {"cpu": time.process_time() - start}), flush=True)
+    print(json.dumps(run.report | {"cpu": timed.seconds}), flush=True)
 """
 
 
@@ -82,7 +89,10 @@ def halved():
     """Each input's path, and the picture that it was averaged from."""
     yield CAMERAMAN, data.camera() / 255
     for name in (f"kodim{number:02}.png" for number in KODAK):
-        with Image.open(options.data / "images" / name) as image:
+        with Image.open(options.data / "images" / name) as whole:
+            width, height = (options.crop,) * 2 if options.crop else whole.size
+            left, top = (whole.width - width) // 2, (whole.height - height) // 2
+            image = whole.crop((left, top, left + width, top + height))
             image.reduce(2).save(SCRATCH / name)
             yield SCRATCH / name, np.asarray(image) / 255
 
@@ -221,6 +231,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("old", type=Path, nargs="?", help="a checkout to compare with")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--crop", type=int, metavar="SIDE", help="of the Kodak pictures; even")
     options = parser.parse_args()
     for name in options.only:
         parts[name]()

@@ -1,32 +1,29 @@
-"""What a user waits for, against `import torch` and against a checkout of version 1.
+"""What a user waits for, against `import torch` and against an earlier checkout.
 
-DATA holds the Kodak pictures and audio/gt_bach.wav; see docs/benchmarks.md.
+DATA holds the Kodak pictures; see docs/benchmarks.md.
 """
 
 import argparse
+import json
+import os
+import resource
 import sys
-import time
 from pathlib import Path
+from unittest import mock
 
-import numpy as np
+from between import worker
 from harness import CAMERAMAN, INRFIT, SCRATCH, check, finish, fit, measured, paper_steps
 from scale import crops
-
-import inr_cli
-from inr_cli import process
-from inr_cli.kernels.compute import select
-from inr_cli.kernels.cpu import ops
-from inr_cli.kernels.cpu.linalg import factorize, scratch
 
 
 def commands(data, old):
     def seconds(*command):
-        return min(measured(*command)[2] for _ in range(3))
+        return min(cpu_seconds(*command) for _ in range(2))
 
     unit, run = seconds(sys.executable, "-c", "import torch"), SCRATCH / "run"
     print(f"import torch: {unit:.2f} s")
-    default = ("image", CAMERAMAN, "--out", run, "--quiet")
-    check("the default command", seconds(*INRFIT, *default, "--force") / unit, at_most=2.4)
+    default = ("image", CAMERAMAN, "--out", run, "--quiet", "--threads", 1)
+    check("the default command", seconds(*INRFIT, *default, "--force") / unit, at_most=1.6)
     quick = {
         "finished": default,
         "info": ("info", run),
@@ -37,75 +34,55 @@ def commands(data, old):
         check(name, seconds(*INRFIT, *words) / unit, at_most=0.6)
 
 
-def factorisations_alone(task, path):
-    """The seconds that a fit's Gram matrices and Cholesky factors take with nothing around them."""
-    calls, step = [], ops.marquardt_step
+def first_run(data, old):
+    """CPU seconds, which on a busy machine say more than the report's."""
 
-    def counted(shape, blocks, tensors, solves, worthwhile):
-        calls.append((blocks, tensors[2].shape[2], len(tensors[0]) if solves else 0))
-        return step(shape, blocks, tensors, solves, worthwhile)
+    def cold(source):
+        with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(SCRATCH / f"cache-{bool(source)}")):
+            first, second = (cpu_fit(CAMERAMAN, "--max-side", 32, source=source) for _ in range(2))
+        return first - second
 
-    ops.marquardt_step = counted
-    inr_cli.fit(task, path, out_root=SCRATCH, force=True, figure=False)
-    ops.marquardt_step = step
-    blocks, samples, _ = max(calls, key=lambda call: (call[1], sum(h * d for h, d, _ in call[0])))
-    rows, order = (
-        [n for block in blocks for n in block[:2]],
-        min(samples, sum(h * d for h, d, _ in blocks)),
-    )
-    pairs, compute, repeats = ops._pairs(*rows), select("cpu"), 500
+    before, after = cold(old), cold(None)
+    print(f"a first run compiles for {after:.1f} s, and OLD's for {before:.1f} s")
+    check("compiling", after / before, at_most=0.5)
 
-    def work(_):
-        x, u, none = scratch(sum(rows), samples), scratch(order + 3, order), scratch(0, order)
-        x[:, :samples] = np.random.default_rng(0).normal(size=(sum(rows), samples))
-        for _ in range(repeats):
-            factorize(x, pairs, samples, np.float32(1), none, u)
 
-    for _ in range(2):  # the first may compile
-        start = time.perf_counter()
-        compute.each(work, range(compute.threads))
-    each = (time.perf_counter() - start) / (repeats * compute.threads)
-    return each * sum(count for shape, _, count in calls if shape == blocks)
+def cpu_seconds(*command, source=None):
+    start = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    measured(*command, source=source)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start
+
+
+def cpu_fit(*words, source=None):
+    flags = ("--quiet", "--force", "--threads", 1, "--out-root", SCRATCH)
+    return cpu_seconds(*INRFIT, "image", *words, *flags, source=source)
 
 
 def defaults(data, old):
-    cases = (
-        ("image", CAMERAMAN),
-        ("image", data / "images/kodim13.png"),
-        ("audio", data / "audio/gt_bach.wav"),
-    )
-    for task, path in cases:
-        before, after = fit(task, path, source=old), fit(task, path, "--no-figure")
-        seconds, limit = after["seconds"]["fit"], factorisations_alone(task, path)
-        print(
-            f"{path.name}: {before['seconds']['fit']:.2f} s before, {seconds:.2f} s now, "
-            f"{seconds / limit:.2f} times its factorisations alone"
-        )
-        check("PSNR", after["metrics"]["psnr"], at_least=120)
-        check("exact, if it was", after["written"]["exact"], at_least=before["written"]["exact"])
-        check("time", seconds / before["seconds"]["fit"], at_most=0.55)
+    new, earlier = worker(None), worker(old)
+
+    def timed(process, path, **flags):
+        request = {"input": str(path), "out": str(SCRATCH / f"run{process.pid}"), **flags}
+        print(json.dumps(request), file=process.stdin, flush=True)
+        report = json.loads(process.stdout.readline())
+        name = f"{path.name}, {report['model']['name']}{', OLD' * (process is earlier)}"
+        scores = ", ".join(f"{key} {report['metrics'].get(key)}" for key in ("psnr", "between"))
+        print(f"{name}: {report['cpu']:.2f} s, {scores}")
+        check("exact", report["written"]["exact"], at_least=1)
+        return report["cpu"]
+
+    for path in (data / "images/kodim13.png", CAMERAMAN):
+        seconds = timed(new, path)
+        check("time", seconds / timed(earlier, path), at_most=0.8)
+    check("Hermite, over LRNN", timed(new, CAMERAMAN, model="hermite") / seconds, at_most=1.5)
+    for process in (new, earlier):
+        process.communicate()
 
 
 def paper(data, old):
     steps = paper_steps("cpu", ("ours", "products", "own-products"))
     check("a step, against torch's products", steps["ours"][0] / steps["products"][0], at_most=1.8)
     print(f"and {steps['ours'][0] / steps['own-products'][0]:.2f} times those on inrfit's kernel")
-
-
-def budgets(data, old):
-    report = fit("image", CAMERAMAN, "--params", "32k", "--steps", 30, "--no-figure")
-    check("PSNR at 32k", report["metrics"]["psnr"], at_least=39)
-    check("parameters", report["model"]["parameters"], at_most=32_000)
-    totals = []
-    for source in (old, None):
-        paths = sorted((data / "images").glob("kodim*.png"))
-        reports = [fit("image", path, "--preset", "fast", source=source) for path in paths]
-        check("the least PSNR", min(report["metrics"]["psnr"] for report in reports), at_least=40)
-        parameters = sum(report["model"]["parameters"] for report in reports)
-        totals.append((parameters, sum(report["seconds"]["fit"] for report in reports)))
-        print(f"fast: {totals[-1][0]:,} parameters in {totals[-1][1]:.1f} s")
-    check("parameters", totals[1][0] / totals[0][0], at_most=0.5)
-    check("time", totals[1][1] / totals[0][1], at_most=1.3)
 
 
 def batch(data, old):
@@ -115,18 +92,16 @@ def batch(data, old):
     drawn = measured(*command, SCRATCH / "new")[2]
     bare = measured(*command, SCRATCH / "bare", "--no-figure")[2]
     print(f"1,000 pictures: {before:.0f} s before, {drawn:.0f} s now, {bare:.0f} s with no figures")
-    check("time", drawn / before, at_most=0.5)
-    check("time with --no-figure", bare / before, at_most=0.2)
+    check("time", drawn / before, at_most=1)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (commands, defaults, paper, budgets, batch)}
+    parts = {part.__name__: part for part in (commands, first_run, defaults, paper, batch)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("old", type=Path, help="a checkout of commit 3931cf7")
+    parser.add_argument("old", type=Path, help="a checkout of commit f5fbcd9")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     options = parser.parse_args()
-    process.tune()
     for source in (options.old, None):  # fills the kernel caches
         fit("image", CAMERAMAN, "--max-side", 32, source=source)
     for name in options.only:

@@ -1,6 +1,7 @@
 """Random numbers that depend only on the seed and a network's index, not on its chunk or device."""
 
 import math
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from inr_cli.kernels.compute import upload
 
 _MASK = (1 << 32) - 1
+_KEPT_COUNTERS = 1 << 13  # enough for any tile
 
 
 def _scramble(x: Tensor) -> Tensor:
@@ -17,17 +19,32 @@ def _scramble(x: Tensor) -> Tensor:
     return x ^ (x >> 15)
 
 
+@cache
+def _counters(device: torch.device) -> Tensor:
+    return _scramble(torch.arange(_KEPT_COUNTERS, device=device))
+
+
 class Draws:
-    def __init__(self, seed: int, networks: Tensor) -> None:
+    def __init__(self, seed: int, networks: Tensor, ahead: int = 0) -> None:
+        """The first `ahead` numbers of each network are drawn at once, in fewer operations."""
         self._keys = _scramble((_scramble(networks & _MASK) + (networks >> 32) + seed) & _MASK)
-        self._used = 0
+        self._used, self._ahead = 0, self._numbers(0, ahead) if ahead else None
+
+    def _numbers(self, first: int, last: int) -> Tensor:
+        device = self._keys.device
+        if last <= _KEPT_COUNTERS:
+            counter = _counters(device)[first:last]
+        else:
+            counter = _scramble(torch.arange(first, last, device=device))
+        bits = _scramble(self._keys[:, None] ^ counter) >> 9
+        return (bits.float() + 0.5) / (1 << 22) - 1
 
     def uniform(self, *shape: int) -> Tensor:
         """[networks, *shape], uniform in ±1."""
         first, self._used = self._used, self._used + math.prod(shape)
-        counter = _scramble(torch.arange(first, self._used, device=self._keys.device))
-        bits = _scramble(self._keys[:, None] ^ counter) >> 9
-        return ((bits.float() + 0.5) / (1 << 22) - 1).view(-1, *shape)
+        if self._ahead is not None and self._used <= self._ahead.shape[1]:
+            return self._ahead[:, first : self._used].view(-1, *shape)
+        return self._numbers(first, self._used).view(-1, *shape)
 
     def sign(self, *shape: int) -> Tensor:
         return self.uniform(*shape).sign()

@@ -17,6 +17,7 @@ from inr_cli.kernels.chain import Chain
 from inr_cli.kernels.reference import Wave
 from inr_cli.kernels.selfcheck import mismatch
 
+CHAIN_KERNELS = ("evaluate_chain", "chain_gradient")
 _WIDEST_CHAIN = 256  # values of a layer; wider ones are quicker as matrix products
 
 
@@ -158,11 +159,20 @@ class Network:
 
     def evaluate(self, theta: Tensor, x: Tensor, kernels: Backend) -> Tensor:
         """As a call, but with no gradients. Narrow networks then take one kernel."""
-        if self.chain and self.chain.rows <= _WIDEST_CHAIN and evaluates_chains(theta, kernels):
-            out = kernels.attempt("evaluate_chain", self.chain, self.chain, theta, x)
-            if out is not None:
-                return out
-        return self(theta, x, kernels)
+        out = self._in_one_kernel("evaluate_chain", kernels, theta, x)
+        return self(theta, x, kernels) if out is None else out
+
+    def gradient(self, theta: Tensor, x: Tensor, seed: Tensor, kernels: Backend) -> Tensor:
+        """Of Σ seed·output, by θ."""
+        if (fused := self._in_one_kernel("chain_gradient", kernels, theta, x, seed)) is not None:
+            return fused
+        theta = theta.detach().requires_grad_()
+        return torch.autograd.grad((self(theta, x, kernels) * seed).sum(), theta)[0]
+
+    def _in_one_kernel(self, name: str, kernels: Backend, *tensors: Tensor) -> Tensor | None:
+        if self.chain and self.chain.rows <= _WIDEST_CHAIN and serves(name, tensors[0], kernels):
+            return kernels.attempt(name, self.chain, self.chain, *tensors)
+        return None
 
     def per_sample(self, theta: Tensor, samples: int) -> Weights:
         """Weights whose activation parameters get a separate gradient for each sample."""
@@ -197,8 +207,9 @@ class Network:
         return h.detach(), [(inputs.get(b.name, ones), delta.flatten(1, -2)) for b, delta in pairs]
 
 
-def evaluates_chains(like: Tensor, kernels: Backend) -> bool:
-    return kernels.usable("evaluate_chain", None, like, _disagreement)
+def serves(name: str, like: Tensor, kernels: Backend) -> bool:
+    """Whether one of `CHAIN_KERNELS` does."""
+    return kernels.usable(name, None, like, _disagreement)
 
 
 def self_check_networks() -> list[Network]:
@@ -210,9 +221,15 @@ def self_check_networks() -> list[Network]:
 def _disagreement(ops: Any, name: str, kind: Wave | None, device: torch.device) -> str | None:
     generator, pairs = torch.Generator().manual_seed(0), []
     for network in self_check_networks():
-        shapes = ((2, network.size), (2, 2, 37))
-        theta, x = (torch.randn(shape, generator=generator).to(device) for shape in shapes)
-        pairs.append((ops.evaluate_chain(network.chain, theta, x), network(theta, x, REFERENCE)))
+        shapes = ((2, network.size), (2, 2, 29), (2, 1, 29))
+        theta, x, seed = (torch.randn(shape, generator=generator).to(device) for shape in shapes)
+        if name == "evaluate_chain":
+            pairs.append(
+                (ops.evaluate_chain(network.chain, theta, x), network(theta, x, REFERENCE))
+            )
+        else:
+            wanted = network.gradient(theta, x, seed, REFERENCE)
+            pairs.append((ops.chain_gradient(network.chain, theta, x, seed), wanted))
     return mismatch(pairs)
 
 

@@ -30,7 +30,7 @@ def init_tiles(
     """θ for some standardised tiles. A later attempt draws other weights, at higher frequencies."""
     settings, layout = network.settings, patches.layout
     _, y, root_weight = patches.samples(tiles)
-    draws = Draws(seed, tiles + attempt * patches.mean.numel())
+    draws = Draws(seed, tiles + attempt * patches.mean.numel(), network.size + 4 * network.width)
     half = [axis.tile / 2 for axis in layout.axes]  # samples in a unit of ±1
     if len(half) == 1 and settings.omega is None and network.model.periodic:
         units, wide = network.blocks[0].shape[1], patches.surroundings(tiles)

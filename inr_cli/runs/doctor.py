@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from inr_cli.fields.network import evaluates_chains, linear_network
+from inr_cli.fields.network import CHAIN_KERNELS, linear_network, serves
 from inr_cli.fitting.fit import FitOptions, fit
 from inr_cli.fitting.plan import plan
 from inr_cli.kernels.compute import Compute
@@ -43,7 +43,7 @@ def _devices() -> dict[str, str]:
 def _self_check(compute: Compute) -> dict[str, str]:
     kernels, like = compute.kernels, torch.ones(1, device=compute.device)
     fused = {name: kernels.usable(name, kind, like) for name, kind in KERNELS}
-    fused["evaluate_chain"] = evaluates_chains(like, kernels)
+    fused |= {name: serves(name, like, kernels) for name in CHAIN_KERNELS}
     fused["marquardt_step"] = is_fused(linear_network(2), like, kernels)
     return {
         name: f"failed: {kernels.failures[name]}"

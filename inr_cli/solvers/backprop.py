@@ -19,7 +19,7 @@ def outputs(bank: Bank, x: Tensor, compute: Compute) -> Tensor:
     """[networks, outputs, samples] at coordinates x [1, inputs, samples]."""
     network, theta, size = bank.network, bank.theta, 4 * bank.network.values_per_sample
     if len(theta) > 1:
-        tiles = lambda part: network(theta[part], x, compute.kernels)  # noqa: E731
+        tiles = lambda part: network.evaluate(theta[part], x, compute.kernels)  # noqa: E731
         return torch.cat(compute.chunked(tiles, len(theta), size * x.shape[2]))
     weights = network.prepare(theta)
     samples = lambda part: network.forward(weights, x[..., part], compute.kernels)  # noqa: E731
@@ -39,6 +39,21 @@ def gradient(bank: Bank, x: Tensor, loss: ChunkLoss, compute: Compute) -> tuple[
 
     values, grads = zip(*compute.chunked(work, len(bank.theta), size * x.shape[2]), strict=True)
     return torch.stack(values).sum(), torch.cat(grads)
+
+
+def pull_back(bank: Bank, x: Tensor, by_output: Tensor, compute: Compute) -> Tensor:
+    """The gradient by θ, from that by the outputs."""
+    network, theta = bank.network, bank.theta
+
+    def inner(output: Tensor, tiles: slice, samples: slice) -> Tensor:
+        return (output * by_output[tiles, :, samples]).sum()
+
+    def work(tiles: slice) -> Tensor:
+        return network.gradient(theta[tiles], x, by_output[tiles], compute.kernels)
+
+    if len(theta) == 1:
+        return _single_gradient(bank, x, inner, compute)[1]
+    return torch.cat(compute.chunked(work, len(theta), 8 * network.values_per_sample * x.shape[2]))
 
 
 def _single_gradient(

@@ -57,10 +57,7 @@ class Rendered:
         return loss, by_value * scale
 
     def _pull_back(self, bank: Bank, by_output: Tensor) -> Tensor:
-        def inner(output: Tensor, tiles: slice, samples: slice) -> Tensor:
-            return (output * by_output[tiles, :, samples]).sum()
-
-        return backprop.gradient(bank, self.x, inner, self.compute)[1]
+        return backprop.pull_back(bank, self.x, by_output, self.compute)
 
     def gradients(self, banks: list[Bank], step: int) -> tuple[Tensor, list[Tensor]]:
         loss, by_output = self._evaluate(banks, step)

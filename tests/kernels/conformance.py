@@ -6,8 +6,15 @@ A kernel's error against float64 may be a small multiple of its float32 twin's, 
 import pytest
 import torch
 
+from inr_cli.fields.draws import Draws
+from inr_cli.fields.init import initialize
+from inr_cli.fields.network import Network, linear_network
+from inr_cli.fields.settings import ModelSettings
 from inr_cli.kernels import reference
+from inr_cli.kernels.backend import REFERENCE
 from inr_cli.kernels.reference import WAVES
+from inr_cli.solvers import marquardt
+from inr_cli.solvers.settings import Scales
 
 SAMPLES = (1, 33, 300)
 
@@ -102,3 +109,53 @@ def test_second_derivatives_are_right_too(target, kind):
     got = curvature(kernels.product, u.to(device, copy=True), v.to(device)).cpu().double()
     wanted = curvature(reference.product, u.double(), v.double())
     assert torch.allclose(got, wanted, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs", "samples", "point_sets"),
+    [
+        ({"width": 6, "factors": (2, 1), "layer_norm": False}, 2, 40, 1),  # in sample space
+        ({"width": 3, "factors": 3, "wave": "arctan", "depth": 1}, 3, 55, 2),  # in parameter space
+        ({"width": 3, "wave": "spder"}, 2, 20, 1),
+        ({"width": 17, "name": "siren", "depth": 1}, 1, 9, 2),
+        ({"width": 4, "name": "hermite"}, 2, 31, 1),
+        (None, 2, 5, 1),
+    ],
+    ids=str,
+)
+def test_a_chain_and_its_step(target, model, inputs, samples, point_sets):
+    kernels, device = target
+    network = linear_network(inputs)
+    if model:
+        network = Network(ModelSettings(readout_scale=1, **model), inputs, 1)
+    theta = initialize(network, Draws(0, torch.arange(2)), torch.tensor([[3.0]]))
+    x = draw(point_sets, inputs, samples).tanh()
+    y = network(theta + draw(*theta.shape, scale=0.02), x, REFERENCE)
+    tensors = theta, torch.tensor([0.01, 2]), x, y, draw(2, 1, samples).abs()
+
+    def problem(theta, damping, *rows):
+        rest = Scales(first=2, activation=0.3), marquardt.StepRule(solves=2), samples - 2
+        return network, theta, damping, marquardt.TileSamples(*rows), *rest
+
+    assert marquardt.is_fused(network, theta.to(device), kernels), kernels.failures
+    there = problem(*(tensor.to(device) for tensor in tensors))
+    fused, losses = kernels.ops.marquardt_step(*marquardt.fused_arguments(*there))
+    exact, wanted = marquardt.plain_step(*problem(*(t.double() for t in tensors)), REFERENCE)
+    assert (fused.cpu() - exact).abs().max() < 2e-3 * (exact - theta).abs().max()
+    assert (losses.cpu() - wanted).abs().max() < 1e-3 * wanted.max()
+    grad = network.gradient(*(t.to(device) for t in (theta, x, y)), kernels).cpu()
+    wanted = network.gradient(theta.double(), x.double(), y.double(), REFERENCE)
+    assert (grad - wanted).abs().max() < 1e-4 * wanted.abs().max() and not kernels.failures
+    values = kernels.ops.evaluate_chain(network.chain, theta.to(device), x.to(device))
+    assert (values.cpu() - network(theta.double(), x.double(), REFERENCE)).abs().max() < 2e-5
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (7, 9), (2, 1, 5), (3, 4, 3)])
+def test_variation(target, shape):
+    (kernels, device), grid = target, draw(*shape)
+    options = (1.5 if len(shape) == 3 else 1.0, 0.5, 0.5)
+    assert kernels.usable("variation", None, grid.to(device)), kernels.failures
+    error = kernels.variation(grid.to(device), *options).cpu() - reference.variation(
+        grid.double(), *options
+    )
+    assert error.abs().max() < 1e-3

@@ -36,6 +36,7 @@ def test_every_kernel_compiles_for_sm80_and_sm90_without_tf32(cache):
     output = python(HERE / "compile_for_gpus.py", TRITON_CACHE_DIR=str(cache.mkdir("triton")))
     results = [json.loads(line) for line in output.splitlines()]
     kernels = [name for name in vars(layers) if name.endswith(("_forward", "_backward"))]
+    kernels += ["evaluate", "gradient", "marquardt_step", "variation"]
     assert {(r["kernel"], r["sm"]) for r in results} == {
         (k, sm) for k in kernels for sm in (80, 90)
     }

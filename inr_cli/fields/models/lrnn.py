@@ -49,17 +49,19 @@ class Product(Activation):
 
     def init(self, width: int, draws: Draws) -> Parameters:
         shape, units = self._shape(width), self.model.units
-        values = {
-            "v": draws.sign(*shape) * self.model.amplitude / math.sqrt(units),
-            "a": draws.constant(torch.linspace(1, 1 / units, units).expand(shape)),
-            "b": draws.uniform(*shape) * (math.pi if units > 1 else 0),
-            "gain": draws.constant(torch.ones(width)),
-            "bias": draws.constant(torch.zeros(width)),
-        }
+        slots = self.slots(width)
+        values = {"v": draws.sign(*shape) * (self.model.amplitude / math.sqrt(units))}
+        phases = draws.uniform(*shape)  # also if unused, so that later weights are drawn alike
+        if "a" in slots:
+            values["a"] = draws.constant(torch.linspace(1, 1 / units, units).expand(shape))
+            values["b"] = phases * (math.pi if units > 1 else 0)
+        if "gain" in slots:
+            values["gain"] = draws.constant(torch.ones(width))
+            values["bias"] = torch.zeros_like(values["gain"])
         if self.model.start == "published":  # a and b as an `nn.Linear` would start, times ω
             values |= {name: draws.uniform(*shape) * (self.model.omega or 30) for name in "ab"}
             values["v"] = draws.uniform(*shape) * self.model.amplitude
-        return {name: values[name] for name in self.slots(width)}
+        return {name: values[name] for name in slots}
 
     def fold(self, weight: Tensor, p: Parameters) -> tuple[Tensor, Parameters]:
         if "a" not in p or self.model.units > 1:

@@ -27,7 +27,11 @@ def _arctan(u):
 @triton.jit
 def _wave(u, KIND: tl.constexpr):
     """The value and the derivative."""
-    value, slope = tl.sin(u), tl.cos(u)
+    return _from_sine(u, tl.sin(u), tl.cos(u), KIND)
+
+
+@triton.jit
+def _from_sine(u, value, slope, KIND: tl.constexpr):
     if KIND == SPDER:
         root = tl.sqrt_rn(tl.abs(u) + EPSILON)
         slope = slope * root + tl.where(u < 0, -0.5, 0.5) * value / root

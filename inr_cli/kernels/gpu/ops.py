@@ -1,28 +1,35 @@
-"""The Triton kernels, called with tensors. LayerNorm, the batched Cholesky solve and the CT
-projector are left to torch, whose own GPU kernels do them."""
+"""The Triton kernels, called with tensors. The CT projectors are left to torch's `grid_sample`, and
+the linear algebra of a network that is no `Chain` to its Cholesky solver."""
 
 from contextlib import nullcontext
+from functools import lru_cache
 from typing import Any
 
 import torch
 import triton
 from torch import Tensor
 
-from inr_cli.kernels.gpu import layers
+from inr_cli.kernels.chain import Chain
+from inr_cli.kernels.gpu import chains, layers, tiles
+from inr_cli.kernels.gpu import variation as variation_kernels
 from inr_cli.kernels.reference import affine
 
 BLOCK = 256  # samples a program; a 16×16 tile is one block
 _RECOMPUTED_VALUES = 1 << 24  # pre-activations that exist at once in an LRNN layer's backward pass
+_WIDEST_CHAIN = 64  # neurons; a wider layer's weights would not stay in registers
+_GRAM_BLOCK = 32
 
 
 def launch(
-    kernel: Any, rows: int, tensors: tuple[Tensor, ...], *sizes: int, **constants: Any
+    kernel: Any, rows: int, tensors: tuple[Tensor, ...], *sizes: float, **constants: Any
 ) -> None:
-    """One program for each block of each row; the first size is a row's length."""
+    """One program for each block of each row, or with `whole` for each row. The first size is a
+    row's length."""
     constants = {"BLOCK": BLOCK} | constants
-    grid = (rows * triton.cdiv(sizes[0], constants["BLOCK"]),)
+    blocks = 1 if constants.pop("whole", False) else triton.cdiv(sizes[0], constants["BLOCK"])
+    grid = (rows * blocks,)
     with torch.cuda.device(tensors[0].device) if tensors[0].is_cuda else nullcontext():
-        kernel[grid](*(tensor.detach() for tensor in tensors), *sizes, **constants)
+        kernel[grid](*tensors, *sizes, **constants)
 
 
 def wave_forward(u: Tensor, kind: int) -> Tensor:
@@ -119,3 +126,99 @@ def hermite_backward(z: Tensor, a: Tensor, grad: Tensor) -> tuple[Tensor, Tensor
         BLOCK=128,
     )
     return dz, da.sum_to_size(a.shape)
+
+
+@lru_cache(256)
+def _tables(chain: Chain, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For each layer and the read-out: its codes, its inputs, its first weight in θ, and the first
+    row of its H in the stack of all H and D. Then each parameter's rows of H and of D."""
+    pairs: list[tuple[int, int]] = []
+    starts, row = [], 0
+    for h, d in chain.blocks:
+        if h > 1:  # a linear map
+            starts.append((h - 1, len(pairs), row))
+        pairs += [(row + i, row + h + j) for i in range(h) for j in range(d)]
+        row += h + d
+    codes = [*(layer.codes for layer in chain.layers), (0, 0, 0, 0)]
+    lines = [(*own, *start) for own, start in zip(codes, starts, strict=True)]
+    table, rows = (torch.tensor(x, dtype=torch.int32).to(device) for x in (lines, pairs))
+    return table, rows
+
+
+@lru_cache(256)
+def _column_scales(chain: Chain, scales: tuple[float, ...], device: torch.device) -> Tensor:
+    parts = ([scale] * (h * d) for scale, (h, d) in zip(scales, chain.blocks, strict=True))
+    return torch.tensor([x for part in parts for x in part], dtype=torch.float32).to(device)
+
+
+def _described(chain: Chain, theta: Tensor, x: Tensor) -> tuple[tuple[int, ...], int]:
+    """The sizes that all its kernels take, and their constant WIDTH."""
+    stride = x.shape[1] * x.shape[2] if len(x) > 1 else 0
+    sizes = (x.shape[2], theta.shape[1], stride, len(chain.layers), chain.width)
+    return sizes, max(16, triton.next_power_of_2(max(chain.width, chain.inputs)))
+
+
+def evaluate_chain(chain: Chain, theta: Tensor, x: Tensor) -> Tensor | None:
+    """None leaves a wide network to the kernels of its layers."""
+    sizes, width = _described(chain, theta, x)
+    if width > _WIDEST_CHAIN:
+        return None
+    out = theta.new_empty(len(theta), 1, x.shape[2])
+    tensors = (theta.contiguous(), x.contiguous(), _tables(chain, theta.device)[0], out)
+    launch(chains.evaluate, len(theta), tensors, *sizes, WIDTH=width, BLOCK=64)
+    return out
+
+
+def chain_gradient(chain: Chain, theta: Tensor, x: Tensor, seed: Tensor) -> Tensor | None:
+    (sizes, width), device = _described(chain, theta, x), theta.device
+    if width > _WIDEST_CHAIN:
+        return None
+    rows, ones = sum(map(sum, chain.blocks)), (1.0,) * len(chain.blocks)
+    scratch, out = theta.new_empty(len(theta), 2 * rows * x.shape[2]), theta.new_empty(theta.shape)
+    given = (tensor.contiguous() for tensor in (theta, x, seed))
+    tensors = (*given, *_tables(chain, device), _column_scales(chain, ones, device), scratch, out)
+    launch(tiles.gradient, len(theta), tensors, *sizes, rows, WIDTH=width, BLOCK=32, whole=True)
+    return out
+
+
+def marquardt_step(
+    chain: Chain,
+    scales: tuple[float, ...],
+    tensors: tuple[Tensor, ...],
+    scored: int,
+    solves: int,
+    worthwhile: float,
+) -> tuple[Tensor, Tensor] | None:
+    """As the CPU's, or None for a wide network."""
+    theta, x, *others = (tensor.contiguous() for tensor in tensors)
+    (sizes, width), device = _described(chain, theta, x), theta.device
+    if width > _WIDEST_CHAIN:
+        return None
+    (n, size), rows = sizes[:2], sum(map(sum, chain.blocks))
+    padded = triton.cdiv(min(n, size), _GRAM_BLOCK) * _GRAM_BLOCK
+    room = padded * (padded + 1) + (2 * rows + 1) * n + size
+    outputs = [theta.new_empty(len(theta), columns) for columns in (room, size, 3)]
+    launch(
+        tiles.marquardt_step,
+        len(theta),
+        (
+            theta,
+            x,
+            *others,
+            *_tables(chain, device),
+            _column_scales(chain, scales, device),
+            *outputs,
+        ),
+        *(*sizes, rows, padded, room, scored, solves, float(worthwhile)),
+        WIDTH=width,
+        BLOCK=_GRAM_BLOCK,
+        whole=True,
+    )
+    return outputs[1], outputs[2]
+
+
+def variation(grid: Tensor, stretch: float, edge: float, curvature: float) -> Tensor:
+    out, shape = grid.new_zeros(2, *grid.shape), (*grid.shape, 1)[:3]
+    options = (grid.numel(), *shape, *map(float, (stretch, edge, curvature)))
+    launch(variation_kernels.variation, 1, (grid.contiguous(), out), *options, BLOCK=32)
+    return out
