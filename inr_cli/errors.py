@@ -18,6 +18,10 @@ class InputError(InrError):
     exit_code = 2
 
 
+class PluginError(InputError):
+    """A user's code raised an error."""
+
+
 class FitError(InrError):
     """The fit ran and gave nothing usable."""
 

@@ -257,3 +257,15 @@ def test_the_callers_own_error_is_no_fault_of_the_gpu(stand_in, samples):
     with pytest.raises(TimeoutError):
         inr_cli.fit("image", samples / "cameraman.png", progress=progress, **options)
     assert progress.call_count == 1
+
+
+@pytest.mark.parametrize("stand_in", ["cuda"], indirect=True)
+def test_an_operator_that_works_only_on_the_cpu_runs_there(stand_in, tmp_path):
+    (path := tmp_path / "mine.py").write_text(
+        "import torch\nclass Mine(torch.nn.Module):\n    shape = 6, 8\n"
+        "    def __init__(self, data): super().__init__()\n"
+        "    def forward(self, x): return x * torch.linspace(1, 2, 8)"
+    )
+    options = {"operator": f"{path}:Mine", "pixel_steps": 2, "steps": 2, "backend": "reference"}
+    report = inr_cli.fit("inverse", torch.eye(6, 8), save=False, **options).report
+    assert report["device"] == "cpu" and "mixes devices" in report["warnings"][-1]

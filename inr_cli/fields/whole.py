@@ -90,15 +90,8 @@ class _Shell(NamedTuple):
         module = copy.deepcopy(original)
         names = {id(t): name for part in _parts(module) for name, t in part.tensors.items()}
         tables = [table for part in module.modules() for table in (part._parameters, part._buffers)]
-        shell = cls(
-            module,
-            [
-                (table, k, names[id(t)])
-                for table in tables
-                for k, t in table.items()
-                if id(t) in names
-            ],
-        )
+        every = ((table, key, names.get(id(t))) for table in tables for key, t in table.items())
+        shell = cls(module, [(table, key, name) for table, key, name in every if name])
         shell._fill({})
         return shell
 
@@ -157,11 +150,8 @@ class WholeNetwork(Network):
         (name,), settings = readouts, self.model.settings
         gain, (low, high), tuned = maps[name].gain, probe.reach(name), settings.start == "tuned"
         weight = cast(nn.Linear, self._module.get_submodule(name)).weight
-        size, scale, offset = (
-            gain * float(weight.detach().norm()) / math.sqrt(len(weight)),
-            1.0,
-            0.0,
-        )
+        size = gain * float(weight.detach().norm()) / math.sqrt(len(weight))
+        scale, offset = 1.0, 0.0
         if high - low < _BOUNDED * gain:
             scale = 2 * (_WIDEST_TARGET if tuned else 1) / (high - low)
             offset = -scale * (low + high) / 2
@@ -179,7 +169,8 @@ class WholeNetwork(Network):
         same = len(self._gains) == len(self._parts)
         found = self._fingerprint() if same else saved
         if same and len(saved):
-            same = saved.shape == found.shape and torch.allclose(found, saved, 1e-4, 1e-6)
+            tolerance = 1e-3 * saved.abs().max()  # random buffers differ in their last bits by CPU
+            same = saved.shape == found.shape and bool((found - saved).abs().max() <= tolerance)
         if not same:
             raise self.model.code.refuse(
                 "computes another function than this model was fitted with. Give that version of "
@@ -252,10 +243,8 @@ class WholeNetwork(Network):
         ):
             values = values / gain if part.trained else values.detach()
             tensors |= part.split(values.view(block.shape))
-        key, (scale, offset) = (
-            (threading.get_ident(), str(theta.device)),
-            units.detach().view(2, -1),
-        )
+        scale, offset = units.detach().view(2, -1)
+        key = threading.get_ident(), str(theta.device)
         if key not in self._copies:  # one for each thread, since a call puts its tensors into it
             self._copies[key] = self._shell.copy(theta.device)
         with self.model.code.blamed():

@@ -29,9 +29,9 @@ class MemoryFile(type(Path())):  # type: ignore[misc]
         return False
 
 
-def _as_array(values: Any) -> np.ndarray:
+def _as_array(values: Any, complex_too: bool) -> np.ndarray:
     if hasattr(values, "detach"):  # a torch tensor
-        values = values.detach().cpu()
+        values = values.detach().cpu().resolve_conj()
         values = values.float() if str(values.dtype) == "torch.bfloat16" else values
     elif not hasattr(values, "__array__"):
         raise InputError(
@@ -40,7 +40,7 @@ def _as_array(values: Any) -> np.ndarray:
     if np.ma.is_masked(values):
         raise InputError("The array has masked values. Give floats, with NaN in their place.")
     array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in ("biufc" if complex_too else "biuf"):
         raise InputError(f"The array has the dtype {array.dtype}. Give integers or real floats.")
     return array
 
@@ -63,9 +63,9 @@ def _wav(samples: np.ndarray, rate: Any, file: io.BytesIO) -> None:
     soundfile.write(file, native, int(rate), _SOUND_TYPES[samples.dtype.name], format="W64")
 
 
-def as_file(values: Any, suffix: str, rate: Any = None) -> Path:
+def as_file(values: Any, suffix: str, rate: Any = None, complex_too: bool = False) -> Path:
     """`suffix` is .npy, or .wav for sound at `rate`."""
-    array, buffer = _as_array(values), io.BytesIO()
+    array, buffer = _as_array(values, complex_too), io.BytesIO()
     if suffix == ".wav":
         _wav(array, rate, buffer)
     elif rate is not None:
@@ -77,10 +77,10 @@ def as_file(values: Any, suffix: str, rate: Any = None) -> Path:
 
 def as_setting(values: Any, key: str, sound: bool) -> Path:
     """In place of the file that the setting `key` names. Sound's integers have a full scale."""
-    array = _as_array(np.array(values) if isinstance(values, Sequence) else values)
+    array = _as_array(np.array(values) if isinstance(values, Sequence) else values, True)
     if sound and key == "truth" and array.dtype.kind == "i":
         array = array / -float(np.iinfo(array.dtype).min)
-    return holding(f"{key}-array.npy", as_file(array, ".npy").read_bytes())
+    return holding(f"{key}-array.npy", as_file(array, ".npy", complex_too=True).read_bytes())
 
 
 def holding(name: str, content: bytes) -> Path:

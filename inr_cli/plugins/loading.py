@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from inr_cli.errors import InputError, InrError, out_of_memory
+from inr_cli.errors import InputError, InrError, PluginError, out_of_memory
 from inr_cli.plugins import plugin_file
 from inr_cli.plugins.sources import importing_beside, with_imports
 
@@ -52,8 +52,9 @@ class Code:
             if isinstance(error, InrError) or out_of_memory(error):
                 raise
             detail = " ".join(str(error).split())[:200]
-            raise self.refuse(
-                f"{failure} ({type(error).__name__}: {detail}). Mend it; --debug shows where."
+            raise PluginError(
+                f"The plug-in {self} {failure} ({type(error).__name__}: {detail}). "
+                "Mend it; --debug shows where."
             ) from error
 
     @contextmanager

@@ -3,7 +3,7 @@
 import time
 from functools import partial
 
-from inr_cli.errors import InputError
+from inr_cli.errors import InputError, PluginError
 from inr_cli.fitting.cost import require_memory
 from inr_cli.fitting.settings import SampledSettings
 from inr_cli.formats.models import as_bytes, write_model
@@ -29,7 +29,9 @@ def fit_and_write(setup: Setup, listener: Listener) -> tuple[Run | None, int | N
     try:
         return _on_device(setup, listener, compute)
     except Exception as error:
-        own_fault = isinstance(error, InputError) or listener.raised
+        # A plug-in may well work on the CPU alone.
+        refused = isinstance(error, InputError) and not isinstance(error, PluginError)
+        own_fault = refused or listener.raised
         if own_fault or request.device != "auto" or compute.device.type == "cpu":
             raise
         why = " ".join(f"{type(error).__name__}: {error}".split())[:300].rstrip(".")

@@ -86,7 +86,7 @@ def input_path(task: str, source: Any, rate: int | None) -> Path:
     suffix = find_task(task).array_suffix
     if suffix is None:
         raise InputError(f"The task '{task}' takes the path of a file, not an array.")
-    return as_file(source, suffix, rate)
+    return as_file(source, suffix, rate, find_task(task).takes_complex)
 
 
 def with_files(task: str, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -82,6 +82,7 @@ class Task:
     targets: tuple[str, ...] = ()
     signal: str | None = None  # "module:function" from (path, settings) to the input's values
     array_suffix: str | None = ".npy"  # the kind of file that an array stands for, if it can
+    takes_complex: bool = False  # such an array may be complex
     checkpoint: int = 1  # raise it when the learners' saved state changes its meaning
 
     def prepare(self, path: Path, settings: RunSettings, compute: Compute) -> Job:

@@ -18,3 +18,6 @@ cases:
         rate: 0.015
         betas: [0.8, 0.99]
         scales: {first: 5, second: 1, readout: 0.3}
+  # With no prior, what the data leave open keeps the first weights' ripple. So start low and smooth.
+  - when: {direct: true}
+    set: {model: {bandwidth: 0.35, readout_scale: 0.1}}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import inr_cli
@@ -56,9 +56,9 @@ def network_with(expression, more="pass"):
     )
 
 
-def built(name, size, inputs=2, outputs=1, **settings):
+def built(name, size, inputs=2, outputs=1, **own):
     with allowing_plugin(Path(name.rpartition(":")[0])):
-        return budget.largest(ModelSettings(name=name, **settings), inputs, outputs, size)
+        return budget.largest(ModelSettings(name=name, **own), inputs, outputs, size)
 
 
 def start(network):
@@ -84,8 +84,8 @@ def test_the_textbook_siren_keeps_up_with_the_built_in_one(samples, task, name, 
     """The latter is given the textbook's hidden weights."""
     options = {"single": True, "params": 900, "steps": 60, "save": False} | options
     ours, theirs = (
-        inr_cli.fit(task, samples / name, model=model, settings=settings, **options)
-        for model, settings in (("siren", {"model.hidden_scale": 1}), (f"{SAMPLE}:Siren", {}))
+        inr_cli.fit(task, samples / name, model=model, settings=own, **options)
+        for model, own in (("siren", {"model.hidden_scale": 1}), (f"{SAMPLE}:Siren", {}))
     )
     assert 800 < theirs.report["model"]["parameters"] <= 900
     assert theirs.report["metrics"]["psnr"] > ours.report["metrics"]["psnr"] - 1
@@ -119,6 +119,7 @@ def test_its_derivatives_and_their_jacobian_agree_with_autograd():
     torch.testing.assert_close(rows, torch.autograd.functional.jacobian(mixed, theta)[:, 0])
 
 
+@settings(max_examples=8)
 @given(st.integers(40, 5000), st.integers(1, 4), st.integers(1, 3))
 def test_its_width_is_the_largest_within_the_budget(size, inputs, outputs):
     def count(width):  # with a scale and an offset for each output

@@ -30,9 +30,6 @@ def operator(expression, *lines, arguments="data"):
 
 
 def solve(data, name, **options):
-    if isinstance(data, np.ndarray):
-        np.save("data.npy", data)
-        data = "data.npy"
     return inr_cli.fit("inverse", data, operator=name, **QUICK | options)
 
 
@@ -89,6 +86,14 @@ def test_units_do_not_matter(gain, size, offset):
 def test_an_operator_need_not_be_linear(formula, function):
     run = solve(function(TRUTH) + NOISE[0] / 3, operator(formula))
     assert psnr(run.load().render(), TRUTH) > 35
+
+
+def test_a_complex_grid_is_scored_against_a_complex_truth():
+    truth = TRUTH * np.exp(2j * X)
+    name = operator("torch.fft.fft2(x)", "self.complex = True")
+    run = solve(np.fft.fft2(truth + NOISE[0]), name, truth=truth)
+    found = psnr(run.load().render() / np.abs(truth).max(), truth / np.abs(truth).max())
+    assert found == pytest.approx(run.report["metrics"]["psnr"]) and found > 30
 
 
 @pytest.mark.parametrize("gain", [0.4, 6])

@@ -58,6 +58,7 @@ TASK = Task(
     suffixes=(".npy", ".npz", ".h5", ".hdf5", ".png", ".jpg", ".jpeg", ".tif", ".tiff"),
     headline=("psnr", "ssim", "held_out_error", "data_error"),
     comparison=CompareRules("inr_cli.tasks.inverse.figure:compared"),
+    takes_complex=True,
     check_input=check_input,
     linked_files=linked_files,
 )
