@@ -82,7 +82,7 @@ def test_a_sound_and_a_volume_are_filled_by_the_network():
     assert sound["restoration"]["direct"] and volume["restoration"]["direct"]
 
 
-def test_ct_has_no_prior_and_held_out_views_choose_its_weights(samples):
+def test_ct_has_no_prior_and_held_out_rays_choose_its_weights(samples):
     options = {"simulate": True, "size": 24, "views": 16, "noise": 0.2, "steps": 500}
     report = fit(samples / "sinogram_truth.npy", "ct", direct=True, model="siren", **options).report
     assert report["scan"]["tv_weight"] == 0 and report["model"]["networks"] == 1

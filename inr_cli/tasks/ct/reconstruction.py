@@ -9,6 +9,7 @@ from torch import Tensor
 from inr_cli.fields import render
 from inr_cli.fields.field import Field
 from inr_cli.fitting.fit import FitOptions, Fitted, fit
+from inr_cli.fitting.holdout import held_out
 from inr_cli.fitting.init import from_estimate
 from inr_cli.loop import State, Trainer
 from inr_cli.tasks.ct import baseline
@@ -22,6 +23,8 @@ from inr_cli.tomography.misfit import DATA_WEIGHT
 _FIRST_SHARE = 0.4  # of the steps, or of the time, for the stage without the held-out views
 _SECOND_RATE = 0.8  # of the first stage's
 _BURN_IN = 50
+# With --direct. Whole views would mostly show what no other view has seen, and not the noise.
+_HELD_RAYS = 0.05
 _ALL_STEPS_SIZE = 256  # a larger picture gets fewer steps in proportion, down to `fewest_steps`
 _SLICES_AS_ONE = 4  # in that rule, a volume counts as a picture with a pixel for so many voxels
 
@@ -66,7 +69,7 @@ class SlabFit:
         first_steps = steps and round(_FIRST_SHARE * steps)
         # With --every, the unused views give the held-out error.
         validate = len(scaled.held_out.index) and not len(scaled.unused.index) and steps != 1
-        validate = validate and not scaled.settings.direct  # those views then choose the weights
+        validate = validate and not scaled.settings.direct  # it holds out rays instead
         scaled.rings[:] = False  # so that a slab does not depend on whether the last was resumed
         state: State = {}
         images: Images = {}
@@ -129,10 +132,16 @@ class SlabFit:
         init.support = scaled.support.bool().expand(self.slab.plan.layout.shape)
         return init
 
-    def terms(self, views: Views, estimate: Tensor) -> list[Term]:
+    def terms(self, views: Views, estimate: Tensor, held: bool | None = None) -> list[Term]:
+        """`held`: only the rays that are held out, or only the others."""
         scaled, slices = self.scaled, self.slab.slices
         rows = scaled.scan.geometry.rows_through(slices, scaled.scan.sinogram.shape[1])
         rays = scaled.misfit(views, Band(slices, rows), scaled.settings.ramp)
+        if held is not None:
+            count = rays.data.numel()
+            chosen = held_out(count, math.ceil(_HELD_RAYS * count), scaled.settings.seed) == held
+            kept = scaled.compute.upload(torch.from_numpy(chosen).float()).view_as(rays.data)
+            rays.trust = kept if rays.trust is None else kept * rays.trust
         if scaled.scan.geometry.coupled:  # these rays cross the slab's neighbours too
             others = views.projector(Band(self.band.slices, rows))
             rays.data -= others.forward(self._pasted(0.0, estimate))
@@ -163,10 +172,10 @@ class SlabFit:
         name = ("fit" if views is self.scaled.used else "validation") + self.label
         options = FitOptions(settings.model_copy(update=stage), self.scaled.compute, self.trainer)
         options.name, options.warm = name, warm
-        if settings.direct and len(self.scaled.held_out.index):
-            views = self.scaled.training
-            options.held_out = self.terms(self.scaled.held_out, estimate)
-        terms = self.terms(views, estimate)
+        if settings.direct and settings.validation:
+            terms, options.held_out = (self.terms(views, estimate, held) for held in (False, True))
+        else:
+            terms = self.terms(views, estimate)
         if self.weight and not warm:
             terms.append(ProximalTerm(self._core(estimate)[None], _BURN_IN, DATA_WEIGHT))
             options.burn_in = _BURN_IN
