@@ -61,6 +61,12 @@ def _curves(panels: list["Axes"], runs: list[Run], colour: Any) -> Any:
     return line
 
 
+def _short(name: str, items: Items) -> str:
+    """A plug-in's class alone, unless another model has that name too."""
+    own = name.rpartition(":")[2]
+    return own if sum(other.rpartition(":")[2] == own for other in items) == 1 else name
+
+
 def _below(figure: Any, items: Items, runs: dict[str, list[Run]]) -> None:
     from matplotlib import colormaps
 
@@ -79,7 +85,11 @@ def _below(figure: Any, items: Items, runs: dict[str, list[Run]]) -> None:
     for panel in panels:
         panel.grid(alpha=0.3)
     legend = panels[-1].legend(
-        lines, list(items), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False
+        lines,
+        [_short(name, items) for name in items],
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+        frameon=False,
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -93,7 +103,7 @@ def _drawings(task: Task, items: Items, first: Path) -> list[Any]:
         request, run = next((i.request, i.run) for i in each if i.run and i.request.input == first)
         found = scores.flatten(run.report["metrics"])
         key = next((key for key in task.headline if found.get(key) is not None), None)
-        title = f"{name}, {scores.number(key, found[key])}" if key else name
+        title = _short(name, items) + (f", {scores.number(key, found[key])}" if key else "")
         models[title] = run.load("cpu", request.plugin)
     return resolve_name(task.comparison.panels)(first, request.resolved(), run.folder, models)
 
