@@ -2,9 +2,9 @@
 
     python benchmarks/shapes.py FOLDER [budget default open clouds growth]
 
-FOLDER has meshes/{armadillo,fandisk,stanford-bunny,teapot,plane_holes}.obj and
-points/{parasaurolophus,bun000}.ply. The baselines need pymeshlab. Distances are in radii of the
-bounding sphere, and times are CPU seconds of whole commands on one thread.
+FOLDER has images/kodim13.png, meshes/{armadillo,fandisk,stanford-bunny,teapot,plane_holes}.obj
+and points/{parasaurolophus,bun000}.ply. The baselines need pymeshlab. Distances are in radii of
+the bounding sphere, and times are CPU seconds of whole commands on one thread.
 """
 
 import resource
@@ -30,14 +30,15 @@ def read(path):
     return read_shape(path, TableOptions(), [])
 
 
+def cpu_seconds():
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+
+
 def fitted(path, *flags):
     """The report and the model."""
-    before, root = (
-        resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime,
-        SCRATCH / str(RANDOM.random()),
-    )
+    before, root = cpu_seconds(), SCRATCH / str(RANDOM.random())
     report = fit("shape", path, *flags, "--threads", 1, root=root)
-    report["cpu"] = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+    report["cpu"] = cpu_seconds() - before
     print(
         f"{path.name} {' '.join(str(f) for f in flags if not isinstance(f, Path))}: "
         f"{report['model']['parameters']:,} parameters, {report['cpu']:.1f} s, "
@@ -95,10 +96,14 @@ def field_checks(model, solid):
 
 
 def default(folder):
+    before = cpu_seconds()
+    fit("image", folder / "images/kodim13.png", "--threads", 1)
+    print(f"kodim13.png: {(picture := cpu_seconds() - before):.1f} s")
     for name in ("armadillo", "fandisk"):
         report, model = fitted(path := folder / f"meshes/{name}.obj")
         solid, surface = Solid.of(in_radii(read(path), model), RANDOM), report["shape"]["surface"]
         check("IoU", report["metrics"]["iou"], at_least=0.995)
+        check("time over a default Kodak picture's", report["cpu"] / picture, at_most=3)
         check("GB", report["gigabytes"], at_most=2)
         is_sphere = (surface["closed"], surface["parts"], surface["genus"]) == (True, 1, 0)
         check("closed, in one part, of genus 0", is_sphere, at_least=1)

@@ -23,11 +23,12 @@ def order_of(scene: Scene) -> list[int]:
     return list(scene.order or range(len(scene.field.coordinates)))
 
 
-def spans(scene: Scene, values: np.ndarray) -> np.ndarray:
-    """[channels, 2]: the ends of the colour scale, given the values at some random points."""
+def spans(scene: Scene, at: Evaluate, points: np.ndarray) -> np.ndarray:
+    """[channels, 2]: the ends of the colour scale, given some random points."""
     if scene.limits and np.isfinite(scene.limits).all() and scene.limits[1] <= 255:
         return np.tile(scene.limits, (scene.field.channels, 1)).astype(float)
-    values = values[np.isfinite(values).all(1)].astype(float)
+    values = at(points).astype(float)
+    values = values[np.isfinite(values).all(1)]
     top = 0.9 if any(scene.field.units.bend) else 1.0  # highlights would leave the rest black
     ends = np.quantile(values, [0, top], 0).T if len(values) else np.zeros((values.shape[1], 2))
     if scene.colour:

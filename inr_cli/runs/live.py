@@ -1,5 +1,6 @@
 """A model as a shader, or as a page that shows it live: for `inrfit export` and report.html."""
 
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +25,7 @@ class Live:
     def __init__(self, model: FieldModel) -> None:
         self.model, self.scene = model, model.scene()
         self.shader, self._points = Shader(self.scene), probes(model, True, _PROBES)
-        self._values = model.at(self._points)
-        self.spans, self.warnings = page.spans(self.scene, self._values), list[str]()
+        self.spans, self.warnings = page.spans(self.scene, model.at, self._points), list[str]()
         if self.shader.width > SURE_SIDE:
             self.warnings.append(
                 f"Its texture is {self.shader.width:,} wide, which some GPUs lack."
@@ -34,6 +34,10 @@ class Live:
             with torch.no_grad():
                 rounded = model.module().cpu().float()(torch.from_numpy(self._points))
             self._check(rounded.numpy(), "Use ONNX or model.module().")
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return self.model.at(self._points)
 
     def _check(self, found: np.ndarray, remedy: str) -> None:
         """No GPU is at hand, so this sees only what float32 loses."""

@@ -1,5 +1,6 @@
 """A shape's figure: the shaded surface, its error, and a slice of the field."""
 
+import math
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -81,7 +82,8 @@ def _slice(model: ShapeModel, through: np.ndarray, axes: "Axes") -> None:
     values, (x, y) = model.on_grid(grid).squeeze().T, np.delete(np.arange(3), across)
     reach, levels = np.abs(values).max(), _CONTOURS * model.signal.radius * np.arange(-40, 41)
     style = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "origin": "lower"}
-    title = f"Signed distance at {'xyz'[across]} = {grid[across][0]:.4g}"
+    place = round(through[across], 3 - math.floor(math.log10(model.signal.radius))) + 0.0
+    title = f"Signed distance at {'xyz'[across]} = {place:.12g}"
     show(axes, values, title, bar=True, extent=ranges[[x, y]].ravel(), **style)
     axes.contour(grid[x], grid[y], values, levels, colors="black", linewidths=0.25 + (levels == 0))
 
