@@ -104,7 +104,7 @@ Shapes:
   metrics.iou: The volume in both over the volume in either, where both are closed.
   model.levels: The networks on each level, the coarsest first.
   shape.radius: That of the input's bounding sphere, in the file's units.
-  shape.input.*: "A mesh's `faces`, and whether it is `closed`. A cloud's `points`, the source of its `normals`, the chosen `neighbours` and `normal_weight`, and the RMS `held_out_distance` in radii."
+  shape.input.*: "A mesh's `faces`, and whether it is `closed`. A cloud's `points`, their `spacing` in radii, the source of its `normals`, the chosen `neighbours` and `normal_weight`, and the RMS `held_out_distance` in radii."
   shape.surface.*: "Of `reconstruction.ply`: its `faces`, `parts` and `area`, and if it is `closed`, its `genus` and `volume`. In the file's units."
 
 Sets of pictures:

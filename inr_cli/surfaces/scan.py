@@ -12,6 +12,7 @@ from inr_cli.surfaces.triangles import Triangles, components, unit
 FEWEST_POINTS = 50
 _NEAR = 12  # neighbours that tell a stray point, and quadrics that are blended
 _AROUND = 28  # neighbours that tell a gap from an edge
+_UNEVEN = 1.5  # by this factor, chance alone varies the spacing
 _SPARSE, _LONELY, _FLAT = 2.5, 2.0, 0.03  # see `without_strays`
 _SCALES, _ROUND = (20, 80, 320, 1280), 0.14  # neighbours; the least axis's share of their variance
 _MOST_QUADRICS, _OVERLAP = 150_000, 48  # the second is the number that a point takes part in
@@ -56,8 +57,9 @@ class Scan:
         self.smoothing, self.noise = around.best_smoothing(self.smoothing, least, measured)
         self.cloud, self.quadrics = cloud(given.vertices, around.normals), self._fitted()
         self._tree, self._normals_there = KDTree(self.quadrics.points), self.quadrics.normals
-        reach = self._tree.query(self.quadrics.points[:5000], _NEAR + 1)[0][:, -1]
-        self.spacing = float(np.median(reach)) * (np.pi / _NEAR) ** 0.5
+        reach = self._tree.query(self.quadrics.points, [_NEAR + 1])[0][:, 0]
+        self.spacing = float(np.median(spacings := reach * (np.pi / _NEAR) ** 0.5))
+        self._spacings = (spacings / _UNEVEN).clip(min=self.spacing)  # wider where points are few
 
     def _fitted(self) -> Quadrics:
         count = len(self._around.points) * _OVERLAP // self.smoothing.neighbours
@@ -104,8 +106,8 @@ class Scan:
         weights *= (2 * facing + 0.5).clip(1e-9, 1)
         blend = (weights * heights).sum(1) / weights.sum(1)
         is_near = np.abs(heights[np.arange(len(near)), best]) < 3 * self._cell
-        is_near &= distances[:, 0] < 2 * self.spacing + 2 * self._cell
-        doubtful = np.flatnonzero(is_near & (sideways.min(1) > (self.spacing / 2) ** 2))
+        is_near &= distances[:, 0] < 2 * self._spacings[own] + 2 * self._cell
+        doubtful = np.flatnonzero(is_near & (sideways.min(1) > (self._spacings[own] / 2) ** 2))
         is_near[doubtful] = self._surrounded(points[doubtful], own[doubtful])
         return np.where(is_near, blend, np.nan)
 

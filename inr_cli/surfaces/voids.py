@@ -15,8 +15,8 @@ _OVERLAP = 0.8  # of a ball's radius, within which a point counts as held
 _RADII = (_SEEN - _CLEARANCE) * 1.5 ** np.arange(16)
 
 
-def cover(found: Triangles, scanned: Triangles) -> np.ndarray:
-    """[balls, 4]: centres and radii."""
+def cover(found: Triangles, scanned: Triangles, spacing: float) -> np.ndarray:
+    """[balls, 4]: centres and radii. Gaps of a few times the points' `spacing` are normal."""
     distances = scanned.nearest(found.centres)[0]
     misses = found.nearest(scanned.sample(_TRIALS, np.random.default_rng(0))[0])[0]
     is_seen = distances < max(_SEEN, 1.5 * np.quantile(misses, 0.95))  # a rough fit strays further
@@ -26,8 +26,8 @@ def cover(found: Triangles, scanned: Triangles) -> np.ndarray:
     gap = Triangles(found.mesh.with_faces(unseen)).parts
     is_membrane = np.abs(scanned.winding(found.centres[unseen]) - 0.5) < 0.15
     is_hole = np.bincount(gap, is_membrane) > np.bincount(gap) / 2
-    is_hole |= np.bincount(gap, distances[unseen] > _SHALLOW) == 0
-    is_hole &= np.bincount(gap, found.areas[unseen]) < _LARGEST_HOLE
+    is_hole |= np.bincount(gap, distances[unseen] > max(_SHALLOW, 1.5 * spacing)) == 0
+    is_hole &= np.bincount(gap, found.areas[unseen]) < max(_LARGEST_HOLE, 30 * spacing**2)
     unseen = unseen[~is_hole[gap] | (np.bincount(found.parts, is_seen) == 0)[found.parts[unseen]]]
     # A face that is large beside its room needs more than one ball.
     more = np.repeat(unseen, (_DENSITY * found.areas[unseen] / distances[unseen] ** 2).astype(int))

@@ -69,7 +69,8 @@ class ShapeJob:
         """It also settles the model's voids."""
         mesh = self._model.surface()
         if self.input.is_scan and len(mesh.faces):
-            balls = voids.cover(self._in_radii(mesh), self.input.solid.surface)
+            scanned, spacing = self.input.solid.surface, self.input.about["spacing"]
+            balls = voids.cover(self._in_radii(mesh), scanned, spacing)
             self._model.voids = balls.astype(np.float32).astype(float)
         return self._model.without_voids(mesh)
 

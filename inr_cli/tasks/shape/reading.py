@@ -113,7 +113,7 @@ def _from_points(path: Path, mesh: Mesh, random: np.random.Generator, notes: lis
     scanned = None if scan.fill_a_space(given.vertices) else scan.Scan(given.moved(*sphere), notes)
     if not scanned or not (surface := scanned.surface()).area:
         raise InputError(f"The points of {path} do not lie on a surface. Check its columns.")
-    about = {"points": len(rows), "normals": scanned.normals_from}
+    about = {"points": len(rows), "spacing": scanned.spacing, "normals": scanned.normals_from}
     about |= scanned.smoothing._asdict() | {"held_out_distance": scanned.noise}
     solid = Solid(surface, _BACKING, random)
     return Input(solid, *sphere, CloudReference(scanned.cloud), about, notes)
