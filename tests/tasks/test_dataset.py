@@ -49,7 +49,7 @@ def test_the_command_writes_one_array_whose_rows_render_as_scored(inrfit, crops)
     for flags, text in (((), "--item K"), (("--item", 5), "has 0 to 4")):
         refused = inrfit("render", "run", *flags, "--out", "item.npy")
         assert refused.code == 2 and text in refused.err
-    assert inrfit("info", "run", "--json").report["signal"]["shape"] == [9, 12]
+    assert inrfit("info", "run", "--json").report["model"]["networks"] == 15
 
 
 def test_the_manuals_network_in_numpy_is_the_models(inrfit, samples, no_figures):

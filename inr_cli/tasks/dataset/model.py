@@ -23,7 +23,8 @@ class DatasetModel:
 
     @classmethod
     def open(cls, stored: StoredModel, compute: Compute) -> Self:
-        start, weights = ImageModel.open(stored, compute), stored.tensors["weights"].float()
+        start = ImageModel.open(replace(stored, meta=stored.meta["start"]), compute)
+        weights = stored.tensors["weights"].float()
         assert isinstance(start, ImageModel)
         items = range(*stored.meta["items"])
         if weights.shape != (len(items), start.field.parameters) or not items:
@@ -32,7 +33,7 @@ class DatasetModel:
 
     def stored(self) -> StoredModel:
         start, items = self.start.stored(), self.items
-        meta = start.meta | {"items": [items.start, items.stop, items.step]}
+        meta = {"start": start.meta, "items": [items.start, items.stop, items.step]}
         tensors = start.tensors | {"weights": torch.from_numpy(self.weights)}
         return StoredModel(self.task, meta, tensors)
 
