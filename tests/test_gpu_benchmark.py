@@ -11,6 +11,6 @@ def test_every_case_gives_figures_on_tiny_inputs():
     command = [sys.executable, SCRIPT, "--tiny", "--devices", "cpu"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     rows = [line.strip("| ").split(" | ") for line in done.stdout.splitlines() if line[:1] == "|"]
-    assert len(rows) == 2 + 25, done.stderr
+    assert len(rows) == 2 + 26, done.stderr
     assert not [row for row in rows if "failed" in row], done.stderr
     assert all(float(cell) > 0 for row in rows[2:] for cell in row[2:])

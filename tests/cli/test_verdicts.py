@@ -92,7 +92,7 @@ def test_the_first_step_of_a_large_picture_knows_how_far_it_is(monkeypatch):
 
     seen = []
     monkeypatch.setattr("inr_cli.solvers.tiles._CHUNKS_AT_A_TIME", 1)
-    np.save("b.npy", np.tile(np.load("a.npy"), (12, 12)))
+    np.save("b.npy", np.tile(np.load("a.npy"), (18, 18)))
     inr_cli.fit("image", "b.npy", steps=1, threads=1, device="cpu", listener=Fractions())
     assert len(seen) > 3 and seen == pytest.approx(np.arange(1, len(seen) + 1) / len(seen), rel=0.4)
 
