@@ -85,6 +85,7 @@ class AdaptiveTiles:
         """Go back to the fit that was kept."""
         if not self.best["readouts"].equal(self.fit.readouts):
             self.fit, self.measured = ReadoutFit.restored(self.setup, self.best), None
+            self.before = self.fit.readouts
         return self.fit
 
     def refine(self, errors: Errors, spent: float) -> Reason | None:

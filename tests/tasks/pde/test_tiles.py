@@ -6,6 +6,7 @@ import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
+from scipy.special import erfc
 
 import inr_cli
 from inr_cli.export.onnx import runner
@@ -229,6 +230,15 @@ def test_a_slender_strip_sags_as_a_beam_does(solve):
         outputs: {sag: '-value(v, x = 1, y = 0)'}""").report
     assert report["pde"]["outputs"]["sag"] == pytest.approx(1.5 * 7850 * 9.81 / 21e6, rel=5e-4)
     assert (report["failure"], report["warnings"]) == (None, [])
+
+
+def test_an_end_that_is_heated_at_once(solve):
+    """The start and that end disagree, so the finest tiles are not the best ones."""
+    content = "variables: {x: [0, 1], t: [0, 0.28]}\nunknowns: u\nequations: u_t = u_xx\n"
+    model = solve(content + "conditions: {t = 0: u = 0, x = 0: u = 80, x = 1: u = 0}").load()
+    x = np.linspace(0, 1, 21)
+    found = model.at(np.column_stack([x, 0 * x + 0.01]))[:, 0]
+    np.testing.assert_allclose(found, 80 * erfc(x / 0.2), atol=1e-3)
 
 
 def test_the_peak_on_an_l(solve):
