@@ -241,9 +241,10 @@ def cone(data):
 
 def large_cone(data):
     head = np.load(data / "volumes/head_ct.npy").astype(np.float32)
+    steps = ("--steps", options.steps) if options.steps else ()
     for size in options.cones:
         truth = saved("large.npy", resize(head / head.max(), (size,) * 3, order=1))
-        report = run(f"head, {size}³", truth, *cone_flags(size, 50))
+        report = run(f"head, {size}³", truth, *cone_flags(size, 50), *steps)
         check("GB", report["gigabytes"], at_most=2 if size <= 128 else 6)
 
 
@@ -257,6 +258,7 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", default=[], help="others to fit the chest with")
     parser.add_argument("--sizes", type=int, nargs="+", default=[128, 256, 512], help="of the arc")
     parser.add_argument("--cones", type=int, nargs="+", default=[128, 256], help="their sides")
+    parser.add_argument("--steps", type=int, help="for those; few will do to see the memory")
     parser.add_argument("--sample", type=int, default=12, help="1 fits each head slice alone")
     parser.add_argument("--against", type=Path, help="a checkout of the first release, to time")
     parser.add_argument("--threads", type=int)

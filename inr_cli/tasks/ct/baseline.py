@@ -31,7 +31,7 @@ _CURVATURE, _ARC_FOR_EDGES = 0.65, math.radians(100)
 # 1 + so many times the curvature.
 _FIRST_SHARE, _CURVATURE_COUNTS = 2.0, 3.5
 _IN_VOLUME = 0.3  # of that
-_ON_ARC = 1.4  # times the weight that the search finds
+_FOR_WEDGE = 1.4  # times the weight that the search finds
 # The slope that counts as an edge follows the noise, lest that be spared too. Beyond the upper
 # limit, thin and faint features would fade. Tuned on a clinical slice and a phantom.
 _EDGE_IN_NOISE, _EDGES = 1.3, (0.01, 0.022)
@@ -52,10 +52,16 @@ def solve(
     return fit_pixels(pixels, terms, steps // 2 if warm else steps, trainer, name)[0]
 
 
+def _lacks_a_wedge(scaled: ScaledScan) -> bool:
+    """As a tilt series does. On a shorter arc, most of the picture is only shading."""
+    geometry = scaled.used.geometry
+    return geometry.arc > _ARC_FOR_EDGES and not geometry.all_around
+
+
 def _curvature(scaled: ScaledScan) -> float:
-    """The second-order term would smear the picture along the directions that have no rays."""
+    """The second-order term would smear edges into a missing wedge."""
     given = scaled.settings.prior.curvature
-    return _CURVATURE * scaled.used.geometry.all_around if given is None else given
+    return _CURVATURE * (not _lacks_a_wedge(scaled)) if given is None else given
 
 
 def field_terms(
@@ -137,7 +143,7 @@ def choose_weights(scaled: ScaledScan, trainer: Trainer) -> State:
     first = tv_weight if scaled.flat else min(tv_weight, max(_IN_VOLUME * tv_weight, for_noise))
     weight = best_weight(field_error, share * first, values) if given is None else given
     if given is None:
-        # The final fit has more views. But on an arc, none shows what the prior does in the gap.
+        # The final fit has more views. But none shows what the prior does in a missing wedge.
         fewer = len(scaled.training.index) / len(scaled.used.index)
-        weight *= fewer if scaled.used.geometry.all_around else _ON_ARC
+        weight *= _FOR_WEDGE if _lacks_a_wedge(scaled) else fewer
     return {"weights": torch.tensor([tv_weight, weight])}

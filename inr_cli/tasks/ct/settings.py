@@ -21,7 +21,7 @@ class PriorSettings(Settings):
     # Spare the edges that the picture already has, and smooth along them. None: except under
     # 100°, where that would sharpen mere shading into edges that no ray can refute.
     edges: bool | None = None
-    # The second-order term's share. None: 0.65, or 0 if some directions have no rays.
+    # The second-order term's share. None: 0.65, or 0 for a tilt series of 100° to 150°.
     curvature: NonNegative | None = None
     non_negative: bool = True  # penalise negative attenuation
 
