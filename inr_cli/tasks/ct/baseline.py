@@ -39,13 +39,17 @@ _EDGE_ON_ARC = 0.06  # where some directions have no rays, their streaks must no
 _STRETCH = 1.5  # few rays cross from slice to slice, so the prior does more there
 
 
+def _is_complete(scaled: ScaledScan) -> bool:
+    geometry = scaled.used.geometry
+    many = len(geometry.angles) * _PIXELS_PER_VIEW >= geometry.size
+    return many and geometry.all_around and not geometry.cone
+
+
 def solve(
     scaled: ScaledScan, misfit: Misfit, start: Tensor, weight: float, trainer: Trainer, warm: bool
 ) -> Tensor:
     """A `warm` start is the solution of a nearby problem, and takes half the steps."""
-    geometry = scaled.used.geometry
-    complete = len(geometry.angles) * _PIXELS_PER_VIEW >= geometry.size and geometry.all_around
-    steps = _STEPS_IF_COMPLETE if complete and not geometry.cone else _STEPS_IF_SPARSE
+    steps = _STEPS_IF_COMPLETE if _is_complete(scaled) else _STEPS_IF_SPARSE
     floor = 0.0 if scaled.settings.prior.non_negative else -math.inf
     terms = [misfit, IsotropicVariation(weight, scaled.support, floor, scaled.compute.kernels)]
     pixels, name = Pixels(start.clamp(min=floor)[None]), f"pixel TV, weight {weight:.2g}"
@@ -88,12 +92,19 @@ def field_terms(
 
 
 def solve_as_field(
-    scaled: ScaledScan, misfit: Misfit, start: Tensor, weight: float, trainer: Trainer
+    scaled: ScaledScan,
+    misfit: Misfit,
+    start: Tensor,
+    weight: float,
+    trainer: Trainer,
+    steps: int = 0,
 ) -> Tensor:
-    """The field's own problem, on pixels."""
+    """The field's own problem, on pixels. A sparse scan takes the field's `steps`: with fewer,
+    what the prior has yet to do would be credited to the network."""
+    steps = _FIELD_STEPS if _is_complete(scaled) else max(_FIELD_STEPS, steps)
     pixels = Pixels(start[None], Mask(scaled.support > 0), _FIELD_RATE)
     name = f"pixels, weight {weight:.2g}"
-    image = fit_pixels(pixels, field_terms(scaled, misfit, weight), _FIELD_STEPS, trainer, name)[0]
+    image = fit_pixels(pixels, field_terms(scaled, misfit, weight), steps, trainer, name)[0]
     return image.clamp_(min=0) if scaled.settings.prior.non_negative else image
 
 

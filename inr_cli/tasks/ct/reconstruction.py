@@ -75,13 +75,13 @@ class SlabFit:
         images: Images = {}
         init, share = None, 1.0
         if validate:
-            images = self._baselines(scaled.training, images)
+            images = self._baselines(scaled.training, images, first_steps)
             init = self.init(pixels := images["pixels"][0])
             fitted = self._fit(init, scaled.training, pixels, first_steps, _FIRST_SHARE, warm=False)
             images["field"] = self._field(fitted.field, scaled.training, pixels)
             state |= self._errors("held_out_error", scaled.held_out, images)
             steps, share = steps and steps - fitted.outcome.steps, 1 - _FIRST_SHARE
-        images = self._baselines(scaled.used, images)
+        images = self._baselines(scaled.used, images, steps)
         state |= {name: self._core(image).clone() for name, (image, _) in images.items()}
         pixels = images["pixels"][0]
         fitted = self._fit(init or self.init(pixels), scaled.used, pixels, steps, share, bool(init))
@@ -109,7 +109,7 @@ class SlabFit:
         self._core(image := image.clone())[...] = core
         return image
 
-    def _baselines(self, views: Views, earlier: Images) -> Images:
+    def _baselines(self, views: Views, earlier: Images, steps: int | None) -> Images:
         scaled, band, weight = self.scaled, self.band, self.tv_weight
         misfit = scaled.misfit(views, band)
         start = earlier["tv"][0] if earlier else views.back_project(misfit.data, band)
@@ -121,7 +121,9 @@ class SlabFit:
         unchanged = not earlier and misfit.nuisance is None
         fbp = start if unchanged else views.back_project(misfit.data - offsets, band)
         start = earlier["pixels"][0] if earlier else tv
-        pixels = baseline.solve_as_field(scaled, misfit, start, self.weight, self.trainer)
+        pixels = baseline.solve_as_field(
+            scaled, misfit, start, self.weight, self.trainer, steps or 0
+        )
         own = pixels, misfit.offsets(pixels)
         return {"fbp": (fbp, offsets), "tv": (tv, offsets), "pixels": own}
 
