@@ -10,7 +10,7 @@ _SHADOW = 0.05  # of the largest line integral
 _BLUR = (
     2.0  # bins. A weight from the ray's own noise would favour the readings that are too bright.
 )
-_MODEL_ERROR = 0.003  # of the largest line integral: pixels explain no ray better than this
+_MODEL_ERROR = 0.02  # of the largest line integral: about how well real rays are explained
 _MOST_TRUST = 1.2  # more on rays through air would only shorten the solvers' steps
 
 
