@@ -134,6 +134,9 @@ class AdaptiveTiles:
             return True
         if is_large and error < 10 * tolerance and errors.stalled(1, _SINGULAR_GAIN):
             return True
+        # No tiles lead out of a local minimum.
+        if error > UNSOLVED and not self.fit.converged and errors.stalled(4, 2 * _GAIN):
+            return True
         # An ill-conditioned problem ends at its rounding errors, with a field that has settled.
         has_settled = self.changes[-1] < min(_RESOLVED, min(self.changes[-2:-1], default=0) / 10)
         has_grown = self._rounds_since(1.5, errors) == 1

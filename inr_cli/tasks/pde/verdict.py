@@ -177,7 +177,8 @@ class Evidence:
             return "The data may contradict the equations, or a first guess is too far off."
         is_condition = all(equation.label != label for equation in problem.equations)
         if self.solution.residuals[label] > FAILED and (is_condition or self.solution.is_tiled):
-            return "Check that the conditions agree with each other and with the equations."
+            start = "" if problem.linear else " If they do, give a 'guess' near the solution."
+            return f"Check that the conditions agree with each other and with the equations.{start}"
         if self.solution.is_tiled:
             return "Finer tiles do not lower it. The problem may be ill-conditioned, or not smooth."
         split = ", or split t with --set windows=4" if problem.is_initial_value else ""
