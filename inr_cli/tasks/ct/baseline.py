@@ -31,6 +31,7 @@ _CURVATURE, _ARC_FOR_EDGES = 0.65, math.radians(100)
 # 1 + so many times the curvature.
 _FIRST_SHARE, _CURVATURE_COUNTS = 2.0, 3.5
 _IN_VOLUME = 0.3  # of that
+_SETTLING_SOLVES = 4
 _FOR_WEDGE = 1.4  # times the weight that the search finds
 # The slope that counts as an edge follows the noise, lest that be spared too. Beyond the upper
 # limit, thin and faint features would fade. Tuned on a clinical slice and a phantom.
@@ -152,6 +153,10 @@ def choose_weights(scaled: ScaledScan, trainer: Trainer) -> State:
     for_noise, tv_weight = tv_weight, best_weight(tv_error, tv_weight, values)
     # Neighbouring slices make up for missing views, but not for noise.
     first = tv_weight if scaled.flat else min(tv_weight, max(_IN_VOLUME * tv_weight, for_noise))
+    if given is None and not scaled.flat:
+        # A stronger prior also converges sooner, so trials from far off would favour it.
+        for _ in range(_SETTLING_SOLVES):
+            start = solve_as_field(scaled, misfit, start, share * first, trainer)
     weight = best_weight(field_error, share * first, values) if given is None else given
     if given is None:
         # The final fit has more views. But none shows what the prior does in a missing wedge.
