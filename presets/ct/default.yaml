@@ -5,7 +5,7 @@ model: {hidden_scale: 0.5, hidden_bias: 3.14, readout_scale: 0.03, amplitude: 1,
 solver:
   name: adam
   rate: 0.12
-  betas: [0.9, 0.95]
+  betas: [0.94, 0.95]
   scales: {first: 3, readout: 0.3, activation: 0.1}
 cases:
   - when: {direct: true}

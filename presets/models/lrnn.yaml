@@ -6,3 +6,5 @@ image:
   single: {model: {amplitude: 1}, solver: {scales: {first: 1.5, activation: 0.1}}}
 shape:
   tiles: {model: {readout_scale: 3}}
+ct:
+  tiles: {solver: {scales: {activation: 0.7}}}
