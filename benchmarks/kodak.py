@@ -44,8 +44,11 @@ if __name__ == "__main__":
     parser.add_argument("old", type=Path, nargs="?", help="a checkout to time against")
     parser.add_argument("--crop", type=int, metavar="SIDE")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="only each N-th picture")
+    parser.add_argument("--steps", type=int, default=210)
     options = parser.parse_args()
-    found = {model: means(model, None, model=model) for model in ("lrnn", "siren")}
+    found = {
+        model: means(model, None, model=model, steps=options.steps) for model in ("lrnn", "siren")
+    }
     check("dB behind SIREN", found["siren"][0] - found["lrnn"][0], at_most=1.5)
     if options.old:
         unit = means("OLD's lrnn, 30 steps", options.old, steps=30)[1]

@@ -10,6 +10,7 @@ from inr_cli.solvers.tiles import TileLearner
 # Measured on a 12-megapixel photograph. At the peak a weight is there five times: being trained,
 # at its best, both again for the checkpoint, and in the field.
 _LIBRARY_BYTES, _VALUE_BYTES, _PARAMETER_BYTES = 450e6, 16, 20
+_RESIDUAL_BYTES = 8  # it is in the checkpoint too
 # A whole fit takes as long as so many first steps, with networks that can be exact or are tight.
 _EXACT_STEPS, _TIGHT_STEPS = 7, 16
 _MEASURED_SECONDS, _LONG_SECONDS = 2.0, 60.0
@@ -19,9 +20,11 @@ def _peak_bytes(values: int, parameters: float) -> float:
     return _LIBRARY_BYTES + _VALUE_BYTES * values + _PARAMETER_BYTES * parameters
 
 
-def require_memory(values: int, parameters: float) -> None:
-    """`values` counts those that are held as floats."""
-    if (needed := _peak_bytes(values, parameters)) > (limit := memory_limit()):
+def require_memory(values: int, parameters: float, blended: int = 0) -> None:
+    """`values` counts those that are held as floats, and `blended` those with a residual."""
+    if (needed := _peak_bytes(values, parameters) + _RESIDUAL_BYTES * blended) > (
+        limit := memory_limit()
+    ):
         fewer = "Use --preset fast or fewer --params, or fit"
         remedy = fewer if _peak_bytes(values, 0) < limit else "Fit"
         raise InputError(

@@ -20,6 +20,7 @@ from inr_cli.fitting.settings import FieldSettings, LossSettings
 from inr_cli.kernels.compute import Compute
 from inr_cli.loop import Learner, Limits, LossDisplay, Outcome, Trainer
 from inr_cli.solvers.allocation import expected_errors
+from inr_cli.solvers.blending import BlendingLearner
 from inr_cli.solvers.dense import DenseLearner, Stacked
 from inr_cli.solvers.descent import DescentLearner, Mean
 from inr_cli.solvers.scheduler import Goal, Ladder, TileScheduler
@@ -27,6 +28,7 @@ from inr_cli.solvers.tiles import TileLearner
 from inr_cli.solvers.validated import ValidatedDescent
 from inr_cli.terms.base import Standardized, Term
 from inr_cli.terms.between import Between
+from inr_cli.terms.blend import Blend
 from inr_cli.terms.patches import Patches
 from inr_cli.terms.rendered import Rendered
 from inr_cli.terms.samples import Samples
@@ -111,14 +113,17 @@ def tile_learner(plan: Plan, samples: Samples, options: FitOptions) -> TileLearn
     between = Between(patches) if steps.between else None
     guide_steps = steps.guide_steps if between else 0
     scheduler = TileScheduler(variance * mass, mass.astype(float), ladder, goal, guide_steps)
-    require_memory(samples.values.numel(), scheduler.parameters)
+    require_memory(samples.values.numel(), scheduler.parameters, int(mass.sum()) * plan.blended)
     init = partial(init_tiles, patches, settings.seed)
     if options.earlier:
         units = (moment.reshape(-1, 1) for moment in (patches.mean, patches.spread))
         earlier = warm.WarmTiles(options.earlier, *units)
         scheduler.keep(earlier.sizes())
         init = partial(earlier.init, init)
-    return TileLearner(plan.ladder, patches, init, scheduler, steps, options.compute, between)
+    parts = plan.ladder, patches, init, scheduler, steps, options.compute, between
+    if plan.blended:
+        return BlendingLearner(Blend(patches), settings.steps, *parts)
+    return TileLearner(*parts)
 
 
 def _ladder(plan: Plan, patches: Patches, compute: Compute) -> Ladder:
@@ -128,7 +133,7 @@ def _ladder(plan: Plan, patches: Patches, compute: Compute) -> Ladder:
         if len(sizes) == 1:
             return np.zeros((len(tiles), 1), np.float32)
         power = patches.cosine_power(tiles).cpu().numpy()
-        return expected_errors(power, sizes, exact).astype(np.float32)
+        return expected_errors(power, sizes, exact, plan.blended).astype(np.float32)
 
     every = np.concatenate(compute.each(curves, patches.chunks))
     return Ladder(np.array(sizes), np.array(sizes) >= exact, every, plan.budget)

@@ -26,10 +26,10 @@ _RUNG_RATIO = 1.18  # in parameters, at least
 _MOST_UNEQUAL = 6  # the largest tile's parameters, over the mean
 _FEWEST_VALUES = 256  # a smaller signal still gets the network of one whole tile
 _USEFUL_SIZE = 96  # parameters; tiles grow until each network has this many
-_THRIFTY_SIZE = 128  # the same for Levenberg-Marquardt with no target, whose budget is all spent
-# Of a picture's tiles: where the budget is the limit, and where the time to a target counts. An
+_THRIFTY_SIZE = 44  # the same where Levenberg-Marquardt spends all of a tight budget
+# Of a picture's tiles: for descent, for such a budget, and where the time to a target counts. An
 # exact tile's 121 samples nearly fill four vectors.
-_SIDE, _TARGET_SIDE, _EXACT_SIDE = 16, 12, 11
+_SIDE, _THRIFTY_SIDE, _TARGET_SIDE, _EXACT_SIDE = 16, 14, 12, 11
 _LARGEST_SYSTEM, _LARGEST_JACOBIAN = 4096, 1 << 27  # of one tile: in rows, and in entries
 _LARGEST_TILE = 1 << 16
 
@@ -42,6 +42,7 @@ class Plan:
     # Levenberg-Marquardt gives each tile one of these in place of `networks`, within the budget.
     ladder: list[Network] = field(default_factory=list)
     budget: int = 0
+    blended: bool = False  # its tiles end by fitting their blend; see `solvers.blending`
 
     def planes(self, values: np.ndarray, device: torch.device) -> Tensor:
         """A signal [*shape, channels] as the banks' outputs [channels, *shape]."""
@@ -82,7 +83,10 @@ def plan(
     if needed > (settings.params or math.inf):
         raise over_budget(needed, budget, model, ", or --tile" if settings.tile else "")
     chosen = _checked(Plan(layout, networks, colour, budget=max(budget, needed)), settings)
-    return replace(chosen, ladder=_ladder(model, chosen)) if marquardt else chosen
+    if not marquardt:
+        return chosen
+    blended = blends(budget / values, settings) and any(axis.overlap for axis in layout.axes)
+    return replace(chosen, ladder=_ladder(model, chosen), blended=blended)
 
 
 def with_budget(chosen: Plan, budget: int) -> Plan:
@@ -122,15 +126,27 @@ def _shares(channels: int, colour: bool, per_value: float) -> list[float]:
     return [weight / channels for weight in weights]
 
 
+def _wants_the_most(settings: SampledSettings) -> bool:
+    return (settings.target_psnr or math.inf) > _NEARLY_EXACT
+
+
 def _exact(per_value: float, settings: SampledSettings) -> bool:
-    return per_value > EXACT and (settings.target_psnr or math.inf) > _NEARLY_EXACT
+    return per_value > EXACT and _wants_the_most(settings)
 
 
-def margin_for(per_value: float, settings: SampledSettings) -> float:
-    """A cross-fade that reaches a sample makes an exact network match that too, at a high price."""
+def blends(per_value: float, settings: SampledSettings) -> bool:
+    """Whether Levenberg-Marquardt is to make the most of a tight budget."""
+    return settings.solver.name == "lm" and _wants_the_most(settings) and per_value <= EXACT
+
+
+def margin_for(axes: int, per_value: float, settings: SampledSettings) -> float:
+    """A cross-fade that reaches a sample makes an exact network match that too, at a high price.
+    Tiles that end by fitting their blend gain from a wide one."""
     if settings.margin is not None:
         return settings.margin
-    return 0.5 if _exact(per_value, settings) else 1.0
+    if _exact(per_value, settings):
+        return 0.5
+    return 1.5 if blends(per_value, settings) and axes > 1 else 1.0
 
 
 def _layout(
@@ -140,7 +156,7 @@ def _layout(
     least_budget: float,
     per_value: float,
 ) -> Layout:
-    margin = margin_for(per_value, settings)
+    margin = margin_for(len(shape), per_value, settings)
     if settings.tile:
         return Layout.cut(shape, settings.tile, margin)
     # The cost of a step per value grows with the square of a tile's samples, but a larger network
@@ -164,7 +180,9 @@ def _first_side(per_value: float, settings: SampledSettings) -> tuple[int, int]:
         return _SIDE, _USEFUL_SIZE
     if _exact(per_value, settings):
         return _EXACT_SIDE, _USEFUL_SIZE
-    return (_TARGET_SIDE, _USEFUL_SIZE) if settings.target_psnr else (_SIDE, _THRIFTY_SIZE)
+    if blends(per_value, settings):
+        return _THRIFTY_SIDE, _THRIFTY_SIZE
+    return _TARGET_SIDE, _USEFUL_SIZE
 
 
 def _networks(model: ModelSettings, axes: int, shares: list[float], budget: int) -> list[Network]:

@@ -2,7 +2,8 @@
 
 A network with the frequencies to match every sample ripples in proportion to what it fits, and a
 step between two tiles becomes a spike unless it fades slowly. So networks of low frequencies go
-first, on tiles that overlap widely, and the others fit only what is left.
+first, on tiles that overlap widely, and the others fit only what is left. Nor do tiles fit
+their blend: errors that cancel at the samples would not cancel in the slopes.
 """
 
 import math
@@ -17,6 +18,7 @@ from inr_cli.fields.network import Network
 from inr_cli.fields.settings import ModelSettings
 from inr_cli.fitting.fit import FitOptions, Fitted, fit
 from inr_cli.fitting.plan import EXACT, Plan, with_budget
+from inr_cli.fitting.settings import TiledSettings
 from inr_cli.loop import Outcome
 from inr_cli.solvers.scheduler import Goal
 from inr_cli.terms.samples import GridSamples
@@ -27,6 +29,7 @@ _LEAST_TILE, _PICTURE_TILE = 6, 16  # a thinner coarse tile would leave its curv
 _SHARE, _BANDWIDTH, _STEPS = 0.2, 0.75, 20  # of the coarse level: budget, frequencies and steps
 _READOUT, _DAMPING = 0.5, 0.05  # likewise
 _WARM_STEPS = 4  # from an earlier coarse level
+_SIZE_ALONE = 130  # the mean parameters of a tile that does not fit the blend
 _USEFUL_SIZE = 36  # parameters of a coarse network
 _LEAST_SIZE = 0.75  # of the mean network, where there is one level
 _LEAST_SIDE, _PROBES = 8, 1 << 16  # samples: along an axis, and in the lines that judge it
@@ -51,13 +54,18 @@ def is_smooth(samples: GridSamples, shape: tuple[int, ...]) -> bool:
 def fit_signal(plan: Plan, samples: GridSamples, options: FitOptions) -> Fitted:
     """`fit`. A smooth signal gets a coarse level, or on a tight budget only its wide overlap."""
     coarse, settings = options.earlier and options.earlier.coarse, options.settings
-    shape, size = plan.layout.shape, plan.networks[0].size
-    if coarse and len(plan.ladder) > 1:
+    shape = plan.layout.shape
+    smooth = len(plan.ladder) > 1 and (bool(coarse) or is_smooth(samples, shape))
+    if smooth and plan.blended:
+        fixed = options.earlier or (isinstance(settings, TiledSettings) and settings.tile)
+        plan = replace(plan if fixed else _larger(plan), blended=False)
+    size = plan.networks[0].size
+    if smooth and coarse:
         level = replace(plan, layout=coarse.layout, ladder=[coarse.banks[0].network])
         first = _coarse_level(level, samples, replace(options, earlier=coarse), _WARM_STEPS)
         # What is left has changed altogether, so its earlier networks are no help.
         coarse, options = first.field, replace(_after(first.outcome, options), earlier=None)
-    elif not options.earlier and len(plan.ladder) > 1 and is_smooth(samples, shape):
+    elif smooth and not options.earlier:
         exact = EXACT * plan.layout.tile_samples
         if _coarse_tiles(plan)[1] < _USEFUL_SIZE:
             plan, options = _one_level(plan), _unguided(options)
@@ -74,6 +82,17 @@ def fit_signal(plan: Plan, samples: GridSamples, options: FitOptions) -> Fitted:
     fitted = fit(plan, [GridSamples(rest, samples.weights)], options)
     fitted.field.coarse = coarse
     return fitted
+
+
+def _larger(plan: Plan) -> Plan:
+    """With tiles whose networks are large enough to do without their neighbours."""
+    channels, axes = len(plan.networks), plan.layout.axes
+    growth = (_SIZE_ALONE * channels * plan.layout.networks / plan.budget) ** (1 / len(axes))
+    if growth <= 1:
+        return plan
+    sides = (math.ceil(axis.length / max(1, round(axis.count / growth))) for axis in axes)
+    larger = (Axis.cut(a.length, side, a.margin) for a, side in zip(axes, sides, strict=True))
+    return with_budget(replace(plan, layout=Layout(tuple(larger))), plan.budget)
 
 
 def _overlapping(layout: Layout, least_tile: int = 1) -> Layout:

@@ -10,6 +10,7 @@ import numpy as np
 # Fitted to photographs: a network leaves the error of a tile's largest cosines, if there are
 # _COSINES of them for each of its parameters beyond _OVERHEAD times the least network's.
 _COSINES, _OVERHEAD = 0.7, 0.75
+_BLENDED_OVERHEAD = 0.35  # where neighbours share the work at a tile's edge
 # Of a tile's variance: with few parameters, a fit seldom gets lower. A window of sound does, as
 # it starts from its own sinusoids.
 _TIGHT_FLOOR, _SOUND_FLOOR = 1e-5, 1e-9
@@ -18,7 +19,9 @@ _BISECTIONS = 30
 _LAST_UPGRADES = 8
 
 
-def expected_errors(power: np.ndarray, sizes: list[int], exact: int) -> np.ndarray:
+def expected_errors(
+    power: np.ndarray, sizes: list[int], exact: int, blended: bool = False
+) -> np.ndarray:
     """The curves, from each tile's squared cosine coefficients [tiles, *shape] about its mean.
 
     The first rung is a plane, and a network of `exact` parameters or more matches every sample.
@@ -28,7 +31,8 @@ def expected_errors(power: np.ndarray, sizes: list[int], exact: int) -> np.ndarr
     slopes = np.cumprod([1, *shape[:0:-1]])[np.array(shape[::-1]) > 1]  # each axis's first cosine
     plane = np.maximum(variance - power[:, slopes].sum(1, keepdims=True), _PLANE_FLOOR * variance)
     networks = np.array(sizes[1:])
-    kept = np.maximum(1, _COSINES * (networks - _OVERHEAD * networks[0])).astype(int)
+    overhead = _BLENDED_OVERHEAD if blended and len(shape) > 1 else _OVERHEAD
+    kept = np.maximum(1, _COSINES * (networks - overhead * networks[0])).astype(int)
     tails = np.sort(power, axis=1).cumsum(1)[:, np.maximum(samples - kept, 1) - 1]
     floor = _SOUND_FLOOR if len(shape) == 1 else _TIGHT_FLOOR
     # Beyond all the cosines, each further parameter still helps.

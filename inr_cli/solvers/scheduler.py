@@ -31,7 +31,7 @@ _MOST_MISJUDGED = 3.0  # a tile that is worse than this many times its curve was
 _LINEAR_COST = 150.0  # of a parameter in a step, in entries of the Gram matrix
 _NEWS, _FEWEST_TO_JUDGE = 0.3, 3  # the last step's weight in a tile's gain; and the steps behind it
 _USUAL_POWER = 0.3  # an error falls about as this power of the steps, even after a rejected one
-_FULL_STEPS, _LEAST_SHARE = 10, 0.25
+_FULL_STEPS, _LEAST_SHARE, _SETTLED_SHARE = 10, 0.25, 0.6
 _CONTRAST_POWER, _GUIDED_SHARES = 0.35, (0.25, 3.0)  # the second bounds a tile's, over the mean
 
 
@@ -149,14 +149,20 @@ class TileScheduler:
         better = tiles[error < self.error[tiles]]
         self.best_rung[better] = self.rung[better]
         self.current[tiles] = error
-        gain = np.fmax(self.error[tiles] - error, 0)
-        self.gain[tiles] += _NEWS * (gain - self.gain[tiles])
+        self.credit(tiles, np.fmax(self.error[tiles] - error, 0))
         self.error[tiles] = np.fmin(self.error[tiles], error)
-        self.age[tiles] += 1
         if len(self.ladder.sizes) > 1:
             self.retired[tiles] |= (self.rung[tiles] == 0) & (self.age[tiles] >= _PLANE_STEPS)
         unguided = self.age[tiles] - self.guided(tiles)
         self._review(tiles[(unguided > 0) & (unguided % _PATIENCE == 0)])
+
+    def settle(self) -> None:
+        """Each tile keeps its best network from now on, and none is restarted or grown."""
+        self.rung, self.age = self.best_rung.copy(), self.age.clip(min=1)
+
+    def credit(self, tiles: np.ndarray, gain: np.ndarray) -> None:
+        self.gain[tiles] += _NEWS * (gain - self.gain[tiles])
+        self.age[tiles] += 1
 
     def _review(self, tiles: np.ndarray) -> None:
         exact = self.ladder.exact[self.rung[tiles]]
@@ -206,17 +212,25 @@ class TileScheduler:
         exact = self.ladder.exact[self.rung]
         thresholds = np.where(exact, threshold_decay * self._threshold(), tight)
         active = (self.error > thresholds * self.mass) & ~self.retired
-        active[self._unprofitable(np.flatnonzero(active & ~exact), steps)] = False
+        # As a fit goes on, a step spends an ever smaller share.
+        share = max(_LEAST_SHARE, _FULL_STEPS / max(steps, 1))
+        active[self._unprofitable(np.flatnonzero(active & ~exact), share)] = False
         return active | ((self.error > self.goal.per_tile * self.mass) & ~self.retired)
 
-    def _unprofitable(self, tiles: np.ndarray, steps: int) -> np.ndarray:
-        """Tight networks never stop improving. So as a fit goes on, a step spends an ever smaller
-        share of what all would cost, on those that gain most for their cost."""
+    def promising(self) -> np.ndarray:
+        """As `active`, once they have settled. A neighbour's step may revive a retired tile."""
+        self.retired = self.gain <= (1 - _RETIRE_TIGHT) / _PATIENCE * self.error
+        active = (self.error > _ROUNDING * self.variance) & (self.variance > 0)
+        active[self._unprofitable(np.flatnonzero(active), _SETTLED_SHARE)] = False
+        return active | ((self.error > self.goal.per_tile * self.mass) & ~self.retired)
+
+    def _unprofitable(self, tiles: np.ndarray, share: float) -> np.ndarray:
+        """Tight networks never stop improving. So a step spends only a share of what all would
+        cost, on those that gain most for their cost. These are the others."""
         tiles = tiles[self.age[tiles] >= _FEWEST_TO_JUDGE]
         gain = np.maximum(self.gain, _USUAL_POWER * self.error / (self.age + 1))[tiles]
         cost = self.costs[self.rung[tiles]]
         order = np.argsort(-gain / cost, kind="stable")
-        share = max(_LEAST_SHARE, _FULL_STEPS / max(steps, 1))
         return tiles[order[cost[order].cumsum() - cost[order] > share * cost.sum()]]
 
     def _threshold(self) -> float:

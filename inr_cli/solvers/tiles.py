@@ -120,14 +120,17 @@ class TileLearner:
             self.queue = active[np.argsort(-scheduler.error[active], kind="stable")]
             self._queued = len(self.queue)
         if scheduler.reached or len(self.queue) == 0:
-            on_target = scheduler.loss <= scheduler.goal.overall
-            return Progress(self.steps, scheduler.loss, "target" if on_target else "converged", 1.0)
-        jobs = self._take_jobs()
+            return self._done()
+        jobs = self._take_jobs(len(self.queue))
         errors = torch.cat(self.compute.each(self._do, jobs)).cpu().numpy()  # the one wait
         scheduler.record(np.concatenate([tiles for _, tiles in jobs]), errors)
         finished: Reason | None = "target" if scheduler.reached else None
         self.steps += bool(finished) or len(self.queue) == 0
         return Progress(self.steps, scheduler.loss, finished, scheduler.fraction(), self.partial)
+
+    def _done(self) -> Progress:
+        loss, goal = self.scheduler.loss, self.scheduler.goal
+        return Progress(self.steps, loss, "target" if loss <= goal.overall else "converged", 1.0)
 
     @property
     def partial(self) -> float:
@@ -147,17 +150,27 @@ class TileLearner:
         """Tiles go through a kernel together if they share a rung, and all start or all go on."""
         return 2 * self.scheduler.rung[tiles] + (self.scheduler.age[tiles] == 0)
 
-    def _take_jobs(self) -> list[Job]:
-        """On a GPU one chunk is thousands of tiles, and Ctrl-C waits for it."""
+    def _parts(self, tiles: np.ndarray) -> list[tuple[slice, int, int]]:
+        """A job's groups: each one's place in it, its rung, and whether it starts."""
+        groups = self._groups(tiles)
+        edges = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), len(tiles)]
+        return [(slice(a, b), *divmod(int(groups[a]), 2)) for a, b in itertools.pairwise(edges)]
+
+    def _kinds(self, tiles: np.ndarray) -> np.ndarray:
+        exact = self.scheduler.ladder.exact[self.scheduler.rung[tiles]]
+        guided = self.scheduler.age[tiles] < self.scheduler.guided(tiles)
+        return np.select([~exact, guided], [TIGHT, GUIDED], EXACT)
+
+    def _take_jobs(self, most: int) -> list[Job]:
+        """Of the queue's first tiles. On a GPU a chunk is thousands, and Ctrl-C waits for it."""
         scheduler, compute, on_cpu = self.scheduler, self.compute, self.compute.device.type == "cpu"
         room = compute.chunk_bytes * (_CHUNKS_AT_A_TIME * compute.threads if on_cpu else 1)
         sizes = np.array([self._tile_bytes(rung) for rung in range(len(self.networks))])
-        count = max(1, sizes[scheduler.rung[self.queue]].cumsum().searchsorted(room, "right"))
+        needs = sizes[scheduler.rung[self.queue[:most]]].cumsum()
+        count = max(1, needs.searchsorted(room, "right"))
         tiles, self.queue = self.queue[:count], self.queue[count:]
         tiles, jobs = tiles[np.argsort(-self._groups(tiles), kind="stable")], []
-        exact = scheduler.ladder.exact[scheduler.rung[tiles]]
-        guided = scheduler.age[tiles] < scheduler.guided(tiles)
-        kinds = np.select([~exact, guided], [TIGHT, GUIDED], EXACT)
+        kinds = self._kinds(tiles)
         for kind in np.unique(kinds).tolist():
             own, parts = tiles[kinds == kind], 1
             if on_cpu:  # of equal cost, and an equal number for each worker
@@ -185,9 +198,7 @@ class TileLearner:
 
     def step(self, kind: int, tiles: np.ndarray) -> Tensor:
         """One step for a job's tiles, with no wait for the device. Returns their squared errors."""
-        scheduler, groups = self.scheduler, self._groups(tiles)
-        edges = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), len(tiles)]
-        parts = [(slice(a, b), *divmod(int(groups[a]), 2)) for a, b in itertools.pairwise(edges)]
+        scheduler, parts = self.scheduler, self._parts(tiles)
         places = [self.pools[rung].tiles.searchsorted(tiles[part]) for part, rung, _ in parts]
         fresh = scheduler.age[tiles] == 0
         columns = [tiles, np.concatenate(places), scheduler.attempt[tiles], fresh]
@@ -197,7 +208,8 @@ class TileLearner:
             damping = damping.masked_fill(starts.bool(), self.settings.damping)
         if kind == GUIDED:
             damping = damping.clamp(min=_GUIDED_DAMPING * self.settings.damping)
-        problem, rule = self._problem(kind, index, earlier), _RULES[kind]
+        problem = self._with_prior(self.data.samples(index), kind, index, earlier)
+        rule = _RULES[kind]
         thetas, losses = [], []
         for part, rung, first in parts:
             network = self.networks[rung]
@@ -221,11 +233,12 @@ class TileLearner:
         self.error[index] = torch.fmin(error, earlier)
         return error
 
-    def _problem(self, kind: int, tiles: Tensor, error: Tensor) -> TileSamples:
+    def _with_prior(
+        self, samples: TileSamples, kind: int, tiles: Tensor, error: Tensor
+    ) -> TileSamples:
         """In a tight step, rows are weighted by their inverse variances. A sample's is the tile's
         error, and the prior's is larger by its own. So the prior yields to a fit that gets closer
         than that."""
-        samples = self.data.samples(tiles)
         if not self.prior or kind == EXACT:
             return samples
         rows = self.prior.rows(tiles, math.ceil(_ROWS[kind] * self.data.size), self.steps)

@@ -58,8 +58,11 @@ class Patches:
         first, *others = mesh([along[k] for along, k in zip(shares, index, strict=True)])
         return math.prod(others, start=first)
 
-    def _weight(self, tiles: Tensor) -> Tensor:
-        weight = self.blend(self._shares, tiles)
+    def shares(self, tiles: Tensor) -> Tensor:
+        return self.blend(self._shares, tiles)
+
+    def weight(self, tiles: Tensor) -> Tensor:
+        weight = self.shares(tiles)
         if self._known is None:
             return weight
         known = weight * self._known[tuple(unravel(tiles, self._counts)[1:])].flatten(1)
@@ -74,7 +77,7 @@ class Patches:
 
     def _moments(self, tiles: Tensor) -> Tensor:
         """The mean, the standard deviation and the mass, as [3, tiles]."""
-        y, weight = self._patch(tiles).flatten(1), self._weight(tiles)
+        y, weight = self._patch(tiles).flatten(1), self.weight(tiles)
         mass = weight.sum(1, keepdim=True)
         pivot = y[:, self.size // 2, None]  # subtracted first, so a flat tile is exactly flat
         mean = pivot + ((y - pivot) * weight).sum(1, keepdim=True) / mass
@@ -90,7 +93,7 @@ class Patches:
             x, y, root_weight = self._kept
             return TileSamples(x, y.index_select(0, tiles), root_weight.index_select(0, tiles))
         y = self._standardised(self._patch(tiles), tiles).flatten(1)
-        return TileSamples(self._x, y[:, None], self._weight(tiles).sqrt()[:, None])
+        return TileSamples(self._x, y[:, None], self.weight(tiles).sqrt()[:, None])
 
     def surroundings(self, tiles: Tensor) -> Tensor:
         """The standardised samples [tiles, *shape], with `context` more on each side."""
@@ -101,7 +104,7 @@ class Patches:
         about its mean."""
         y = self.samples(tiles).y.view(-1, *self.shape)
         if len(self.shape) == 1:  # a window fades out, so its ends should not ring
-            y = y * self.blend(self._shares, tiles).sqrt()
+            y = y * self.shares(tiles).sqrt()
         else:  # the overlap counts for little
             for dim, axis in enumerate(self.layout.axes, 1):
                 y = y.narrow(dim, axis.overlap, axis.tile)

@@ -1,4 +1,4 @@
-description: At most one parameter for 8 values, for 20 steps.
+description: At most one parameter for 8 values, for 40 steps.
 base: image/default
 params_per_value: 0.125
 target_psnr: null

@@ -15,6 +15,7 @@ from inr_cli.kernels.cpu.simd import (
     kernel,
     load,
     peek,
+    poke,
     read,
     splat,
     store,
@@ -162,19 +163,14 @@ def _transpose_apply(x: Array, pairs: Array, n: int, dual: Array, work: Array, o
 @helper
 def _fill_jacobian(x: Array, pairs: Array, start: int, rows: int, jacobian: Array) -> None:
     """Some rows of J, from `start`. Row s is the outer products H[:, s] ⊗ D[:, s], side by side."""
-    column = scratch(1, len(x))[0]
-    for s in range(rows):
-        for k in range(len(x)):
-            column[k] = x[k, start + s]
-        at = s * jacobian.shape[1]
-        for pair in range(len(pairs)):
-            first, count = pairs[pair, 1], pairs[pair, 2] - pairs[pair, 1]
-            for h in range(pairs[pair, 0], first):
-                for j in range(0, count, LANES):
-                    write(
-                        jacobian, at + j, count - j, read(column, first + j, count - j) * column[h]
-                    )
-                at += count
+    column, stride = 0, jacobian.shape[1]
+    for pair in range(len(pairs)):
+        for h in range(pairs[pair, 0], pairs[pair, 1]):
+            for d in range(pairs[pair, 1], pairs[pair, 2]):
+                left, right = h * x.shape[1] + start, d * x.shape[1] + start
+                for s in range(rows):
+                    poke(jacobian, s * stride + column, peek(x, left + s) * peek(x, right + s))
+                column += 1
 
 
 @inline

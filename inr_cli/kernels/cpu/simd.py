@@ -229,6 +229,17 @@ def peek(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def poke(_: Any, array: Any, offset: Any, x: Any) -> Any:
+    """array.flat[offset] = x, likewise."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        builder.store(values[2], builder.gep(data, [values[1]]))
+
+    return types.void(array, types.intp, types.float32), generate
+
+
+@intrinsic
 def load_first(_: Any, array: Any, offset: Any, count: Any) -> Any:
     """As `load`, but reads at most `count` values; the other lanes are zero."""
 

@@ -33,7 +33,7 @@ from inr_cli.terms.samples import GridSamples
 from inr_cli.terms.streamed import StreamedSamples
 
 _STREAMED = 1 << 22  # values; tiles of a larger input are cut from it as they are needed
-_USUAL_STEPS = 20  # without a limit or a target; a tight budget never stops improving
+_USUAL_STEPS = 40  # without a limit or a target; a tight budget never stops improving
 
 
 def _completed(settings: VolumeSettings, labelled: bool) -> VolumeSettings:

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from inr_cli.fields.layout import Axis, Layout
-from inr_cli.fitting.plan import margin_for
+from inr_cli.fitting.plan import blends, margin_for
 from inr_cli.fitting.settings import SampledSettings
 
 # A step costs the square of a network's size for each sample, and a larger network uses its
-# parameters better. This is the mean size.
-_PARAMETERS = 130
+# parameters better. This is the mean size; tiles that overlap widely make up for a smaller one.
+_PARAMETERS, _BLENDED_PARAMETERS = 130, 60
 _SAMPLES = (200, 8000)  # the least and the most in a tile
 _LEAST_SIDE = 2  # a tile of one slice knows nothing of the slope across it
 _PROBES = 1 << 16  # pairs of neighbours along each axis
@@ -23,7 +23,9 @@ def cut(values: np.ndarray, settings: SampledSettings) -> Layout | None:
     if len(shape) < 3 or settings.tile or settings.single:
         return None
     per_value = settings.params / values.size if settings.params else settings.params_per_value
-    samples = max(np.clip(_PARAMETERS / per_value, *_SAMPLES), _PARAMETERS / 2 / per_value)
+    margin = margin_for(len(shape), per_value, settings)
+    wanted = (_BLENDED_PARAMETERS if blends(per_value, settings) else _PARAMETERS) / per_value
+    samples = max(np.clip(wanted, *_SAMPLES), wanted / 2)
     steps = _steps(values)
     relative = 1 / steps.clip(steps.max() / _MOST_STRETCH)
     sides = {}
@@ -33,7 +35,6 @@ def cut(values: np.ndarray, settings: SampledSettings) -> Layout | None:
         side = relative[axis] * (samples / relative[rest].prod()) ** (1 / len(rest))
         sides[axis] = math.ceil(shape[axis] / max(1, round(shape[axis] / max(side, _LEAST_SIDE))))
         samples /= sides[axis]
-    margin = margin_for(per_value, settings)
     return Layout(tuple(Axis.cut(n, sides[k], margin) for k, n in enumerate(shape)))
 
 
