@@ -152,6 +152,7 @@ FITS = {
         "astronaut.png",
         {"max_side": 12, "denoise": True, "upscale": 2, "holdout": 0.2, "steps": 4},
     ),
+    "blend": ("image", "astronaut.png", {"max_side": 20, "preset": "compact", "steps": 5}),
     "audio": ("audio", "bach.wav", {"duration": 0.02, "steps": 2}),
     "tight audio": ("audio", "bach.wav", {"duration": 0.02, "preset": "compact", "steps": 2}),
     "volume": ("volume", "vortex.npy", {"params": 400, "steps": 2}),

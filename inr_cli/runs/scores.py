@@ -126,7 +126,9 @@ def _restoration(report: Report) -> list[tuple[str, str]]:
 def facts(report: Report) -> list[tuple[str, str]]:
     written, reason = report["written"], report["stop_reason"]
     where = f"{report['device']} ({report['backend']})"
+    outputs = report.get("pde", {}).get("outputs", {})
     rows = [
+        *((name, f"{value:.7g}") for name, value in outputs.items() if value is not None),
         *_restoration(report),
         *_method(report),
         ("fit", f"{report['seconds']['fit']:.2f} s, {report['steps']:,} steps on {where}"),

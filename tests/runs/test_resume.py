@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 NETWORK = f"{Path(__file__).parents[2]}/samples/networks.py:FourierFeatures"
 CASES = {
     "tiles": ("image", "astronaut.png", {"max_side": 40}),
+    "blend": ("image", "astronaut.png", {"max_side": 40, "preset": "compact", "steps": 10}),
     "single": (
         "image",
         "cameraman.png",
@@ -44,6 +45,7 @@ class At(Listener):
             return
         self.first = self.first or stage.outcome.steps
         if stage.outcome.steps == self.step:
+            self.step = None  # a step may come in parts
             self.action()
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from inr_cli.restoring.grids import Degraded
 
 _MISSING = (0.75, 0.25, 0.6)  # the colour of a missing pixel
-_SIDE, _PITCH, _BOTTOM = 2.7, 2.85, 0.72  # inches: a panel's width, their spacing, the margin below
+_SIDE, _PITCH, _BOTTOM = 2.7, 2.85, 0.86  # inches: a panel's width, their spacing, the margin below
 _ZOOM, _ZOOMED = 8, 24  # the factor, and the most pixels across
 
 

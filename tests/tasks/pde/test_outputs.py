@@ -10,6 +10,7 @@ from inr_cli.equations.checks import posing_warnings
 from inr_cli.equations.quadrature import quadrature
 from inr_cli.equations.tree import at_points
 from inr_cli.errors import InputError
+from inr_cli.runs.scores import facts
 
 PLANE = "variables: {x: [-2, 2], y: [-1, 1]}\nunknowns: u\n"
 LAPLACE = PLANE + "equations: laplacian(u) = 0\n"
@@ -70,6 +71,7 @@ def test_derived_fields_and_numbers(solve, flags):
           wave: T*exp(i*x)"""
     run = solve(content, figure=not flags, **flags)
     assert run.report["pde"]["outputs"] == pytest.approx({"lost": 60, "mean": 2, "peak": 1.5}, 1e-4)
+    assert float(dict(facts(run.report))["lost"]) == pytest.approx(60, 1e-4)
     saved = np.load(run.folder / "reconstruction.npz")
     np.testing.assert_allclose(saved["flux"], 30 * (saved["x"] - 1), atol=1e-2)
     np.testing.assert_allclose(saved["wave"], saved["T"] * np.exp(1j * saved["x"]), atol=1e-9)
