@@ -5,6 +5,8 @@ well as the tile's Jacobian allows (Frantar et al.'s GPTQ). That needs no data b
 A step of 8 bits is too large for one Jacobian to hold, so it is taken anew several times.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -24,6 +26,21 @@ _MOST_SAMPLES = 4096  # samples, of a network that is worth compensating
 _CHUNK_VALUES = 1 << 23
 
 
+class _Samples(NamedTuple):
+    at: Tensor  # [1, axes, samples], in a tile's own coordinates
+    share: Tensor  # [1, 1, samples]: how much of its error there is rendered
+
+
+def _samples(layout: Layout) -> _Samples:
+    """One set for all tiles, so a share is the RMS of theirs."""
+    at = mesh([axis.local(0, axis.centres())[None] for axis in layout.axes])
+    tiles = [torch.arange(axis.count)[:, None] for axis in layout.axes]
+    along = [
+        a.shares(k).square().mean(0, True).sqrt() for a, k in zip(layout.axes, tiles, strict=True)
+    ]
+    return _Samples(torch.stack(at, 1).float(), torch.stack(mesh(along), 1).prod(1, True).float())
+
+
 def rounded(bank: Bank, layout: Layout, bits: int) -> Rounded:
     network, theta, most = bank.network, bank.theta.cpu().float(), 2 ** (bits - 1) - 1
     groups = column_groups(network)
@@ -36,28 +53,28 @@ def rounded(bank: Bank, layout: Layout, bits: int) -> Rounded:
     small = network.size <= _LARGEST and layout.tile_samples <= _MOST_SAMPLES
     sees_coordinates = network.inputs == len(layout.axes)  # and not shared features
     if small and sees_coordinates and network.factorable and network.outputs == 1:
-        x = torch.stack(mesh([axis.local(0, axis.centres())[None] for axis in layout.axes]), 1)
-        size = max(1, _CHUNK_VALUES // (network.size * max(network.size, x.shape[2])))
+        x = _samples(layout)
+        size = max(1, _CHUNK_VALUES // (network.size * max(network.size, layout.tile_samples)))
         parts = zip(scaled.split(size), steps.split(size), strict=True)
-        scaled = torch.cat([_closest(network, x.float(), *part, most) for part in parts])
+        scaled = torch.cat([_closest(network, x, *part, most) for part in parts])
     levels = scaled.round().clamp(-most, most)
     return Rounded(levels.to(torch.int8 if bits == 8 else torch.int16), exponents)
 
 
 def _linearized(
-    network: Network, x: Tensor, weights: Tensor, steps: Tensor
+    network: Network, x: _Samples, weights: Tensor, steps: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The output [tiles, 1, samples], and J [tiles, parameters, samples] by weights in steps."""
-    output, pairs = network.linearize(weights * steps, x, torch.ones(1, 1, 1), REFERENCE)
+    output, pairs = network.linearize(weights * steps, *x, REFERENCE)
     jacobian = torch.cat([(h[:, :, None] * d[:, None]).flatten(1, 2) for h, d in pairs], 1)
-    return output, jacobian * steps[..., None]
+    return output * x.share, jacobian * steps[..., None]
 
 
-def _closest(network: Network, x: Tensor, weights: Tensor, steps: Tensor, most: int) -> Tensor:
+def _closest(network: Network, x: _Samples, weights: Tensor, steps: Tensor, most: int) -> Tensor:
     """Whole numbers for each tile, never worse than plain rounding: compensation can diverge."""
 
     def output(levels: Tensor) -> Tensor:
-        return network.linearize(levels * steps, x, torch.ones(1, 1, 1), REFERENCE)[0]
+        return network(levels * steps, x.at, REFERENCE) * x.share
 
     wanted, best = output(weights), weights.round()
     least = (output(best) - wanted).square().sum((1, 2))
@@ -74,7 +91,7 @@ def _closest(network: Network, x: Tensor, weights: Tensor, steps: Tensor, most: 
 
 
 def _compensated(
-    network: Network, x: Tensor, weights: Tensor, steps: Tensor, most: int, damping: float
+    network: Network, x: _Samples, weights: Tensor, steps: Tensor, most: int, damping: float
 ) -> Tensor:
     """Whole numbers near `weights` [tiles, parameters]. Those whose steps matter most go first, so
     that the finest are left to make up for them."""
