@@ -14,6 +14,7 @@ from inr_cli.kernels.cpu.simd import (
     inline,
     kernel,
     load,
+    macro,
     peek,
     poke,
     read,
@@ -181,7 +182,7 @@ def copy_rows(source: Array, target: Array) -> None:
             store(target, row * target.shape[1] + j, read(source, row * n + j, n - j))
 
 
-@helper
+@macro
 def factorize(x: Array, pairs: Array, n: int, damping: float, jacobian: Array, u: Array) -> None:
     """The Cholesky factor of JᵀJ + shift·I if `jacobian` has rows to fill, else of JJᵀ + shift·I.
 
@@ -207,7 +208,7 @@ def factorize(x: Array, pairs: Array, n: int, damping: float, jacobian: Array, u
     _cholesky(u, size)
 
 
-@helper
+@macro
 def solve(x: Array, pairs: Array, n: int, u: Array, error: Array, work: Array, out: Array) -> None:
     """The step for the residual error[0], which is destroyed. `work` is three rows of n."""
     size = len(u) - 3

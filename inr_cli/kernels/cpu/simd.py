@@ -76,6 +76,12 @@ def inline(function: Callable[..., Any]) -> Any:
     return helper(function, forceinline=True, _nrt=False)
 
 
+def macro(function: Callable[..., Any]) -> Any:
+    """A helper that numba pastes into its caller. LLVM compiles a function again for each level of
+    helpers above it, so one that mostly calls others should not be a level."""
+    return helper(function, inline="always")
+
+
 class Vector(types.Type):
     def __init__(self) -> None:
         super().__init__(name=f"float32x{LANES}")
