@@ -38,6 +38,6 @@ TASK = Task(
     count_values=count_values,
     array_suffix=".wav",
     signal="inr_cli.tasks.audio.job:read_values",
-    checkpoint=3,
+    checkpoint=4,
     targets=("target_psnr", "target_snr"),
 )

@@ -45,6 +45,6 @@ TASK = Task(
     comparison=CompareRules("inr_cli.tasks.image.figure:compared", TIGHT_BUDGET),
     count_values=count_values,
     signal="inr_cli.tasks.image.reading:read_values",
-    checkpoint=3,
+    checkpoint=4,
     targets=("target_psnr",),
 )

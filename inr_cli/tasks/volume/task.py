@@ -52,6 +52,6 @@ TASK = Task(
     signal="inr_cli.tasks.volume.reading:read_values",
     check_input=check_input,
     linked_files=linked_files,
-    checkpoint=3,
+    checkpoint=4,
     targets=("target_psnr",),
 )
