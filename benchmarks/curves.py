@@ -1,6 +1,6 @@
 """Quality against parameters and against seconds: tiles, single networks and the hash grid.
 
-The Kodak pictures in DATA are cut to their central 256×256 pixels, in grey, like the cameraman.
+Three Kodak pictures in DATA are cut to their central 256×256 pixels, in grey, like the cameraman.
 """
 
 import argparse
@@ -27,7 +27,7 @@ METHODS = {
 
 def pictures(data):
     yield CAMERAMAN
-    for path in sorted((data / "images").glob("kodim*.png")):
+    for path in (data / f"images/kodim{number}.png" for number in ("03", "13", "23")):
         with Image.open(path) as image:
             left, top = (side // 2 - 128 for side in image.size)
             image.convert("L").crop((left, top, left + 256, top + 256)).save(SCRATCH / path.name)

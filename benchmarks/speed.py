@@ -18,11 +18,11 @@ from scale import crops
 
 def commands(data, old):
     def seconds(*command):
-        return min(cpu_seconds(*command) for _ in range(2))
+        return min(measured(*command)[2] for _ in range(5))
 
     unit, run = seconds(sys.executable, "-c", "import torch"), SCRATCH / "run"
     print(f"import torch: {unit:.2f} s")
-    default = ("image", CAMERAMAN, "--out", run, "--quiet", "--threads", 1)
+    default = ("image", CAMERAMAN, "--out", run, "--quiet")
     check("the default command", seconds(*INRFIT, *default, "--force") / unit, at_most=1.6)
     quick = {
         "finished": default,

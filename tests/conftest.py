@@ -9,6 +9,7 @@ import pytest
 import torch
 import typer
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from inr_cli import process
 from inr_cli.cli.app import main
@@ -24,6 +25,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+# Hypothesis also draws the constants of whatever source has been imported, so an example would
+# depend on the tests that ran before.
+providers._get_local_constants = lambda: providers._local_constants
 
 ROOT = Path(__file__).parent.parent
 

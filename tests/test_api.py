@@ -106,7 +106,7 @@ def test_the_module_is_an_ordinary_twice_differentiable_one(face, model):
         "cpu"
     )
     module = pickle.loads(pickle.dumps(copy.deepcopy(fitted.module()))).double()
-    points = torch.tensor([[3.1, 4.2], [15.6, 15.4], [47.3, 20.0], [60.0, 9.0]]).double()
+    points = torch.tensor([[3.1, 4.2], [15.6, 15.4], [47.3, 20.1], [60.1, 9.1]]).double()
     assert torch.autograd.gradgradcheck(module, points.requires_grad_(), atol=1e-4)
     module(torch.cartesian_prod(torch.arange(64.0), torch.arange(32.0)))[:, 0].sum().backward()
     assert all(

@@ -22,6 +22,8 @@ from inr_cli.tomography.misfit import DATA_WEIGHT
 
 _FIRST_SHARE = 0.4  # of the steps, or of the time, for the stage without the held-out views
 _SECOND_RATE = 0.8  # of the first stage's
+# A short fit would not settle, unless it lasts so many times the momentum's memory, 1/(1 - β).
+_MEMORIES, _LEAST_MOMENTUM = 9, 0.9
 _BURN_IN = 50
 # With --direct. Whole views would mostly show what no other view has seen, and not the noise.
 _HELD_RAYS = 0.05
@@ -166,10 +168,14 @@ class SlabFit:
         """Trains `init` in place."""
         settings = self.scaled.settings
         rate = settings.solver.rate * (_SECOND_RATE if warm else 1)
+        momentum, second = settings.solver.betas
+        if settings.steps:
+            momentum = min(momentum, max(_LEAST_MOMENTUM, 1 - _MEMORIES / settings.steps))
+        solver = {"rate": rate, "betas": (momentum, second)}
         stage = {
             "steps": steps,
             "time": settings.time and settings.time * self.time_share * share,
-            "solver": settings.solver.model_copy(update={"rate": rate}),
+            "solver": settings.solver.model_copy(update=solver),
         }
         name = ("fit" if views is self.scaled.used else "validation") + self.label
         options = FitOptions(settings.model_copy(update=stage), self.scaled.compute, self.trainer)
