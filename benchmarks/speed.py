@@ -4,6 +4,7 @@ DATA holds the Kodak pictures; see docs/benchmarks.md.
 """
 
 import argparse
+import compileall
 import json
 import os
 import resource
@@ -15,11 +16,14 @@ from between import worker
 from harness import CAMERAMAN, INRFIT, SCRATCH, check, finish, fit, measured, paper_steps
 from scale import crops
 
+import inr_cli
+
 
 def commands(data, old):
     def seconds(*command):
         return min(measured(*command)[2] for _ in range(5))
 
+    compileall.compile_dir(Path(inr_cli.__file__).parent, quiet=1)  # as pip has done for torch
     unit, run = seconds(sys.executable, "-c", "import torch"), SCRATCH / "run"
     print(f"import torch: {unit:.2f} s")
     default = ("image", CAMERAMAN, "--out", run, "--quiet")

@@ -7,6 +7,7 @@ with a branch in it. Kernels written on `Vector` get both, on any instruction se
 import hashlib
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ import numba
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 intrinsic: Any = numba.extending.intrinsic  # its stubs count the typing context as an argument
@@ -56,13 +59,23 @@ def _once(dispatcher: Any) -> Any:
     return dispatcher
 
 
+class _Cache(FunctionCache):
+    """Before it loads a kernel, numba's own imports all that the compiler needs, and SciPy. That
+    takes as long as a small fit. Compiled code needs only the allocator."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile without the GIL, and cache on disk where some folder is writable."""
     function.__qualname__ += f"_{_CACHE_KEY}"
-    try:
-        return _once(numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
-    except RuntimeError:
-        return _once(numba.njit(nogil=True, **_OPTIONS)(function))
+    dispatcher = _once(numba.njit(nogil=True, **_OPTIONS)(function))
+    with suppress(RuntimeError):
+        dispatcher._cache = _Cache(function)
+    return dispatcher
 
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
