@@ -5,7 +5,7 @@ of the loop visits each colour in turn. It starts once each tile has a network a
 """
 
 import math
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -36,6 +36,15 @@ class TileBlend(Protocol):
 
     def errors(self) -> Tensor:
         """Each tile's share of the squared residuals."""
+
+
+class _Group(NamedTuple):
+    """The tiles of a job that share a rung."""
+
+    part: slice  # of the job
+    rung: int
+    rows: Tensor  # of its pool
+    theta: Tensor
 
 
 class BlendingLearner(TileLearner):
@@ -85,7 +94,7 @@ class BlendingLearner(TileLearner):
                 for _, tiles in self._take_jobs(len(self.queue)):
                     index = self._upload(tiles)
                     x, y, _ = self.data.samples(index)
-                    self.blend.add(index, y[:, 0] - self._outputs(tiles, x))
+                    self.blend.add(index, y[:, 0] - self._outputs(self._weights(tiles), x))
         self._score()
 
     def _score(self) -> None:
@@ -95,31 +104,39 @@ class BlendingLearner(TileLearner):
     def _kinds(self, tiles: np.ndarray) -> np.ndarray:
         return np.full(len(tiles), TIGHT) if self.blending else super()._kinds(tiles)
 
-    def _outputs(self, tiles: np.ndarray, x: Tensor) -> Tensor:
-        outputs = []
+    def _weights(self, tiles: np.ndarray) -> list[_Group]:
+        groups = []
         for part, rung, _ in self._parts(tiles):
-            pool = self.pools[rung]
-            theta = pool.best[self._upload(pool.tiles.searchsorted(tiles[part]))]
-            outputs.append(self.networks[rung].evaluate(theta, x, self.compute.kernels)[:, 0])
-        return torch.cat(outputs)
+            rows = self._upload(self.pools[rung].tiles.searchsorted(tiles[part]))
+            groups.append(_Group(part, rung, rows, self.pools[rung].best[rows]))
+        return groups
+
+    def _outputs(self, groups: list[_Group], x: Tensor) -> Tensor:
+        kernels = self.compute.kernels
+        return torch.cat(
+            [self.networks[g.rung].evaluate(g.theta, x, kernels)[:, 0] for g in groups]
+        )
 
     def step(self, kind: int, tiles: np.ndarray) -> Tensor:
-        """In the blend, it returns what the tiles gained."""
+        """In the blend, it returns what the tiles gained. Nothing changes until the end, since a
+        step that runs out of memory is taken again."""
         if not self.blending:
             return super().step(kind, tiles)
-        index, kernels = self._upload(tiles), self.compute.kernels
-        alone, damping, losses = self.data.samples(index), self.damping[index], []
-        output = self._outputs(tiles, alone.x)
+        index, groups = self._upload(tiles), self._weights(tiles)
+        alone, damping = self.data.samples(index), self.damping[index]
+        output, moved, losses = self._outputs(groups, alone.x), [], []
         samples = self.blend.samples(index, alone, output)
         problem = self._with_prior(samples, kind, index, self.error[index])
-        for part, rung, _ in self._parts(tiles):
-            pool = self.pools[rung]
-            rows = self._upload(pool.tiles.searchsorted(tiles[part]))
-            own = (self.networks[rung], pool.best[rows], damping[part], problem.part(part))
-            pool.best[rows], loss = best_trial(*own, self.settings.scales, _RULE, 0, kernels)
+        for group in groups:
+            part, network = group.part, self.networks[group.rung]
+            own = (network, group.theta, damping[part], problem.part(part), self.settings.scales)
+            theta, loss = best_trial(*own, _RULE, 0, self.compute.kernels)
+            moved.append(group._replace(theta=theta))
             losses.append(loss)
-        self.blend.add(index, output - self._outputs(tiles, alone.x))
         before, after, _ = torch.cat(losses).unbind(1)
+        self.blend.add(index, output - self._outputs(moved, alone.x))
+        for group in moved:
+            self.pools[group.rung].best[group.rows] = group.theta
         self.damping[index] = _RULE.damping(damping, before, after)
         return (before - after) * self._variance[index]
 
