@@ -191,6 +191,12 @@ def test_stiff_reactions_equal_scipy_or_fail(solve):
     assert np.mean(solved) >= 0.9
 
 
+@pytest.mark.xfail(strict=True, reason="c peaks at 1e-5, and is off by 2e-8 in its first transient")
+def test_a_trace_species_equals_scipy_from_the_start(solve):
+    content, slope = reactions(np.random.default_rng(768))
+    assert equals_scipy(solve(content, tolerance=1e-5).load(), slope, [1, 0, 0])
+
+
 def test_van_der_pol_through_a_jump(solve):
     content = "variables: {t: [0, 12]}\nunknowns: x\nequations: x'' = 10*(1 - x^2)*x' - x\n"
     model = solve(content + "conditions: {t = 0: [x = 2, x' = 0]}").load()
